@@ -1,0 +1,65 @@
+"""Every error that stream-dp raises on purpose."""
+
+
+class StreamDPError(Exception):
+    """The base of all errors. The message says what is wrong, where, and what to do."""
+
+    exit_code = 1
+
+
+class SpecError(StreamDPError):
+    """The spec is invalid, or does not fit its budget."""
+
+    exit_code = 2
+
+
+class DefinitionChangedError(SpecError):
+    """The spec differs from what the ledger pinned when it was first registered."""
+
+
+class UsageError(StreamDPError):
+    """An argument is invalid."""
+
+    exit_code = 2
+
+
+class InputError(StreamDPError):
+    """Events cannot be read. Nothing was spent."""
+
+    exit_code = 2
+
+
+class InputTooLargeError(InputError):
+    """The input is past a stated limit."""
+
+
+class UnsupportedFormatError(InputError):
+    """The input is in a format or encoding that is not read."""
+
+
+class ServiceError(StreamDPError):
+    """Redis, Ray or the HTTP service failed."""
+
+
+class UnavailableError(ServiceError):
+    """A fault that should pass: try again after `retry_after` seconds."""
+
+    def __init__(self, message: str, retry_after: float = 1.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class BacklogError(UnavailableError):
+    """The service holds as much as it may, and takes more once it has caught up."""
+
+
+class AccessError(ServiceError):
+    """The service refused the token."""
+
+
+class LedgerError(ServiceError):
+    """The ledger cannot be trusted: it is wiped, rolled back, not durable or of an unknown format."""
+
+
+class LeaseError(ServiceError):
+    """Another process holds the stream's lease."""

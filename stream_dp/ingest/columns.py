@@ -1,0 +1,79 @@
+"""What a reader is asked for, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+MAX_ERRORS = 10
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The fields that a spec reads, and how it says they are written."""
+
+    user: str
+    time: str | None = None
+    texts: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    vectors: Mapping[str, int] = field(default_factory=dict)
+    time_format: str | None = None
+    timezone: str = "UTC"
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
+class RowError:
+    """Why one row was rejected. `line` counts from 1: lines in a text format, rows in the others."""
+
+    line: int
+    field: str | None
+    cause: str
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A vector field: `values` has one row for each true entry of `present`."""
+
+    present: NDArray[np.bool_]
+    values: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The readable rows of one piece of input, and an account of the others.
+
+    `user` and each of `texts` is a string array, or a dictionary array of strings, in canonical form.
+    `user` has no nulls. A missing text is null, and a missing number is NaN. `time` is in nanoseconds
+    since 1970, or None if `Fields.time` is.
+    """
+
+    lines: NDArray[np.int64]
+    user: pa.Array
+    time: NDArray[np.int64] | None
+    texts: Mapping[str, pa.Array]
+    numbers: Mapping[str, NDArray[np.float64]]
+    vectors: Mapping[str, Vectors]
+    no_user: int
+    no_time: int
+    rejected: int
+    errors: tuple[RowError, ...]
+
+
+class Piece(Protocol):
+    """A part of the input that can be pickled, and read apart from the rest in another process."""
+
+    @property
+    def source(self) -> str:
+        """The file's name, for messages."""
+
+    @property
+    def size(self) -> int:
+        """How many bytes of the source this piece stands for, for progress bars."""
+
+    def read(self) -> Columns: ...
