@@ -1,0 +1,115 @@
+"""The reference reading of CSV lines.
+
+A line that is a well-formed row by itself is always that row. A quoted cell may span lines only if the whole
+record is well formed and none of its later lines is such a row. So an unclosed quote swallows nothing, and
+a file can be cut after any well-formed line.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from stream_dp.ingest.lines import LONG_LINE, MAX_LINE, TOO_LONG, line_offsets
+
+MAX_RECORD_LINES = 200
+
+_UNCLOSED = "has a quote that is not closed"
+
+
+@cache
+def _cell(delimiter: bytes) -> re.Pattern[bytes]:
+    """Groups: the inside of a quoted cell, its closing quote, an unquoted cell, the delimiter."""
+    mark = re.escape(delimiter)
+    return re.compile(rb'(?: *+"((?:[^"]++|"")*+)(?:(") *+|\Z)|(?! *+")([^%s]*+))(?:(%s)|\Z)' % (mark, mark))
+
+
+def split(line: bytes, delimiter: bytes, most: int) -> tuple[list[bytes], bool] | None:
+    """The cells of a line and whether the last is still open, or None if text follows a closing quote.
+
+    It stops early once there are more than `most` cells.
+    """
+    line = line.rstrip(b"\r\n")
+    if b'"' not in line:
+        return line.split(delimiter, most), False
+    cells, at, match = [], 0, _cell(delimiter).match
+    while found := match(line, at):
+        inside, closing, bare, more = found.groups()
+        cells.append(bare if inside is None else inside.replace(b'""', b'"'))
+        if not more or len(cells) > most:
+            return cells, inside is not None and not closing
+        at = found.end()
+    return None
+
+
+@dataclass(frozen=True)
+class Record:
+    """What starts on a line: cells, or the cause of their absence, or neither for a blank line."""
+
+    lines: int = 1
+    cells: list[bytes] | None = None
+    cause: str | None = None
+    may_go_on: bool = False
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: bytes
+    width: int
+
+    def is_row(self, line: bytes) -> bool:
+        parts = split(line, self.delimiter, self.width) if line.strip() else None
+        return parts is not None and not parts[1] and len(parts[0]) == self.width
+
+    def record(self, line_at: Callable[[int], bytes], first: int, count: int) -> Record:
+        """Read the record that starts on line `first` of `count`."""
+        line = line_at(first)
+        if not line.strip():
+            return Record()
+        parts = split(line, self.delimiter, self.width)
+        if parts is None:
+            return Record(cause=TOO_LONG if line.startswith(LONG_LINE) else "has text after a closing quote")
+        cells, is_open = parts
+        if is_open:
+            return self._spanning(line_at, first, count, len(cells))
+        if len(cells) != self.width:
+            found = "more than" if len(cells) > self.width else f"only {len(cells)} of"
+            return Record(cause=f"has {found} the header's {self.width} cells")
+        return Record(cells=cells)
+
+    def _spanning(self, line_at: Callable[[int], bytes], first: int, count: int, width: int) -> Record:
+        lines = [line_at(first)]
+        size = len(lines[0])
+        for number in range(first + 1, first + MAX_RECORD_LINES):
+            if number == count:
+                return Record(cause=_UNCLOSED, may_go_on=True)
+            line = line_at(number)
+            lines.append(line)
+            size += len(line)
+            parts = split(b'"' + line, self.delimiter, self.width)
+            if parts is None or size > MAX_LINE or line.startswith(LONG_LINE) or self.is_row(line):
+                break
+            width += len(parts[0]) - 1
+            if width == self.width and not parts[1]:
+                whole = split(b"".join(lines).replace(b"\r\n", b"\n"), self.delimiter, self.width)
+                return Record(len(lines), whole[0]) if whole else Record(cause=_UNCLOSED)
+            if width > self.width or not parts[1]:
+                break
+        return Record(cause=_UNCLOSED)
+
+    def settled(self, block: bytes) -> int:
+        """How many bytes of `block`, which starts a record, are read the same whatever follows them."""
+        if b'"' not in block or self.is_row(block[block.rfind(b"\n", 0, -1) + 1 :]):
+            return len(block)
+        offsets = line_offsets(block).tolist()
+        count = len(offsets) - 1
+
+        def line_at(number: int) -> bytes:
+            return block[offsets[number] : offsets[number + 1]]
+
+        at = next((number for number in reversed(range(count)) if self.is_row(line_at(number))), 0)
+        while at < count and not (record := self.record(line_at, at, count)).may_go_on:
+            at += record.lines
+        return int(offsets[at])

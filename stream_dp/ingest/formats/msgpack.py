@@ -1,0 +1,157 @@
+"""MessagePack: a sequence of maps, or of arrays of maps."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from stream_dp.errors import InputError, InputTooLargeError
+from stream_dp.ingest.cells.values import Instant, plain
+from stream_dp.ingest.columns import Columns, Fields, Piece
+from stream_dp.ingest.formats.ndjson import SAMPLE, read_size
+from stream_dp.ingest.lines import MAX_LINE, TOO_LONG
+from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
+from stream_dp.ingest.records import read_records, record_names
+from stream_dp.ingest.streams import Input
+
+CONTENT_TYPE = "application/msgpack"
+_ARRAY_STARTS = bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
+STARTS = tuple(bytes([first]) for first in [*_ARRAY_STARTS, *range(0x80, 0x90), 0xDE, 0xDF])
+
+# A run of events is decoded by one call. One that fails costs a second reading of its run.
+_RUN = 512
+_FAULTS = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
+
+# Extension types for the Python values that msgpack lacks, so that a table is read the same once sent.
+# Each holds its value as text.
+_LOCAL_TIME, _DATE, _DECIMAL, _SINGLE, _INTEGER, _UNKNOWN = range(100, 106)
+_EXTENSIONS: dict[int, Callable[[str], object]] = {
+    _LOCAL_TIME: lambda text: Instant(int(text), local=True),
+    _DATE: date.fromisoformat,
+    _DECIMAL: Decimal,
+    _SINGLE: lambda text: np.frombuffer(bytes.fromhex(text), "<f4", 1)[0],
+    _INTEGER: int,
+}
+
+Run = tuple[int, bytes]
+
+
+def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
+    line = 1
+    for runs in _runs(source, PIECE_BYTES):
+        yield Deferred(source.name, source.progress.advance(), partial(_read, runs, line, fields))
+        line += sum(count for count, _ in runs)
+
+
+def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
+    line = 0
+    for runs in _runs(source, read_size(max_bytes)):
+        count = sum(count for count, _ in runs)
+        content = as_array(count, b"".join(data for _, data in runs))
+        yield Body(content, CONTENT_TYPE, source.progress.advance(), line)
+        line += count
+
+
+def names(source: Input) -> list[str]:
+    return record_names(_decode(next(_runs(source, PIECE_BYTES), []))[:SAMPLE])
+
+
+def as_array(count: int, elements: bytes) -> bytes:
+    return struct.pack(">BI", 0xDD, count) + elements
+
+
+def packable(cell: Any) -> Any:
+    """A stand-in for a value that msgpack cannot pack."""
+    if isinstance(cell, np.float32):
+        return msgpack.ExtType(_SINGLE, struct.pack("<f", cell).hex().encode())
+    value = plain(cell)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Instant):
+        if value.local:
+            return msgpack.ExtType(_LOCAL_TIME, b"%d" % value.nanoseconds)
+        return msgpack.Timestamp.from_unix_nano(value.nanoseconds)
+    if isinstance(value, date | Decimal):
+        return msgpack.ExtType(_DATE if isinstance(value, date) else _DECIMAL, str(value).encode())
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return msgpack.ExtType(_INTEGER, b"%d" % value)
+    return msgpack.ExtType(_UNKNOWN, b"") if value is cell else value
+
+
+def _extension(code: int, data: bytes) -> object:
+    try:
+        return _EXTENSIONS[code](data.decode())
+    except (KeyError, ValueError, ArithmeticError):
+        return object()
+
+
+_unpack = partial(
+    msgpack.unpackb, strict_map_key=False, unicode_errors="surrogateescape", ext_hook=_extension
+)
+
+
+def _runs(source: Input, size: int) -> Iterator[list[Run]]:
+    """For each read, the events that it completes. They are skipped over, and nothing is decoded."""
+    in_arrays = source.stream.head[:1] in _ARRAY_STARTS
+    held, left = b"", 0
+    while chunk := source.stream.read_some(size):
+        held += chunk
+        unpacker = msgpack.Unpacker(max_buffer_size=len(held), max_array_len=2**32 - 1)
+        unpacker.feed(held)
+        runs: list[Run] = []
+        start = end = count = 0
+        try:
+            while True:
+                if in_arrays and not left:
+                    left = unpacker.read_array_header()
+                    start = end = unpacker.tell()
+                    continue
+                unpacker.skip()
+                end, count, left = unpacker.tell(), count + 1, left - 1
+                if count == _RUN or not left:
+                    runs.append((count, held[start:end]))
+                    start, count = end, 0
+        except msgpack.OutOfData:
+            runs += [(count, held[start:end])] if count else []
+        except _FAULTS:
+            raise InputError(f"{source.name}: is not valid msgpack, or is nested too deep") from None
+        held = held[end:]
+        if len(held) > MAX_LINE:
+            raise InputTooLargeError(f"{source.name}: an event {TOO_LONG}, or the msgpack is damaged")
+        if runs:
+            yield runs
+    if held or left > 0:
+        raise InputError(f"{source.name}: the msgpack is cut short")
+
+
+def _decode(runs: list[Run]) -> list[Any]:
+    records = []
+    for count, data in runs:
+        try:
+            records += _unpack(as_array(count, data))
+        except _FAULTS:
+            records += _decode_singly(count, data)
+    return records
+
+
+def _decode_singly(count: int, data: bytes) -> Iterator[Any]:
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data))
+    unpacker.feed(data)
+    for _ in range(count):
+        start = unpacker.tell()
+        unpacker.skip()
+        try:
+            yield _unpack(data[start : unpacker.tell()])
+        except _FAULTS:
+            yield None
+
+
+def _read(runs: list[Run], first_line: int, fields: Fields) -> Columns:
+    return read_records(_decode(runs), fields, first_line)

@@ -1,0 +1,209 @@
+"""One JSON object a line.
+
+msgspec parses it, and skips the fields that are not wanted. Arrow's parser needs one type for a whole
+column, and cannot be told that `42` and `"42"` are the same user.
+"""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_dp.errors import InputError
+from stream_dp.ingest import arrays
+from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.ingest.cells.values import CellError
+from stream_dp.ingest.columns import Columns, Fields, Piece, RowError
+from stream_dp.ingest.lines import (
+    LONG_LINE,
+    TOO_LONG,
+    as_utf8,
+    count_lines,
+    line_blocks,
+    line_offsets,
+    text_chunks,
+)
+from stream_dp.ingest.names import wanted
+from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
+from stream_dp.ingest.records import NOT_AN_OBJECT, outer_names, pluck, record_names
+from stream_dp.ingest.rows import read_rows
+from stream_dp.ingest.streams import Input
+
+MAX_DEPTH = 100
+SAMPLE = 1000
+
+_NOT_JSON = "is not valid JSON"
+# A line that fails costs a second reading of this many.
+_RUN = 512
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+
+def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
+    return block_pieces(line_blocks(text_chunks(source.stream, PIECE_BYTES)), source, fields)
+
+
+def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
+    return block_bodies(line_blocks(text_chunks(source.stream, read_size(max_bytes))), source)
+
+
+def names(source: Input) -> list[str]:
+    return block_names(line_blocks(text_chunks(source.stream, PIECE_BYTES)))
+
+
+def read_size(max_bytes: int) -> int:
+    """How much to read for one body, leaving room for the end of a line that the read before cut."""
+    return max(1, max_bytes * 7 // 8)
+
+
+def block_pieces(
+    blocks: Iterable[bytes], source: Input, fields: Fields, *, document: bool = False
+) -> Iterator[Piece]:
+    line = 1
+    for block in blocks:
+        parse = partial(read_block, block, line, fields, source.name if document else None)
+        yield Deferred(source.name, source.progress.advance(), parse)
+        line += count_lines(block)
+
+
+def block_bodies(blocks: Iterable[bytes], source: Input) -> Iterator[Body]:
+    line = 0
+    for block in blocks:
+        # The blank line keeps the service from taking a broken first row for a sign of another encoding.
+        lead = b"" if block.startswith(b'{"') else b" \n"
+        yield Body(lead + block, "application/x-ndjson", source.progress.advance(), line - bool(lead))
+        line += count_lines(block)
+
+
+def block_names(blocks: Iterator[bytes]) -> list[str]:
+    records = []
+    for line in as_utf8(next(blocks, b"")).split(b"\n", SAMPLE)[:-1]:
+        with suppress(CellError):
+            records.append(_decode_leniently(line))
+    return record_names(records)
+
+
+class _Decoder:
+    """Decodes objects to rows that hold only the top-level keys that the fields may be under."""
+
+    def __init__(self, fields: tuple[str, ...]) -> None:
+        self.keys = list(dict.fromkeys(key for name in fields for key in [name, *outer_names(name)]))
+        labels = {f"key{place}": key for place, key in enumerate(self.keys)}
+        members = [(label, Any, None) for label in labels]
+        # msgspec matches only keys that need no escape.
+        self.fast = not any(re.search(r'["\\\x00-\x1f]', key) for key in self.keys)
+        self.row = msgspec.defstruct("Row", members, rename=labels if self.fast else None, gc=False)
+        self.decoder = msgspec.json.Decoder(self.row)
+
+    def column(self, rows: list[Any], key: str) -> list[Any]:
+        return list(map(attrgetter(f"key{self.keys.index(key)}"), rows))
+
+    def one(self, line: bytes) -> Any:
+        if self.fast and not _too_deep(line):
+            with suppress(msgspec.DecodeError):
+                return self.decoder.decode(line)
+        record = _decode_leniently(line)
+        if not isinstance(record, dict):
+            raise CellError(NOT_AN_OBJECT)
+        return self.row(*map(record.get, self.keys))
+
+    def many(self, lines: memoryview, count: int) -> list[Any] | None:
+        """Decode lines that each start with `{` and end with `}`.
+
+        No JSON value holds `}`, a line feed and `{` in a row. So none spans two of these lines, and if
+        there are as many values as lines, each line holds one.
+        """
+        try:
+            rows = self.decoder.decode_lines(lines)
+        except msgspec.DecodeError:
+            return None
+        return rows if len(rows) == count else None
+
+
+_decoder = lru_cache(maxsize=64)(_Decoder)
+
+
+def _too_deep(line: bytes) -> bool:
+    if line.count(b"[") + line.count(b"{") <= MAX_DEPTH:
+        return False
+    folded = np.frombuffer(_STRING.sub(b"", line), np.uint8) | 0x20
+    brackets = folded[(folded == ord("{")) | (folded == ord("}"))]
+    return bool(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0) > MAX_DEPTH)
+
+
+def _decode_leniently(line: bytes) -> Any:
+    """The standard library also takes NaN, Infinity, and numbers too large for a float."""
+    if line.startswith(LONG_LINE):
+        raise CellError(TOO_LONG)
+    if _too_deep(line):
+        raise CellError(f"is nested more than {MAX_DEPTH} deep")
+    try:
+        return json.loads(line.removeprefix(codecs.BOM_UTF8).decode())
+    except ValueError:
+        raise CellError(_NOT_JSON) from None
+
+
+def _braced_lines(block: bytes, offsets: Integers) -> Mask:
+    """The lines that start with `{`, end with `}`, and have too few brackets to be nested too deep."""
+    data = np.frombuffer(block, np.uint8)
+    braced: Mask = (data[offsets[:-1]] == ord("{")) & (data[offsets[1:] - 2] == ord("}"))
+    if not braced.all():
+        trimmed = pc.ascii_trim(arrays.from_bytes(block, offsets, pa.string()), " \t\r\n")
+        first, last = arrays.edges(trimmed)
+        braced = (first == ord("{")) & (last == ord("}")) & (np.diff(arrays.to_bytes(trimmed)[1]) > 0)
+    if np.diff(offsets).max() > MAX_DEPTH:
+        openers = np.flatnonzero(data | 0x20 == ord("{"))
+        braced &= np.diff(np.searchsorted(openers, offsets)) <= MAX_DEPTH
+    return braced
+
+
+def _runs(braced: Mask) -> Iterator[tuple[int, int]]:
+    """Short stretches of lines that are all braced, or all not."""
+    changes = (np.flatnonzero(braced[1:] != braced[:-1]) + 1).tolist()
+    for start, end in zip([0, *changes], [*changes, len(braced)], strict=True):
+        for at in range(start, end, _RUN):
+            yield at, min(at + _RUN, end)
+
+
+def read_block(block: bytes, first_line: int, fields: Fields, document: str | None = None) -> Columns:
+    """`document` names the JSON document that the lines were cut from, which one syntax error spoils."""
+    block = as_utf8(block)
+    offsets, view = line_offsets(block), memoryview(block)
+    field_names = wanted(fields)
+    decoder = _decoder(tuple(field_names))
+    braced = _braced_lines(block, offsets)
+    rows: list[Any] = []
+    has_row = np.ones(len(braced), np.bool_)
+    broken = []
+    for start, end in _runs(braced):
+        if (
+            braced[start]
+            and decoder.fast
+            and (run := decoder.many(view[offsets[start] : offsets[end]], end - start))
+        ):
+            rows += run
+            continue
+        for number in range(start, end):
+            line = block[offsets[number] : offsets[number + 1]]
+            if not line.strip():
+                has_row[number] = False
+                continue
+            try:
+                rows.append(decoder.one(line))
+            except CellError as error:
+                if document and str(error) == _NOT_JSON:
+                    raise InputError(f"{document}: element {first_line + number} {_NOT_JSON}") from None
+                has_row[number] = False
+                broken.append(RowError(first_line + number, None, str(error)))
+    cells = {name: pluck(partial(decoder.column, rows), name) for name in field_names}
+    return read_rows(cells, np.flatnonzero(has_row) + first_line, fields, broken)
