@@ -1,0 +1,1 @@
+"""Windows, bounding, statistics and building a release. No I/O."""

@@ -1,0 +1,171 @@
+"""Bounds each user and adds them to the totals. The sensitivities in `parts.py` are true because of this.
+
+A user's contribution is a function of that user's cells alone. With c the user's events for each key and
+w = min(1, R/‖c‖), every part that is a sum over events adds at most w·c·STEP to a key, so its length is at
+most R·STEP. A histogram spreads w·c·STEP over buckets, which is no longer. Floats are used only for w, which
+is shrunk by far more than their rounding error, and products are cut toward zero.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_dp.aggregate.kernels.cells import EVENTS, MEASURES, SLOT, USER
+from stream_dp.aggregate.kernels.compiled import inline, kernel, mix, prefetch
+from stream_dp.aggregate.parts import STEP, TOTAL_LIMIT
+
+_SHRINK = 1 - 2.0**-40
+# A sum of n floats is off by at most n·2⁻⁵³ of itself, and no user's vectors have 2³² entries.
+_SHRINK_LONG = 1 - 2.0**-20
+# A user whose counts are longer than this is dropped, so that squares and float products stay exact.
+_LONGEST = 2**31 - 1
+
+
+class Bounds(NamedTuple):
+    """A metric as the kernel sees it. A part is its first column in the totals, or -1."""
+
+    l2: bool
+    max_keys: int
+    max_events: int
+    cap: int
+    buckets: int
+    measures: int
+    count: int
+    users: int
+    sums: int
+    vector: int
+    histogram: int
+
+
+@inline
+def _add(totals: Any, key: Any, column: Any, amount: Any) -> None:
+    totals[key, column] = max(-TOTAL_LIMIT, min(TOTAL_LIMIT, totals[key, column] + np.int64(amount)))
+
+
+@inline
+def _weight(size: Any, limit: Any, l2: bool) -> float:
+    """min(1, limit/size), for squared lengths in L2 and plain ones in L1."""
+    if size <= limit:
+        return 1.0
+    return float((math.sqrt(limit / size) if l2 else limit / size) * _SHRINK)
+
+
+@kernel
+def _sort_by(rows: Any, ranks: Any) -> None:
+    """Heapsort of both arrays by `ranks`: in place, and n·log n for any user."""
+    start, end = len(rows) // 2, len(rows)
+    while end > 1:
+        if start > 0:
+            start -= 1
+        else:
+            end -= 1
+            rows[0], rows[end] = rows[end], rows[0]
+            ranks[0], ranks[end] = ranks[end], ranks[0]
+        parent = start
+        while 2 * parent + 1 < end:
+            child = 2 * parent + 1
+            if child + 1 < end and ranks[child + 1] > ranks[child]:
+                child += 1
+            if ranks[parent] >= ranks[child]:
+                break
+            rows[parent], rows[child] = rows[child], rows[parent]
+            ranks[parent], ranks[child] = ranks[child], ranks[parent]
+            parent = child
+
+
+@kernel
+def _arrange(cells: Any, rows: Any, key_hashes: Any, bounds: Bounds) -> int:
+    """Put one user's cells in an order that does not depend on arrival, with each key's cells together.
+
+    Returns how many of them count: with discovery, those of the `cap` keys of lowest keyed rank.
+    """
+    ranks = np.empty(len(rows), np.uint64)
+    for i in range(len(rows)):
+        slot = cells[rows[i], SLOT]
+        if bounds.cap:
+            ranks[i] = mix(np.uint64(cells[rows[i], USER]) ^ mix(key_hashes[slot // bounds.buckets]))
+        else:
+            ranks[i] = slot
+    _sort_by(rows, ranks)
+    if not bounds.cap:
+        return len(rows)
+    kept, keys, previous = 0, 0, -1
+    while kept < len(rows):
+        key = cells[rows[kept], SLOT] // bounds.buckets
+        keys += key != previous
+        if keys > bounds.cap:
+            break
+        ranks[kept], previous = key, key
+        kept += 1
+    if bounds.buckets > 1:
+        # Two keys of equal rank could have their buckets interleaved.
+        _sort_by(rows[:kept], ranks[:kept])
+    return kept
+
+
+@kernel
+def _add_vectors(cells: Any, rows: Any, bounds: Bounds, totals: Any) -> None:
+    """One user's vectors, all keys together, clipped to length STEP."""
+    size = 0.0
+    for row in rows:
+        for i in range(bounds.measures):
+            entry = float(cells[row, MEASURES + i])
+            size += entry * entry if bounds.l2 else abs(entry)
+    limit = float(STEP) ** 2 if bounds.l2 else float(STEP)
+    # Up to the limit, `size` is a sum of integers below 2⁵³ and so exact.
+    weight = _weight(size, limit, bounds.l2) * (_SHRINK_LONG if size > limit else 1.0)
+    for row in rows:
+        for i in range(bounds.measures):
+            _add(totals, cells[row, SLOT], bounds.vector + i, weight * cells[row, MEASURES + i])
+
+
+@kernel
+def add_users(
+    cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, totals: Any, touched: Any
+) -> None:
+    """Add every user to `totals`, and mark in `touched` the keys that survive some user's cap."""
+    limit = bounds.max_keys * bounds.max_events * (bounds.max_events if bounds.l2 else 1)
+    needs_order = bounds.buckets > 1 or bounds.vector >= 0
+    for user in range(len(starts) - 1):
+        first, stop = starts[user], starts[user + 1]
+        if stop - first > 1 and (needs_order or 0 < bounds.cap < stop - first):
+            stop = first + _arrange(cells, order[first:stop], key_hashes, bounds)
+
+        # ‖c‖, squared in L2, and the number of keys.
+        size, keys, events = 0, 0, 0
+        for i in range(first, stop):
+            prefetch(cells, order[min(i + 24, len(order) - 1)])
+            events = min(events + cells[order[i], EVENTS], _LONGEST)
+            if (
+                bounds.buckets == 1
+                or i + 1 == stop
+                or cells[order[i + 1], SLOT] // bounds.buckets != cells[order[i], SLOT] // bounds.buckets
+            ):
+                size = min(size + (events * events if bounds.l2 else events), _LONGEST * _LONGEST)
+                keys += 1
+                events = 0
+        if size >= (_LONGEST * _LONGEST if bounds.l2 else _LONGEST):
+            continue
+        weight = _weight(size, limit, bounds.l2)
+        presence = _weight(keys, bounds.max_keys, bounds.l2) * STEP
+
+        previous = -1
+        for i in range(first, stop):
+            row = order[i]
+            key = cells[row, SLOT] if bounds.buckets == 1 else cells[row, SLOT] // bounds.buckets
+            touched[key] = True
+            weighted = weight * (cells[row, EVENTS] * STEP)
+            if bounds.count >= 0:
+                _add(totals, key, bounds.count, weighted)
+            if bounds.histogram >= 0:
+                _add(totals, key, bounds.histogram + cells[row, SLOT] - key * bounds.buckets, weighted)
+            if bounds.users >= 0 and key != previous:
+                _add(totals, key, bounds.users, presence)
+            for j in range(bounds.measures if bounds.sums >= 0 else 0):
+                _add(totals, key, bounds.sums + j, weight * cells[row, MEASURES + j])
+            previous = key
+        if bounds.vector >= 0:
+            _add_vectors(cells, order[first:stop], bounds, totals)

@@ -1,0 +1,59 @@
+"""What the kernels share: the decorator, read-only inputs, a bit mixer and a cache hint."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T", bound=np.generic)
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, and keep the result on disk if there is anywhere to write it."""
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True)(function))
+    except RuntimeError:
+        return cast(F, numba.njit(nogil=True)(function))
+
+
+def inline(function: F) -> F:
+    return cast(F, numba.njit(inline="always")(function))
+
+
+def frozen(array: NDArray[T]) -> NDArray[T]:
+    """A read-only, contiguous view. numba compiles once for each combination of these flags."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@inline
+def mix(x: Any) -> Any:
+    """A bijection on 64 bits in which every output bit depends on every input bit (SplitMix64's)."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def _prefetch(_context: Any, array: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        view = context.make_array(array)(context, builder, arguments[0])
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
+        address = builder.gep(builder.bitcast(view.data, pointer), [offset])
+        signature = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature)
+        builder.call(hint, [address, word(0), word(3), word(1)])
+
+    return numba.void(array, numba.int64), emit
+
+
+# prefetch(array, row) starts loading a row into the cache. It has no other effect, whatever the row.
+prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)

@@ -1,0 +1,118 @@
+"""What is kept about users while a window is open: one cell for each (user, key, bucket) that has events."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.aggregate import lattice
+from stream_dp.aggregate.batch import Batch
+from stream_dp.aggregate.kernels import bounding, cells
+from stream_dp.aggregate.kernels.compiled import frozen
+from stream_dp.aggregate.kernels.grouping import group_users
+from stream_dp.aggregate.parts import Gate, Part, parts_of, total_width
+from stream_dp.aggregate.texts import TextIndex, Texts
+from stream_dp.aggregate.totals import Totals
+from stream_dp.spec.metric import Metric
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What follows from a metric's definition, worked out once for all its windows."""
+
+    metric: Metric
+    keys: int
+    parts: dict[str, Part]
+    edges: NDArray[np.float64]
+    bounds: bounding.Bounds
+
+    @classmethod
+    def of(cls, metric: Metric, keys: int) -> Layout:
+        parts = parts_of(metric)
+        offsets = {name: part.offset for name, part in parts.items()}
+        bounds = bounding.Bounds(
+            l2=metric.noise == "gaussian",
+            max_keys=metric.max_keys,
+            max_events=metric.max_events,
+            cap=Gate.of(metric, parts).cap if metric.discover else 0,
+            buckets=parts["histogram"].width if "histogram" in parts else 1,
+            measures=lattice.measure_count(parts),
+            count=offsets.get("count", -1),
+            users=offsets.get("users", -1),
+            sums=offsets.get("sum", offsets.get("centred_sum", -1)),
+            vector=offsets.get("vector", -1),
+            histogram=offsets.get("histogram", -1),
+        )
+        return cls(metric, keys, parts, np.array(metric.edges, np.float64), bounds)
+
+
+@dataclass(frozen=True, repr=False)
+class Snapshot:
+    """A window's state, to be stored and restored."""
+
+    cells: NDArray[np.int64]
+    texts: Texts | None
+
+
+class WindowState:
+    """One metric's cells in one window, for any set of users. Order and batching leave no trace in totals."""
+
+    def __init__(self, layout: Layout, snapshot: Snapshot | None = None) -> None:
+        self._layout = layout
+        self._keys = TextIndex() if layout.metric.discover else None
+        self._cells: NDArray[np.int64] = np.empty((0, cells.MEASURES + layout.bounds.measures), np.int64)
+        self._table = np.zeros(2, np.uint32)
+        self.size = 0
+        if snapshot is not None:
+            if self._keys is not None and snapshot.texts is not None:
+                self._keys.add(snapshot.texts)
+            self._cells, self.size = snapshot.cells.copy(), len(snapshot.cells)
+            self._make_room(0)
+
+    def snapshot(self) -> Snapshot:
+        """A view that is valid until the next `add`."""
+        return Snapshot(self._cells[: self.size], self._keys.texts if self._keys else None)
+
+    def add(self, batch: Batch) -> None:
+        layout = self._layout
+        keys = (
+            batch.key if self._keys is None or batch.texts is None else self._keys.add(batch.texts)[batch.key]
+        )
+        slots = keys.astype(np.int64)
+        if layout.bounds.buckets > 1:
+            slots = slots * layout.bounds.buckets + lattice.buckets(layout.edges, batch.value)
+        measures = lattice.measures(layout.metric, layout.parts, batch.value)
+        columns = frozen(batch.user.view(np.int64)), frozen(slots), frozen(measures)
+        done = 0
+        while True:
+            self.size, done = cells.add_events(self._table, self._cells, self.size, *columns, done)
+            if done == len(batch):
+                return
+            self._make_room(min(len(batch) - done, max(4096 // self._cells.shape[1], 1)))
+
+    def _make_room(self, more: int) -> None:
+        needed = self.size + more
+        if needed > len(self._cells):
+            larger = np.empty((max(needed, 2 * self.size), self._cells.shape[1]), np.int64)
+            larger[: self.size] = self._cells[: self.size]
+            self._cells = larger
+        if 2 * needed > len(self._table):
+            self._table = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
+            cells.index_cells(self._table, self._cells, self.size)
+
+    def totals(self) -> Totals:
+        texts = self._keys.texts if self._keys else None
+        keys = self._layout.keys if texts is None else len(texts)
+        sums = np.zeros((keys, total_width(self._layout.parts)), np.int64)
+        touched = np.zeros(keys, np.bool_)
+        if self.size:
+            used = frozen(self._cells[: self.size])
+            hashes = frozen(np.empty(0, np.uint64) if texts is None else texts.hashes)
+            bounding.add_users(used, *group_users(used), hashes, self._layout.bounds, sums, touched)
+        if texts is None:
+            return Totals(sums)
+        # A key that every user's cap cut away must not get a draw at the threshold.
+        candidates = np.flatnonzero(touched)
+        return Totals(sums[candidates], texts.take(candidates))

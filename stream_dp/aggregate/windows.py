@@ -1,0 +1,96 @@
+"""The public schedule: which window an instant is in, and which period pays for it. All in integers."""
+
+from __future__ import annotations
+
+import calendar
+from dataclasses import dataclass
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.spec.model import Budget, Spec
+from stream_dp.spec.times import LAST_YEAR, Span, from_datetime, parse_instant, to_datetime
+
+_END_OF_TIME = parse_instant(f"{LAST_YEAR}-12-31")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cuts time into steps of one span from an origin. Days and months follow the zone's calendar."""
+
+    origin: int
+    span: Span
+    timezone: str
+
+    @property
+    def _even(self) -> bool:
+        return bool(self.span.nanos) or (bool(self.span.days) and self.timezone == "UTC")
+
+    def start(self, index: int) -> int:
+        if self._even or index == 0:
+            return self.origin + index * self.span.typical
+        local = to_datetime(self.origin).astimezone(ZoneInfo(self.timezone)).replace(fold=0)
+        if self.span.days:
+            return from_datetime(local + timedelta(days=index * self.span.days))
+        year, month = divmod(local.year * 12 + local.month - 1 + index * self.span.months, 12)
+        day = min(local.day, calendar.monthrange(year, month + 1)[1])
+        return from_datetime(local.replace(year=year, month=month + 1, day=day))
+
+    def index(self, instant: int) -> int:
+        """The step that holds the instant; negative before the origin."""
+        index = (instant - self.origin) // self.span.typical
+        while self.start(index) > instant:
+            index -= 1
+        while self.start(index + 1) <= instant:
+            index += 1
+        return index
+
+    def first_from(self, instant: int) -> int:
+        """The first step that starts at or after the instant."""
+        return self.index(instant - 1) + 1
+
+    def indices(self, instants: NDArray[np.int64]) -> NDArray[np.int64]:
+        if self._even or len(instants) == 0:
+            return (instants - self.origin) // self.span.typical
+        first, last = self.index(int(instants.min())), self.index(int(instants.max()))
+        starts = np.array([self.start(index) for index in range(first, last + 1)], np.int64)
+        return np.searchsorted(starts, instants, side="right") + (first - 1)
+
+
+def period_grid(budget: Budget, timezone: str) -> Grid:
+    assert budget.start is not None, "the budget's start is settled before anything is scheduled"
+    return Grid(budget.start, budget.period, timezone)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One metric's windows, numbered from the budget's start."""
+
+    windows: Grid
+    periods: Grid
+    renew: bool
+
+    @classmethod
+    def of(cls, spec: Spec, metric: str) -> Schedule:
+        periods = period_grid(spec.budget, spec.stream.timezone)
+        return cls(
+            Grid(periods.origin, spec.metrics[metric].window, periods.timezone), periods, spec.budget.renew
+        )
+
+    def period_of(self, window: int) -> int:
+        """A window is charged to the period in which it starts."""
+        return self.periods.index(self.windows.start(window))
+
+    def in_period(self, period: int) -> range:
+        first, stop = (self.windows.first_from(self.periods.start(p)) for p in (period, period + 1))
+        return range(first, stop)
+
+    @property
+    def stop(self) -> int:
+        """The first window that no budget pays for."""
+        return self.windows.first_from(_END_OF_TIME) if self.renew else self.in_period(0).stop
+
+    def end(self, window: int) -> int:
+        return self.windows.start(window + 1)

@@ -1,0 +1,1 @@
+"""Calibration, composition and samplers. No I/O, and no knowledge of events."""

@@ -1,0 +1,33 @@
+"""Exact integer noise from a cryptographic source. Nothing here can be seeded."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.privacy.cost import Noise
+
+
+class Sampler(Protocol):
+    def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:
+        """Independent integers x with P(x) ∝ exp(−x²/2·scale²), or exp(−|x|/scale) for Laplace noise."""
+
+
+class ExactSampler:
+    """OpenDP's discrete Gaussian and discrete Laplace, applied to a vector of zeros."""
+
+    def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:
+        if size == 0:
+            return np.zeros(0, np.int64)
+        # OpenDP takes a second to import, and planning never needs it.
+        from opendp import domains, measurements, metrics, mod
+
+        mod.enable_features("contrib")
+        integers = domains.vector_domain(domains.atom_domain(T="i64"))
+        if noise == "gaussian":
+            measurement = measurements.make_gaussian(integers, metrics.l2_distance(T="i64"), scale)
+        else:
+            measurement = measurements.make_laplace(integers, metrics.l1_distance(T="i64"), scale)
+        return np.asarray(measurement(np.zeros(size, np.int64)), dtype=np.int64)

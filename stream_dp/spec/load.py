@@ -1,0 +1,171 @@
+"""Reads a spec, and turns every fault into a message that names file, field and remedy."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from stream_dp.errors import SpecError
+from stream_dp.privacy.cost import as_written
+from stream_dp.spec import fields
+from stream_dp.spec.fields import FieldError, Table
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.model import KEY_SEPARATOR, Budget, Spec, Stream
+from stream_dp.spec.times import parse_instant
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_METRICS = 256
+
+_TABLES = ("stream", "budget", "metrics")
+_EXAMPLES = {
+    "name": 'name = "clicks"',
+    "user": 'user = "user_id", the field that identifies whom to protect',
+    "epsilon": "epsilon = 1",
+    "delta": "delta = 1e-6",
+    "period": 'period = "30d", how long the budget must last',
+    "window": 'window = "1h"',
+    "stats": 'stats = ["count"]',
+}
+_TYPES = {"bool_type": "must be true or false, without quotes", "string_type": "must be text in quotes"}
+
+T = TypeVar("T", bound=Table)
+
+
+def load_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
+    """Read a spec from a TOML file, or from a dictionary of the same shape."""
+    if isinstance(source, Mapping):
+        name, folder, document = "spec", Path(), source
+    else:
+        name, folder = os.fspath(source), Path(source).parent
+        try:
+            document = tomllib.loads(_read_text(Path(source)))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise SpecError(f"{name}: not valid TOML: {error}") from None
+        except ValueError as error:
+            raise SpecError(f"{name}: {error}") from None
+    try:
+        return _build(name, folder, document)
+    except FieldError as error:
+        raise SpecError(f"{name}: {error.path}: {error}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"is larger than {MAX_FILE_BYTES >> 20} MiB")
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
+    for name in document:
+        if name not in _TABLES:
+            raise FieldError(str(name), f"unknown table; {fields.suggestion(str(name), _TABLES)}")
+    for name in _TABLES:
+        if not isinstance(document.get(name), dict) or not document[name]:
+            heading = "metrics.NAME" if name == "metrics" else name
+            raise FieldError(name, f"is missing; add a [{heading}] table")
+    stream = _validate(Stream, "stream", document["stream"])
+    budget = _validate(Budget, "budget", _budget_defaults(document["budget"], stream))
+    if len(document["metrics"]) > MAX_METRICS:
+        raise FieldError("metrics", f"a stream may have {MAX_METRICS} metrics; split it")
+    metrics = {name: _metric(name, table, stream, budget) for name, table in document["metrics"].items()}
+    key_files = {}
+    for name, metric in metrics.items():
+        if metric.keys_file:
+            try:
+                key_files[name] = _read_keys(folder / metric.keys_file, metric.by)
+            except (ValueError, csv.Error) as error:
+                raise FieldError(f"metrics.{name}.keys_file", f"{metric.keys_file}: {error}") from None
+    return Spec(source, stream, budget, metrics, key_files)
+
+
+def _validate(model: type[T], path: str, table: object) -> T:
+    try:
+        return model.model_validate(table)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+    where = [path, *map(str, first["loc"][:1])]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, FieldError):
+        where.append(cause.path)
+    if first["type"] == "missing":
+        cause = f"is missing; add {_EXAMPLES.get(where[-1], 'it')}"
+    raise FieldError(".".join(where), str(cause or _TYPES.get(first["type"], first["msg"])))
+
+
+def _budget_defaults(table: dict[str, Any], stream: Stream) -> dict[str, Any]:
+    delta = table.get("delta")
+    tenth = float(as_written(delta) / 10) if isinstance(delta, float) and 1e-29 <= delta < 1 else 0.0
+    composition = "basic" if delta == 0 else "gaussian"
+    filled = {"name": stream.name, "composition": composition, "threshold_delta": tenth, **table}
+    if "start" in table:
+        try:
+            filled["start"] = parse_instant(table["start"], stream.timezone)
+        except ValueError as error:
+            raise FieldError("budget.start", str(error)) from None
+    return filled
+
+
+def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
+    try:
+        path = f"metrics.{fields.check_name(name)}"
+    except ValueError as error:
+        raise FieldError("metrics", str(error)) from None
+    if budget.delta == 0 and isinstance(table, dict):
+        table = {"noise": "laplace", **table}
+    metric = _validate(Metric, path, table)
+    if budget.delta == 0 and metric.noise == "gaussian":
+        raise FieldError(f"{path}.noise", 'Gaussian noise needs a budget with delta above 0; use "laplace"')
+    if metric.discover and budget.threshold_delta == 0:
+        raise FieldError(f"{path}.discover", "needs budget.threshold_delta above 0; remove that setting")
+    # A month or a year of mean length is up to a tenth longer than the shortest real one.
+    slack = 1.1 if bool(metric.window.months) != bool(budget.period.months) else 1
+    if metric.window.typical > budget.period.typical * slack:
+        raise FieldError(f"{path}.window", f"is longer than budget.period ({budget.period}); shorten it")
+    if stream.user in metric.by and metric.discover:
+        raise FieldError(f"{path}.by", "holds the user field, and one user's key is never shown; remove it")
+    return metric
+
+
+def _read_keys(path: Path, by: tuple[str, ...]) -> tuple[str, ...]:
+    """A CSV file with a column for each field of `by`, and one key a row."""
+    text = _read_text(path)
+    wanted = [name.casefold() for name in by]
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+        header = [name.strip().casefold() for name in next((row for row in reader if any(row)), [])]
+        if set(wanted) <= set(header):
+            break
+    else:
+        raise ValueError(f"the first line must be a header that names {', '.join(by)}")
+    columns = [header.index(name) for name in wanted]
+    keys = []
+    for row in reader:
+        if not any(cell.strip() for cell in row):
+            continue
+        try:
+            if len(row) != len(header):
+                raise ValueError(f"has {len(row)} cells where the header has {len(header)}")
+            keys.append(KEY_SEPARATOR.join(fields.key_text(row[column]) for column in columns))
+        except ValueError as error:
+            raise ValueError(f"line {reader.line_num}: {error}") from None
+    if not keys:
+        raise ValueError("lists no key; add one a line, below the header")
+    if (twice := fields.first_repeat(keys)) is not None:
+        raise ValueError(f"{twice.replace(KEY_SEPARATOR, ', ')!r} is listed twice; remove one")
+    return tuple(keys)

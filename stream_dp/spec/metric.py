@@ -1,0 +1,187 @@
+"""A `[metrics.NAME]` table."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from typing import Annotated, Self
+
+from pydantic import Field, PlainValidator, model_validator
+
+from stream_dp.privacy.cost import Noise
+from stream_dp.spec import fields
+from stream_dp.spec.fields import FieldError, Table
+
+MAX_BUCKETS = 10_000
+DEFAULT_BUCKETS = 50
+STATS = ("count", "users", "sum", "mean", "variance", "histogram", "median")
+_PERCENTILE = re.compile(r"p([0-9]{1,2}(?:\.[0-9]{1,6})?)")
+
+
+def quantile_level(stat: str) -> float | None:
+    """0.5 for `median`, 0.999 for `p99.9`, None for a statistic that is no quantile."""
+    if stat == "median":
+        return 0.5
+    match = _PERCENTILE.fullmatch(stat)
+    return float(match[1]) / 100 if match and float(match[1]) > 0 else None
+
+
+def _stats(value: object) -> tuple[str, ...]:
+    stats = tuple(str(stat) for stat in fields.listed(value))
+    if not stats:
+        raise ValueError('is empty; ask for at least one statistic, such as ["count"]')
+    for stat in stats:
+        if stat not in STATS and quantile_level(stat) is None:
+            hint = (
+                "percentiles lie between 0 and 100, such as p95 or p99.9"
+                if re.fullmatch(r"p[0-9.]+", stat)
+                else fields.suggestion(stat, (*STATS, "p95"))
+            )
+            raise ValueError(f"{stat!r} is not a statistic; {hint}")
+    return tuple(dict.fromkeys(stats))
+
+
+def _range(value: object) -> tuple[float, float]:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("must be two numbers, [low, high]")
+    low, high = (fields.number(item) for item in value)
+    if low >= high:
+        raise ValueError(f"low ({low:g}) must be below high ({high:g})")
+    if high - low < max(1e-100, 1e-12 * max(abs(low), abs(high))):
+        raise ValueError("is too narrow to compute with; widen it, or rescale the values")
+    return low, high
+
+
+def _buckets(value: object) -> int | tuple[float, ...]:
+    if not isinstance(value, list | tuple):
+        if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= MAX_BUCKETS:
+            raise ValueError(f"must be a whole number from 1 to {MAX_BUCKETS:,}, or a list of edges")
+        return value
+    edges = tuple(fields.number(item) for item in value)
+    if not 2 <= len(edges) <= MAX_BUCKETS + 1 or any(a >= b for a, b in itertools.pairwise(edges)):
+        raise ValueError(f"must list 2 to {MAX_BUCKETS + 1:,} edges, each above the one before")
+    return edges
+
+
+class Metric(Table):
+    window: fields.Length
+    stats: Annotated[tuple[str, ...], PlainValidator(_stats)]
+    by: fields.FieldNames = ()
+    keys: fields.TextsByField | None = None
+    keys_file: str | None = None
+    discover: bool = False
+    where: fields.TextsByField = Field(default_factory=dict)
+    value: fields.FieldName | None = None
+    range: Annotated[tuple[float, float], PlainValidator(_range)] | None = None
+    buckets: Annotated[int | tuple[float, ...], PlainValidator(_buckets)] | None = None
+    dimensions: Annotated[int, fields.whole(1_000_000)] | None = None
+    max_norm: Annotated[float, fields.between(1e-100, 1e100)] | None = None
+    max_keys: Annotated[int, fields.whole(1_000_000)] = 1
+    max_events: Annotated[int, fields.whole(1_000_000)] = 1
+    share: Annotated[float, fields.between(1e-9, 1)] | None = None
+    epsilon: fields.Epsilon | None = None
+    delta: fields.Delta | None = None
+    noise: Annotated[Noise, fields.one_of(("gaussian", "laplace"))] = "gaussian"
+
+    @property
+    def quantiles(self) -> tuple[str, ...]:
+        return tuple(stat for stat in self.stats if quantile_level(stat) is not None)
+
+    @property
+    def has_histogram(self) -> bool:
+        return "histogram" in self.stats or bool(self.quantiles)
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """What a value is clamped to: `range`, or else the outer bucket edges."""
+        if self.range is None and isinstance(self.buckets, tuple):
+            return self.buckets[0], self.buckets[-1]
+        return self.range
+
+    @property
+    def edges(self) -> tuple[float, ...]:
+        """Bucket i holds edges[i] ≤ x < edges[i + 1], and the last one its upper edge too."""
+        if not self.has_histogram or self.bounds is None:
+            return ()
+        low, high = self.bounds
+        if isinstance(self.buckets, tuple):
+            return tuple(sorted({low, *self.buckets, high}))
+        count = self.buckets or DEFAULT_BUCKETS
+        inner = [(low * (count - i) + high * i) / count for i in range(1, count)]
+        if self.buckets is None and "histogram" not in self.stats and low >= 0:
+            # Latencies and sizes crowd at the low end, where equal buckets are too coarse for a median.
+            inner[:3] = [low + (inner[3] - low) * 0.8**i for i in range(24, 0, -1)]
+        return tuple(sorted({low, *inner, high}))
+
+    @model_validator(mode="after")
+    def _keys_are_public_or_paid_for(self) -> Self:
+        sources = [name for name in ("keys", "keys_file", "discover") if getattr(self, name)]
+        if not self.by and sources:
+            raise FieldError("by", f'is missing; name the fields that {sources[0]} is for: by = ["…"]')
+        if self.by and not sources:
+            raise FieldError(
+                "keys", f"is missing; list keys.{self.by[0]} = […], or set keys_file or discover = true"
+            )
+        if len(sources) > 1:
+            raise FieldError(sources[1], f"cannot stand beside {sources[0]}; keep one of them")
+        for name in self.keys or ():
+            if name not in self.by:
+                raise FieldError(
+                    f"keys.{name}", f"is not a field of `by`; {fields.suggestion(name, self.by)}"
+                )
+        for name in self.by if self.keys else ():
+            if name not in (self.keys or ()):
+                raise FieldError(f"keys.{name}", "is missing; list the values of every field of `by`")
+        if self.discover and self.noise != "gaussian":
+            raise FieldError(
+                "discover", "needs Gaussian noise and a budget with delta above 0; list the keys"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _values_are_bounded(self) -> Self:
+        of_values = [stat for stat in self.stats if stat not in ("count", "users")]
+        described = [name for name in ("range", "buckets", "dimensions", "max_norm") if getattr(self, name)]
+        if self.value is None and (of_values or described):
+            raise FieldError("value", f"is missing; name the field that {[*of_values, *described][0]} is for")
+        if self.buckets is not None and not self.has_histogram:
+            raise FieldError("buckets", "has no use here; add histogram or a quantile to stats, or remove it")
+        if self.dimensions or self.max_norm:
+            self._check_vector(of_values)
+        elif of_values and self.bounds is None:
+            raise FieldError(
+                "range", f"is missing; {of_values[0]} needs range = [low, high], chosen without the data"
+            )
+        if self.range and isinstance(self.buckets, tuple):
+            low, high = self.range
+            if self.buckets[0] < low or self.buckets[-1] > high:
+                raise FieldError("buckets", f"reach outside range [{low:g}, {high:g}]; widen or remove range")
+        return self
+
+    def _check_vector(self, of_values: list[str]) -> None:
+        for name in ("dimensions", "max_norm"):
+            if getattr(self, name) is None:
+                raise FieldError(name, "is missing; a vector value needs both dimensions and max_norm")
+        if self.range is not None:
+            raise FieldError("range", "is for a single number; a vector is bounded by max_norm, so remove it")
+        for stat in of_values:
+            if stat not in ("sum", "mean"):
+                raise FieldError("stats", f"{stat} is not defined for a vector; use sum or mean")
+
+    @model_validator(mode="after")
+    def _a_fixed_cost_is_complete(self) -> Self:
+        if self.delta is not None and self.epsilon is None:
+            raise FieldError("epsilon", "is missing; a fixed cost needs epsilon beside delta")
+        if self.epsilon is not None and self.noise == "gaussian" and not self.delta:
+            raise FieldError(
+                "delta", "must be above 0 for a fixed cost with Gaussian noise; add delta = 1e-9"
+            )
+        if self.noise == "laplace" and self.delta:
+            raise FieldError("delta", "has no use with Laplace noise, which is pure; remove it")
+        return self
+
+    @property
+    def product_size(self) -> int:
+        """How many keys the lists in `keys` multiply to."""
+        return math.prod(len(values) for values in (self.keys or {}).values())

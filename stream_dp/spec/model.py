@@ -1,0 +1,117 @@
+"""One stream's spec: its `[stream]` and `[budget]` tables, and its metrics."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, model_validator
+
+from stream_dp.errors import SpecError
+from stream_dp.privacy.cost import as_written
+from stream_dp.privacy.rules import RULES, Rule
+from stream_dp.spec import fields
+from stream_dp.spec.fields import FieldError, Table
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.times import Span
+
+# The fields of a key are joined by a character that no field may hold.
+KEY_SEPARATOR = "\0"
+
+
+def _timezone(name: str) -> str:
+    try:
+        if name == "localtime":
+            raise ValueError(name)
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone; use a name such as "Europe/London"') from None
+    return name
+
+
+def _time_format(pattern: str) -> str:
+    if "%" not in pattern:
+        raise ValueError(f'{pattern!r} has no % code; write it as for strptime, such as "%d/%m/%Y %H:%M"')
+    return pattern
+
+
+Timezone = Annotated[str, AfterValidator(_timezone)]
+
+
+class Stream(Table):
+    name: fields.Name
+    user: fields.FieldName
+    time: fields.FieldName | None = None
+    time_format: Annotated[str, AfterValidator(_time_format)] | None = None
+    timezone: Timezone = "UTC"
+    decimal: Annotated[str, fields.one_of((".", ","))] | None = None
+    grace: fields.Wait = Span.parse("30s")
+    max_ahead: fields.Wait = Span.parse("5m")
+
+    @model_validator(mode="after")
+    def _a_format_has_a_field(self) -> Self:
+        if self.time_format and not self.time:
+            raise FieldError("time", "is missing; name the field that time_format is for")
+        return self
+
+
+class Budget(Table):
+    """`start` is in nanoseconds, and None until the budget is registered if the spec leaves it out."""
+
+    name: fields.Name
+    epsilon: fields.Epsilon
+    delta: fields.Delta
+    period: fields.Length
+    start: int | None = None
+    composition: Annotated[str, fields.one_of(RULES)]
+    renew: bool = False
+    threshold_delta: fields.Delta
+
+    @model_validator(mode="after")
+    def _delta_goes_round(self) -> Self:
+        if self.delta == 0 and self.composition != "basic":
+            raise FieldError("composition", f'{self.composition} needs delta above 0; use "basic"')
+        if self.threshold_delta and self.threshold_delta >= self.delta:
+            raise FieldError(
+                "threshold_delta", f"must be below delta ({self.delta:g}), of which it is a part"
+            )
+        return self
+
+    def rule(self, composition: str | None = None) -> Rule:
+        """The budget's filter, or another for the same ε and δ."""
+        delta = float(as_written(self.delta) - as_written(self.threshold_delta))
+        return RULES[composition or self.composition](self.epsilon, delta)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A checked spec. Make one with `load_spec`."""
+
+    source: str
+    stream: Stream
+    budget: Budget
+    metrics: Mapping[str, Metric]
+    key_files: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+
+    def starting(self, start: int) -> Spec:
+        """This spec with its budget's start settled, unless it states one."""
+        if self.budget.start is not None:
+            return self
+        return replace(self, budget=self.budget.model_copy(update={"start": start}))
+
+    def key_count(self, metric: str) -> int:
+        return len(self.key_files[metric]) if metric in self.key_files else self.metrics[metric].product_size
+
+    def listed_keys(self, name: str) -> tuple[str, ...]:
+        """A metric's keys in release order, their fields joined. A single total has the one key ""."""
+        if name in self.key_files:
+            return self.key_files[name]
+        metric = self.metrics[name]
+        lists = [metric.keys[by] for by in metric.by] if metric.keys else []
+        return tuple(map(KEY_SEPARATOR.join, itertools.product(*lists)))
+
+    def error(self, path: str, message: str) -> SpecError:
+        return SpecError(f"{self.source}: {path}: {message}")

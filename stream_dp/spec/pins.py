@@ -1,0 +1,84 @@
+"""What the ledger pins of a spec: everything but `share` and `grace`, as plain JSON values.
+
+A field that is unset is left out, so a field added by a later version does not disturb stored pins.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from stream_dp.errors import DefinitionChangedError
+from stream_dp.spec.fields import Table
+from stream_dp.spec.model import Budget, Spec
+from stream_dp.spec.times import Span, format_instant, parse_instant
+
+Pin = dict[str, Any]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _plain(table: Table, leave_out: tuple[str, ...]) -> Pin:
+    values = {
+        name: str(value) if isinstance(value, Span) else value
+        for name in type(table).model_fields
+        if name not in leave_out and (value := getattr(table, name)) is not None and value is not False
+    }
+    pin: Pin = json.loads(json.dumps(values))
+    return pin
+
+
+def budget_pin(spec: Spec) -> Pin:
+    pin = _plain(spec.budget, ("name",))
+    if spec.budget.start is not None:
+        pin["start"] = format_instant(spec.budget.start)
+    # Streams that share a budget must agree on where its periods end.
+    if not spec.budget.period.nanos:
+        pin["timezone"] = spec.stream.timezone
+    return pin
+
+
+def pinned_budget(name: str, pin: Pin) -> tuple[Budget, str]:
+    """The budget that a pin describes, and the time zone of its periods."""
+    table = {**pin, "name": name, "start": parse_instant(pin["start"])}
+    timezone = table.pop("timezone", "UTC")
+    return Budget.model_validate(table), timezone
+
+
+def stream_pin(spec: Spec) -> Pin:
+    return _plain(spec.stream, ("name", "grace")) | {"budget": spec.budget.name}
+
+
+def metric_pin(spec: Spec, name: str) -> Pin:
+    metric = spec.metrics[name]
+    pin = _plain(metric, ("share", "keys", "keys_file"))
+    pin["stats"] = sorted(metric.stats)
+    pin["where"] = {by: sorted(values) for by, values in metric.where.items()}
+    if not metric.discover:
+        keys = spec.listed_keys(name)
+        pin["keys"] = f"{len(keys)} keys, digest {digest(keys)}"
+    return pin
+
+
+def first_difference(one: Pin, other: Pin) -> str | None:
+    return next((name for name in {**other, **one} if one.get(name) != other.get(name)), None)
+
+
+def check_unchanged(spec: Spec, table: str, pinned: Pin, current: Pin) -> None:
+    name = first_difference(pinned, current)
+    if name is None:
+        return
+    was, now = (json.dumps(pin[name]) if name in pin else "unset" for pin in (pinned, current))
+    path = f"{table}.{name}"
+    path = {"stream.budget": "budget.name", "budget.timezone": "stream.timezone"}.get(path, path)
+    remedy = (
+        "give the changed metric a new name"
+        if table.startswith("metrics")
+        else "start a new stream and budget under new names, whose privacy loss adds to this one's"
+    )
+    raise DefinitionChangedError(
+        f"{spec.source}: {path}: is {now}, but the ledger pinned {was}. Restore it, or {remedy}"
+    )

@@ -1,0 +1,126 @@
+"""Prices a window, and asks the ledger to charge for it and publish it in one step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, astuple, dataclass
+from typing import Any
+
+import msgspec
+
+from stream_dp.aggregate import pricing
+from stream_dp.aggregate.draft import Draft
+from stream_dp.aggregate.windows import Schedule
+from stream_dp.errors import LedgerError
+from stream_dp.privacy.cost import UNITS
+from stream_dp.privacy.mechanism import Mechanism
+from stream_dp.spec.times import format_instant
+from stream_dp.store.accounts import Accounts
+from stream_dp.store.budgets import gauge
+from stream_dp.store.keys import BudgetKeys
+from stream_dp.store.ledger import Ledger
+from stream_dp.store.registry import Registration
+from stream_dp.store.releases import ReleaseStore
+
+RELEASE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A release as the ledger holds it. `fresh` is false if it was there before."""
+
+    document: bytes
+    fresh: bool
+
+
+class Accountant:
+    """Publishes one stream's releases during one term of its lease. `serving` also moves `serve`'s place on."""
+
+    def __init__(self, ledger: Ledger, registration: Registration, epoch: int, serving: bool = False) -> None:
+        self._ledger = ledger
+        self._registration = registration
+        self._spec = registration.spec
+        self._epoch = epoch
+        self._serving = serving
+        self._budget_keys = BudgetKeys(self._spec.budget.name)
+
+    def release(self, metric: str, window: int, draft_with: Callable[[Mechanism], Draft]) -> Outcome:
+        """The window's one release. `draft_with` is called only if it is new and can be paid for."""
+        schedule, account = Schedule.of(self._spec, metric), self._account(metric)
+        period = schedule.period_of(window)
+        outcome = self._offer(metric, window, None)
+        drawn: Draft | None = None
+        while outcome is None:
+            accounts, _ = self._read(period)
+            units = accounts.window_units(period, account, len(schedule.in_period(period)))
+            mechanism = pricing.mechanism_for(self._spec.budget, self._spec.metrics[metric], units)
+            if not self._affordable(accounts, period, metric, mechanism):
+                draft = Draft.withheld(f"the metric's share of budget {self._spec.budget.name} is spent")
+            elif drawn is not None and drawn.cost == mechanism.cost:
+                draft = drawn
+            else:
+                drawn = draft_with(mechanism)
+                # Drawing takes time, in which another stream may have spent. Look again.
+                continue
+            outcome = self.publish(metric, window, draft, accounts.fields["revision"])
+        return outcome
+
+    def publish(self, metric: str, window: int, draft: Draft, revision: str | None = None) -> Outcome | None:
+        """Offer a draft. None means that the budget has moved on since `revision`, and nothing was written."""
+        schedule = Schedule.of(self._spec, metric)
+        if not 0 <= window < schedule.stop:
+            raise LedgerError(f"window {window} of {metric} is outside the budget's period")
+        period = schedule.period_of(window)
+        accounts, sequence = self._read(period)
+        identity = {
+            "version": RELEASE_VERSION,
+            "sequence": sequence,
+            "stream": self._registration.name,
+            "metric": metric,
+            "start": format_instant(schedule.windows.start(window)),
+            "end": format_instant(schedule.end(window)),
+        }
+        budget = gauge(self._spec.budget, accounts.spent(period) + draft.cost)
+        charge = identity | {"status": draft.fields["status"], "period": period, **asdict(draft.cost)}
+        document = msgspec.json.encode({**identity, **draft.fields, "budget": budget})
+        offer = [revision or accounts.fields["revision"], sequence, UNITS, *astuple(draft.cost)]
+        return self._offer(metric, window, [*offer, msgspec.json.encode(charge), document])
+
+    def _account(self, metric: str) -> str:
+        return pricing.account_name(self._registration.name, metric)
+
+    def _read(self, period: int) -> tuple[Accounts, int]:
+        """The accounts for a period, and the stream's next sequence number."""
+        keys = [self._budget_keys.budget, self._budget_keys.period(period), self._registration.keys.stream]
+        budget, spending, stream = self._ledger.read(keys)
+        if "revision" not in budget:
+            raise LedgerError(f"the ledger has lost budget {self._budget_keys.name}; bring it back")
+        return Accounts(self._budget_keys.name, budget, {period: spending}), int(
+            stream.get("sequence", 0)
+        ) + 1
+
+    def _affordable(self, accounts: Accounts, period: int, metric: str, mechanism: Mechanism) -> bool:
+        account = self._account(metric)
+        return (
+            pricing.is_drawable(mechanism, self._spec.metrics[metric])
+            and (accounts.spent(period, account) + mechanism.cost).largest
+            <= accounts.reserved(period, account)
+            and (accounts.spent(period) + mechanism.cost).largest <= UNITS
+        )
+
+    def _offer(self, metric: str, window: int, offer: list[Any] | None) -> Outcome | None:
+        """Run the script. With no offer it only answers with what is stored."""
+        stream, budget = self._registration.keys, self._budget_keys
+        period = Schedule.of(self._spec, metric).period_of(window)
+        keys = [stream.stream, budget.budget, budget.period(period), budget.charges, stream.releases]
+        args = [self._epoch, self._registration.fingerprint, metric, window, self._account(metric), period]
+        verdict, reply = self._ledger.script(
+            "publish",
+            [*keys, stream.by_window(metric), stream.by_sequence(metric)],
+            [*args, int(self._serving), *(offer or ["", 0, 0, 0, 0, 0, "", ""])],
+        )
+        if verdict == "overspent":
+            raise LedgerError(f"the ledger refused a charge that would overspend budget {budget.name}")
+        if verdict == "stored":
+            return Outcome(ReleaseStore(self._ledger, stream.name).get(int(reply[0])), fresh=False)
+        return Outcome(offer[-1], fresh=True) if offer and verdict == "written" else None

@@ -1,0 +1,62 @@
+"""The names of everything stored. They hold only checked names from specs, never a sender's text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# The version of all that is stored: these keys, their fields, log envelopes and checkpoints.
+FORMAT = 1
+
+LEDGER = "stream-dp:ledger"
+
+
+@dataclass(frozen=True)
+class BudgetKeys:
+    name: str
+
+    @property
+    def budget(self) -> str:
+        return f"stream-dp:budget:{self.name}"
+
+    @property
+    def charges(self) -> str:
+        return f"{self.budget}:charges"
+
+    def period(self, period: int) -> str:
+        return f"{self.budget}:period:{period}"
+
+
+@dataclass(frozen=True)
+class StreamKeys:
+    name: str
+
+    @property
+    def stream(self) -> str:
+        return f"stream-dp:stream:{self.name}"
+
+    @property
+    def lease(self) -> str:
+        return f"{self.stream}:lease"
+
+    @property
+    def releases(self) -> str:
+        return f"{self.stream}:releases"
+
+    def by_window(self, metric: str) -> str:
+        return f"{self.stream}:by-window:{metric}"
+
+    def by_sequence(self, metric: str) -> str:
+        return f"{self.stream}:by-sequence:{metric}"
+
+    def checkpoint(self, partition: int) -> str:
+        return f"{self.stream}:checkpoint:{partition}"
+
+    @property
+    def log(self) -> str:
+        return f"stream-dp:log:{self.name}"
+
+    def partition(self, partition: int) -> str:
+        return f"{self.log}:partition:{partition}"
+
+    def receipt(self, digest: str) -> str:
+        return f"{self.log}:receipt:{digest}"

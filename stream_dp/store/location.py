@@ -1,0 +1,110 @@
+"""The three places where a ledger can be: a state folder, the user's own Redis, or memory."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+from stream_dp.errors import LedgerError, ServiceError, UsageError
+from stream_dp.store.connection import Server
+from stream_dp.store.embedded import EmbeddedServer
+from stream_dp.store.ledger import Ledger
+from stream_dp.store.witness import Witness
+
+log = logging.getLogger(__name__)
+
+MEMORY = "memory"
+
+
+def default_state() -> Path:
+    return platformdirs.user_state_path("stream-dp")
+
+
+@dataclass(frozen=True)
+class Location:
+    state: str | os.PathLike[str] | None = None
+    redis: str | None = field(default=None, repr=False)
+    new_budget: bool = False
+
+    def __post_init__(self) -> None:
+        if self.state is not None and self.redis is not None:
+            raise UsageError("--state and --redis each name a ledger; pass only one")
+        if "" in (self.state, self.redis):
+            raise UsageError("--state or --redis is empty; name the ledger, or leave the option out")
+
+    @property
+    def in_memory(self) -> bool:
+        return self.state == MEMORY
+
+    @property
+    def folder(self) -> Path | None:
+        """The state folder, if the ledger is in one."""
+        if self.redis is not None or self.in_memory:
+            return None
+        return default_state() if self.state is None else Path(self.state).expanduser()
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether this is a state folder that has never held a ledger."""
+        return self.folder is not None and not any(
+            (self.folder / name).exists() for name in ("redis", "seen")
+        )
+
+    @contextmanager
+    def open(self) -> Iterator[Ledger]:
+        with ExitStack() as stack:
+            if self.folder is not None:
+                yield self._open_folder(self.folder, stack)
+                return
+            server = Server(self.redis)
+            stack.callback(server.close)
+            if self.in_memory:
+                log.warning(
+                    "this is a trial in memory: the budget is forgotten on exit, so do not publish "
+                    "results from real data"
+                )
+                yield Ledger(server)
+            else:
+                server.check_durable()
+                yield Ledger(server, Witness(default_state() / "seen-remote"), may_create=self.new_budget)
+
+    def _open_folder(self, folder: Path, stack: ExitStack) -> Ledger:
+        embedded = EmbeddedServer(folder)
+        stack.callback(embedded.close)
+        embedded.start()
+        embedded.server.check_durable()
+        stack.enter_context(_kept_alive(embedded))
+        witness = Witness(folder / "seen")
+        seen = witness.ledgers()
+        ledger = Ledger(embedded.server, witness)
+        if seen and ledger.id not in seen and not self.new_budget:
+            raise LedgerError(
+                f"the ledger in {folder} has been wiped or replaced, and its charges are forgotten. Bring "
+                "back its data, or pass --new-budget to accept that the earlier privacy loss is not counted"
+            )
+        return ledger
+
+
+@contextmanager
+def _kept_alive(embedded: EmbeddedServer) -> Iterator[None]:
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            with suppress(ServiceError, OSError):
+                embedded.revive()
+
+    thread = threading.Thread(target=watch, name="redis-watch", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

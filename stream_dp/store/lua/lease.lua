@@ -1,0 +1,24 @@
+-- Takes, renews or gives up a stream's lease. Each new holder gets a higher epoch, which fences out the old.
+local stream, lease = KEYS[2], KEYS[3]
+local refusal = doubt()
+if refusal then return refusal end
+local action, holder, lifetime, serving = arg(), arg(), arg(), arg()
+local current = redis.call('GET', lease)
+local mine = redis.call('HGET', stream, 'holder') == holder
+
+if action == 'leave' then
+  if current == holder then redis.call('DEL', lease) end
+  return {'left'}
+end
+if current and current ~= holder then return {'taken', current} end
+if action == 'renew' and not mine then return {'taken', redis.call('HGET', stream, 'holder') or ''} end
+
+even_if_full()
+if not mine then
+  -- The clock keeps epochs rising even if the ledger is restored from a backup.
+  local epoch = math.max(number(stream, 'epoch') + 1, milliseconds())
+  redis.call('HSET', stream, 'holder', holder, 'epoch', text(epoch))
+end
+redis.call('SET', lease, holder, 'PX', lifetime)
+if serving == '1' then redis.call('HSET', stream, 'served_until', text(milliseconds() + tonumber(lifetime))) end
+return {'held', redis.call('HGET', stream, 'epoch')}
