@@ -11,12 +11,13 @@ import sys
 import tempfile
 import time
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import pyarrow as pa
 
@@ -38,21 +39,18 @@ _COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd")
 
 
 class Allowance:
-    """How many bytes a request body may come to."""
+    """How many bytes a request body may come to, at each stage of its expansion."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.left = limit
+        self._spent: Counter[str] = Counter()
 
-    def check(self, size: int) -> None:
-        if size > self.limit:
+    def spend(self, stage: Literal["sent", "unpacked", "footer", "pages", "cells"], size: int) -> None:
+        self._spent[stage] += size
+        if self._spent[stage] > self.limit:
             raise InputTooLargeError(
                 f"the request body is over {self.limit:,} bytes once decompressed: send it in smaller parts"
             )
-
-    def spend(self, size: int) -> None:
-        self.left -= size
-        self.check(self.limit - self.left)
 
 
 class Stream:
@@ -75,7 +73,7 @@ class Stream:
     def _fetch(self, size: int) -> bytes:
         data = self._read(min(size, PIECE_BYTES))
         if self._allowance:
-            self._allowance.spend(len(data))
+            self._allowance.spend("unpacked", len(data))
         return data
 
     def read_some(self, size: int) -> bytes:
@@ -161,14 +159,13 @@ def file_inputs(path: Path) -> Iterator[Input]:
 
 
 def body_inputs(body: bytes, limit: int, parameters: Mapping[str, str]) -> Iterator[Input]:
-    Allowance(limit).check(len(body))
+    allowance = Allowance(limit)
+    allowance.spend("sent", len(body))
     file = io.BytesIO(body)
     stream = Stream(file.read)
     progress = Progress(lambda: stream.position)
     with blaming("request body"):
-        yield from _unpack(
-            Input("request body", "", stream, progress, file, None, Allowance(limit), parameters)
-        )
+        yield from _unpack(Input("request body", "", stream, progress, file, None, allowance, parameters))
 
 
 def _piped(name: str, suffix: str, file: IO[bytes]) -> Input:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import ROUND_FLOOR, Context, Decimal
@@ -138,23 +137,28 @@ class Time:
     def _strings(self, cells: pa.Array) -> pa.Array:
         if min(edge.min() for edge in arrays.edges(cells)) <= 0x20:
             cells = pc.ascii_trim(cells, " ")
-        if arrays.true(pc.ascii_is_decimal(cells.slice(0, 1))).all():
-            digits = arrays.only(cells, arrays.true(pc.ascii_is_decimal(cells)))
-            times = self._read_form(digits, _WHOLE)
-        else:
-            times = pa.nulls(len(cells), pa.int64())
-            # Most columns have one form. Arrow is slow to fail, so try it on a sample first.
-            for kind in (pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
-                with suppress(pa.ArrowInvalid):
-                    cells.slice(0, 16).cast(kind)
-                    return self._timestamps(cells.cast(kind))
-        for form in (_ZONED, _LOCAL, _WHOLE, _FRACTIONAL):
-            if times.null_count == cells.null_count:
-                break
-            fitting = arrays.matches(arrays.only(cells, ~arrays.valid(times)), form)
-            if fitting.any():
-                times = pc.coalesce(times, self._read_form(arrays.only(cells, fitting), form))
-        return times
+        times = self._read_usual_form(cells)
+        if times.null_count == cells.null_count:
+            return times
+        left = arrays.from_numpy(~arrays.valid(times))
+        rest = cells.filter(left)
+        forms = [
+            self._read_form(arrays.only(rest, fitting), form)
+            for form in (_ZONED, _LOCAL, _WHOLE, _FRACTIONAL)
+            if (fitting := arrays.matches(rest, form)).any()
+        ]
+        return pc.replace_with_mask(times, left, pc.coalesce(*forms)) if forms else times
+
+    def _read_usual_form(self, cells: pa.Array) -> pa.Array:
+        """Most columns have one form, and a cast is several times as fast as a search for each form."""
+        first = cells.slice(int(arrays.valid(cells).argmax()), 1)[0].as_py() or ""
+        if first.isdecimal():
+            return self._read_form(arrays.only(cells, arrays.true(pc.ascii_is_decimal(cells))), _WHOLE)
+        for form in (_ZONED, _LOCAL):
+            if re.fullmatch(form, first):
+                long_enough = np.diff(arrays.to_bytes(cells)[1]) >= len("2024-01-01")
+                return self._read_form(arrays.only(cells, long_enough), form)
+        return pa.nulls(len(cells), pa.int64())
 
     def _read_form(self, cells: pa.Array, form: str) -> pa.Array:
         if form == _WHOLE:

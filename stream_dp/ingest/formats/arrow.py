@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 
 from stream_dp.ingest.batches import batch_bodies, batch_pieces, find_places, schema_names
 from stream_dp.ingest.columns import Fields, Piece
+from stream_dp.ingest.formats.arrow_size import FILE_START, check_messages, within
 from stream_dp.ingest.pieces import Body
 from stream_dp.ingest.streams import Input
 
-FILE_START = b"ARROW1"
-STREAM_START = b"\xff\xff\xff\xff"
+STARTS = (FILE_START, b"\xff\xff\xff\xff")
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -36,17 +36,14 @@ def names(source: Input) -> list[str]:
 
 @contextmanager
 def _open(source: Input) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
-    if source.stream.head.startswith(FILE_START):
-        with source.seekable() as file:
-            reader = pa.ipc.open_file(file, options=_OPTIONS)
-            yield reader.schema, _checked(map(reader.get_batch, range(reader.num_record_batches)))
-    else:
-        reader = pa.ipc.open_stream(pa.PythonFile(source.stream, "r"), options=_OPTIONS)
-        yield reader.schema, _checked(reader)
-
-
-def _checked(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        # Arrow's kernels trust offsets and indices, and its reader does not check them.
-        batch.validate(full=True)
-        yield batch
+    is_file = source.stream.head.startswith(FILE_START)
+    with ExitStack() as stack:
+        if source.allowance:
+            data = source.stream.read()
+            check_messages(data, source.allowance)
+            file = pa.BufferReader(data)
+        else:
+            file = pa.PythonFile(stack.enter_context(source.seekable()) if is_file else source.stream, "r")
+        reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file, options=_OPTIONS)
+        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        yield reader.schema, within(batches, source.allowance)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stream_dp.ingest.batches import (
-    BATCH_BYTES,
     PIECE_ROWS,
     Place,
     RowShares,
@@ -23,53 +23,78 @@ from stream_dp.ingest.batches import (
     schema_names,
 )
 from stream_dp.ingest.columns import Columns, Fields, Piece
+from stream_dp.ingest.formats.arrow_size import within
+from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_pages, read_groups
 from stream_dp.ingest.pieces import Body, Deferred
-from stream_dp.ingest.streams import Input
+from stream_dp.ingest.streams import Allowance, Input
 
-START = b"PAR1"
+STARTS = (MAGIC,)
 
+_PIECE_VALUES = 1 << 21
 # A row group with more values than this in the wanted columns is read in parts, and not by a worker.
 _MAX_VALUES = 1 << 24
 
 
+@dataclass(frozen=True)
+class _Run:
+    """Row groups that are read together, the physical columns to read, and which as dictionaries."""
+
+    groups: list[int]
+    leaves: list[int]
+    encoded: list[int]
+    rows: int
+    values: int
+
+    @property
+    def batch_rows(self) -> int:
+        return max(1, min(PIECE_ROWS, self.rows * _PIECE_VALUES // max(1, self.values)))
+
+    def batches(self, file: Any, metadata: pq.FileMetaData | None, rows: int) -> Iterator[pa.RecordBatch]:
+        reader = _open(file, metadata=metadata, read_dictionary=self.encoded).reader
+        count = 0
+        # One group at a time: Arrow cannot join the dictionaries of a nested column.
+        for group in self.groups:
+            for batch in reader.iter_batches(rows, [group], self.leaves, use_threads=False):
+                count += len(batch)
+                yield batch
+        if count != self.rows:
+            raise pa.ArrowInvalid("its pages and its footer differ in the number of rows")
+
+
 def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
     with source.seekable() as file:
-        parquet = _open(file)
-        metadata = parquet.metadata
+        parquet, groups, shares = _survey(file, source.allowance)
         places = find_places(parquet.schema_arrow, fields, source.name)
-        leaves = _leaves(metadata, places)
-        shares = RowShares(file.seek(0, os.SEEK_END), metadata.num_rows)
+        leaves = _leaves(parquet.schema, places)
+        safe_rows = PIECE_ROWS
+        if source.allowance:
+            file.seek(0)
+            safe_rows = check_pages(file.read(), groups, parquet.schema, leaves, source.allowance)
         line = 1
-        for groups, rows, values in _group_runs(metadata, leaves):
-            encoded = _worth_a_dictionary(metadata.row_group(groups[0]), leaves)
-            if source.path is not None and values <= _MAX_VALUES:
-                parse = partial(_read_groups, source.path, groups, encoded, places, line, fields)
-                yield Deferred(source.name, shares.take(rows), parse)
+        # A body's dictionaries all stay as they are, until their expanded size is known.
+        for run in _runs(groups, leaves, always_encoded=source.allowance is not None):
+            if source.path is not None and run.values <= _MAX_VALUES:
+                parse = partial(_read_run, source.path, run, places, line, fields)
+                yield Deferred(source.name, shares.take(run.rows), parse)
             else:
-                step = max(1, min(PIECE_ROWS, rows * (BATCH_BYTES // 8) // max(1, values)))
-                reader = _open(file, metadata=metadata, read_dictionary=encoded)
-                batches = _checked(reader.iter_batches(step, groups, _paths(places), use_threads=False))
-                yield from batch_pieces(batches, places, fields, source.name, shares, line)
-            line += rows
+                batches = run.batches(file, parquet.metadata, min(safe_rows, run.batch_rows))
+                yield from batch_pieces(
+                    within(batches, source.allowance), places, fields, source.name, shares, line
+                )
+            line += run.rows
 
 
 def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
     with source.seekable() as file:
-        parquet = _open(file)
-        metadata = parquet.metadata
-        shares = RowShares(file.seek(0, os.SEEK_END), metadata.num_rows)
-
-        def batches() -> Iterator[pa.RecordBatch]:
-            for groups, rows, values in _group_runs(metadata, range(metadata.num_columns)):
-                step = max(1, rows * (BATCH_BYTES // 8) // max(1, values))
-                yield from _checked(parquet.iter_batches(min(step, PIECE_ROWS), groups, use_threads=False))
-
-        yield from batch_bodies(batches(), max_bytes, shares)
+        parquet, groups, shares = _survey(file, None)
+        runs = _runs(groups, list(range(len(parquet.schema))), always_encoded=False)
+        batches = (batch for run in runs for batch in run.batches(file, parquet.metadata, run.batch_rows))
+        yield from batch_bodies(within(batches, None), max_bytes, shares)
 
 
 def names(source: Input) -> list[str]:
     with source.seekable() as file:
-        return schema_names(_open(file).schema_arrow)
+        return schema_names(_survey(file, None)[0].schema_arrow)
 
 
 def _open(file: Any, **options: Any) -> pq.ParquetFile:
@@ -84,65 +109,46 @@ def _open(file: Any, **options: Any) -> pq.ParquetFile:
     )
 
 
-def _paths(places: Mapping[str, Place]) -> list[str]:
-    return list(dict.fromkeys(".".join(place.path) for place in places.values()))
+def _survey(file: IO[bytes], allowance: Allowance | None) -> tuple[pq.ParquetFile, list[Group], RowShares]:
+    groups = read_groups(file, allowance)
+    parquet = _open(file)
+    if any(len(group.chunks) != len(parquet.schema) for group in groups):
+        raise pa.ArrowInvalid("a row group does not fit the schema")
+    return parquet, groups, RowShares(file.seek(0, os.SEEK_END), sum(group.rows for group in groups))
 
 
-def _leaves(metadata: pq.FileMetaData, places: Mapping[str, Place]) -> list[int]:
+def _leaves(schema: pq.ParquetSchema, places: Mapping[str, Place]) -> list[int]:
     """The physical columns that hold the fields."""
-    prefixes = tuple(f"{path}." for path in _paths(places))
-    schema = metadata.schema
+    prefixes = tuple(".".join([*place.path, ""]) for place in places.values())
     return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
 
 
-def _group_runs(metadata: pq.FileMetaData, leaves: Sequence[int]) -> Iterator[tuple[list[int], int, int]]:
-    """Runs of row groups that make a piece, with their numbers of rows and of values."""
-    groups: list[int] = []
-    rows = values = 0
-    for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        size = sum(group.column(leaf).num_values for leaf in leaves)
-        if groups and (rows + group.num_rows > PIECE_ROWS or values + size > BATCH_BYTES // 8):
-            yield groups, rows, values
-            groups, rows, values = [], 0, 0
-        if group.num_rows:
-            groups.append(number)
-            rows, values = rows + group.num_rows, values + size
-    if groups:
-        yield groups, rows, values
+def _runs(groups: list[Group], leaves: list[int], *, always_encoded: bool) -> Iterator[_Run]:
+    def is_encoded(chunk: Chunk) -> bool:
+        # Where a writer gave up its dictionary, Arrow would hash each value to go on with it, which is slow.
+        # Such values take four bytes for their length alone.
+        return chunk.can_be_dictionary and (always_encoded or chunk.size < 5 * chunk.values)
+
+    run = None
+    for number, group in enumerate(groups):
+        if not group.rows:
+            continue
+        encoded = [leaf for leaf in leaves if is_encoded(group.chunks[leaf])]
+        rows, values = group.rows, sum(group.chunks[leaf].values for leaf in leaves)
+        if (
+            run
+            and run.encoded == encoded
+            and run.rows + rows <= PIECE_ROWS
+            and run.values + values <= _PIECE_VALUES
+        ):
+            run = _Run([*run.groups, number], leaves, encoded, run.rows + rows, run.values + values)
+        else:
+            yield from [run] if run else []
+            run = _Run([number], leaves, encoded, rows, values)
+    yield from [run] if run else []
 
 
-def _worth_a_dictionary(group: pq.RowGroupMetaData, leaves: Sequence[int]) -> list[str]:
-    """Text columns that are stored as a dictionary throughout. Arrow would hash any others to make one.
-
-    A value outside the dictionary takes four bytes for its length alone.
-    """
-    return [
-        chunk.path_in_schema
-        for chunk in map(group.column, leaves)
-        if chunk.physical_type == "BYTE_ARRAY"
-        and chunk.has_dictionary_page
-        and (chunk.total_uncompressed_size < 5 * chunk.num_values or group.num_rows < 1 << 16)
-    ]
-
-
-def _checked(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        batch.validate(full=True)
-        yield batch
-
-
-def _read_groups(
-    path: Path,
-    groups: list[int],
-    encoded: list[str],
-    places: Mapping[str, Place],
-    first_line: int,
-    fields: Fields,
-) -> Columns:
+def _read_run(path: Path, run: _Run, places: Mapping[str, Place], first_line: int, fields: Fields) -> Columns:
     with pa.OSFile(os.fsencode(path)) as file:
-        table = _open(file, read_dictionary=encoded).read_row_groups(
-            groups, _paths(places), use_threads=False
-        )
-    table.validate(full=True)
+        table = pa.Table.from_batches(list(within(run.batches(file, None, _MAX_VALUES), None)))
     return read_cells({name: place.cells(table) for name, place in places.items()}, first_line, fields)

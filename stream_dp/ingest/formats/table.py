@@ -45,9 +45,9 @@ FORMATS = (
         "application/msgpack application/x-msgpack application/vnd.msgpack",
         msgpack.STARTS,
     ),
-    Format(parquet, ".parquet .pq", "application/vnd.apache.parquet application/x-parquet", (parquet.START,)),
-    Format(arrow, ".arrows", "application/vnd.apache.arrow.stream", (arrow.STREAM_START,)),
-    Format(arrow, ".arrow .feather .ipc", "application/vnd.apache.arrow.file", (arrow.FILE_START,)),
+    Format(parquet, ".parquet .pq", "application/vnd.apache.parquet application/x-parquet", parquet.STARTS),
+    Format(arrow, ".arrows", "application/vnd.apache.arrow.stream", arrow.STARTS),
+    Format(arrow, ".arrow .feather .ipc", "application/vnd.apache.arrow.file", arrow.STARTS),
 )
 
 BY_SUFFIX = {suffix: entry.reader for entry in FORMATS for suffix in entry.suffixes.split()}
