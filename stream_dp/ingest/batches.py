@@ -33,9 +33,16 @@ class Place:
         cells = arrays.joined(table[self.path[0]])
         for member in self.path[1:]:
             cells = pc.struct_field(cells, [member])
-        if self.key is None:
-            return cells
-        return pc.map_lookup(cells, arrays.from_strings([self.key]).cast(cells.type.key_type)[0], "last")
+        return cells if self.key is None else _look_up(cells, self.key)
+
+
+def _look_up(maps: pa.Array, key: str) -> pa.Array:
+    """The last value under `key` in each map. Arrow's own kernel does not take keys in a dictionary."""
+    offsets = arrays.to_numpy(maps.offsets, np.int32)
+    start, keys = int(offsets[0]), maps.keys[int(offsets[0]) : int(offsets[-1])]
+    found = start + np.flatnonzero(arrays.true(pc.is_in(keys.cast(pa.string()), arrays.from_strings([key]))))
+    last = np.append(-1, found)[np.searchsorted(found, offsets[1:])]
+    return maps.items.take(arrays.from_numpy(last, (last >= offsets[:-1]) & arrays.valid(maps)))
 
 
 def _columns(members: Iterable[pa.Field], above: tuple[str, ...] = ()) -> Iterator[tuple[Place, pa.DataType]]:

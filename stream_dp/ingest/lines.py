@@ -9,8 +9,10 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
-from stream_dp.ingest.arrays import Integers
+from stream_dp.ingest import arrays
+from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.streams import Stream
 
 MAX_LINE = 8 << 20
@@ -85,6 +87,13 @@ def count_lines(block: bytes) -> int:
 def line_offsets(block: bytes) -> Integers:
     """Where each line starts, and where the last ends."""
     return np.concatenate([[0], np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1])
+
+
+def blank_lines(block: bytes, offsets: Integers) -> Mask:
+    spaced: Mask = np.frombuffer(block, np.uint8)[offsets[:-1]] <= 0x20
+    if not spaced.any():
+        return spaced
+    return arrays.matches(arrays.only(arrays.from_bytes(block, offsets, pa.binary()), spaced), r"[\t-\r ]*")
 
 
 def as_utf8(block: bytes) -> bytes:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.ingest.columns import Columns, Fields, RowError
+from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.names import wanted
-from stream_dp.ingest.rows import read_rows
+from stream_dp.ingest.rows import Rejections, read_rows
 
 NOT_AN_OBJECT = "is not an object with named fields"
 
@@ -19,10 +19,11 @@ NOT_AN_OBJECT = "is not an object with named fields"
 def read_records(records: Sequence[object], fields: Fields, first_line: int = 1) -> Columns:
     """Read one event from each mapping. Anything else is a rejected row."""
     lines = np.arange(first_line, first_line + len(records))
-    broken = []
+    broken = Rejections()
     if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
         good = np.array([isinstance(record, Mapping) for record in records])
-        broken = [RowError(line, None, NOT_AN_OBJECT) for line in lines[~good].tolist()]
+        for line in lines[~good].tolist():
+            broken.add(line, NOT_AN_OBJECT)
         records, lines = [record for record in records if isinstance(record, Mapping)], lines[good]
     column = partial(_members, records)
     return read_rows({name: pluck(column, name) for name in wanted(fields)}, lines, fields, broken)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +18,28 @@ from stream_dp.ingest.cells.vectors import read_vectors, vector_cause
 from stream_dp.ingest.columns import MAX_ERRORS, Columns, Fields, RowError, Vectors
 
 
+@dataclass
+class Rejections:
+    """How many rows were rejected, and the first few. They are added in the order of their lines."""
+
+    count: int = 0
+    errors: list[RowError] = field(default_factory=list)
+
+    def add(self, line: int, cause: str) -> None:
+        self.count += 1
+        if len(self.errors) < MAX_ERRORS:
+            self.errors.append(RowError(line, None, cause))
+
+
 class _Tally:
     """The rows still kept. Each row that leaves is counted once, for the first reason found."""
 
-    def __init__(self, cells: Mapping[str, Cells], lines: Integers, broken: Sequence[RowError]) -> None:
+    def __init__(self, cells: Mapping[str, Cells], lines: Integers, broken: Rejections) -> None:
         self.cells = cells
         self.lines = lines
         self.kept = np.ones(len(lines), np.bool_)
-        self.rejected = len(broken)
-        self.errors = list(broken[:MAX_ERRORS])
+        self.rejected = broken.count
+        self.errors = list(broken.errors)
 
     def read(self, name: str, kind: Kind) -> pa.Array:
         reading = read_column(self.cells[name], kind)
@@ -49,10 +63,10 @@ class _Tally:
 
 
 def read_rows(
-    cells: Mapping[str, Cells], lines: Integers, fields: Fields, broken: Sequence[RowError] = ()
+    cells: Mapping[str, Cells], lines: Integers, fields: Fields, broken: Rejections | None = None
 ) -> Columns:
-    """Read the rows on `lines`. `broken` lists, in order, the rows that could not be split into cells."""
-    tally = _Tally(cells, lines, broken)
+    """Read the rows on `lines`. `broken` holds the rows that could not be split into cells."""
+    tally = _Tally(cells, lines, broken or Rejections())
     user = tally.read(fields.user, USER)
     no_user, no_time, time = tally.skip_nulls(user), 0, None
     if fields.time is not None:

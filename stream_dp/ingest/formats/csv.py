@@ -17,7 +17,7 @@ from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.cells.numbers import EITHER_MARK
-from stream_dp.ingest.columns import Columns, Fields, Piece, RowError
+from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.formats.csv_header import (
     HEAD_BYTES,
     HEAD_LINES,
@@ -29,6 +29,7 @@ from stream_dp.ingest.formats.csv_header import (
 from stream_dp.ingest.formats.csv_rows import Dialect
 from stream_dp.ingest.lines import (
     as_utf8,
+    blank_lines,
     count_lines,
     line_blocks,
     line_offsets,
@@ -37,7 +38,7 @@ from stream_dp.ingest.lines import (
 )
 from stream_dp.ingest.names import locate, wanted
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
-from stream_dp.ingest.rows import read_rows
+from stream_dp.ingest.rows import Rejections, read_rows
 from stream_dp.ingest.streams import Input
 
 # A sender without the spec cannot tell which line is the header. So each body repeats all the lines that
@@ -145,14 +146,15 @@ def read_block(
     offsets = line_offsets(block)
     lines = arrays.from_bytes(block, offsets, pa.binary())
     columns = sorted(set(places.values()))
-    parsed = _plain_lines(block, offsets, lines, dialect)
+    filled = ~blank_lines(block, offsets)
+    parsed = filled & _plain_lines(block, offsets, lines, dialect)
     cells = _parse_plain(lines, parsed, dialect, columns)
 
     def line_at(number: int) -> bytes:
         return block[offsets[number] : offsets[number + 1]]
 
-    rows, starts, broken, resume = [], [], [], 0
-    for number in np.flatnonzero(~parsed).tolist():
+    rows, starts, broken, resume = [], [], Rejections(), 0
+    for number in np.flatnonzero(filled & ~parsed).tolist():
         if number >= resume:
             record = dialect.record(line_at, number, len(lines))
             resume = number + record.lines
@@ -160,7 +162,7 @@ def read_block(
                 rows.append([record.cells[column].decode() for column in columns])
                 starts.append(number)
             elif record.cause is not None:
-                broken.append(RowError(first_line + number, None, record.cause))
+                broken.add(first_line + number, record.cause)
     numbers = np.flatnonzero(parsed)
     if rows:
         numbers = np.concatenate([numbers, starts])
@@ -175,12 +177,8 @@ def read_block(
 def _plain_lines(block: bytes, offsets: Integers, lines: pa.Array, dialect: Dialect) -> Mask:
     """The lines that Arrow splits just as the reference does."""
     data = np.frombuffer(block, np.uint8)
-    first = data[offsets[:-1]]
-    # Arrow would drop a byte-order mark from the first line, and take a blank line for a row.
-    plain: Mask = first != 0xEF
-    spaced = first <= 0x20
-    if spaced.any():
-        plain &= ~arrays.matches(arrays.only(lines, spaced), r"[\t-\r ]*")
+    # Arrow would drop a byte-order mark from the first line.
+    plain: Mask = data[offsets[:-1]] != 0xEF
     if b"\0" in block:
         plain &= ~arrays.holding(data == 0, offsets)
     if b"\r" in block:

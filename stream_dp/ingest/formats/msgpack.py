@@ -100,6 +100,7 @@ _unpack = partial(
 def _runs(source: Input, size: int) -> Iterator[list[Run]]:
     """For each read, the events that it completes. They are skipped over, and nothing is decoded."""
     in_arrays = source.stream.head[:1] in _ARRAY_STARTS
+    too_long = InputTooLargeError(f"{source.name}: an event {TOO_LONG}, or the msgpack is damaged")
     held, left = b"", 0
     while chunk := source.stream.read_some(size):
         held += chunk
@@ -114,7 +115,9 @@ def _runs(source: Input, size: int) -> Iterator[list[Run]]:
                     start = end = unpacker.tell()
                     continue
                 unpacker.skip()
-                end, count, left = unpacker.tell(), count + 1, left - 1
+                before, end, count, left = end, unpacker.tell(), count + 1, left - 1
+                if end - before > MAX_LINE:
+                    raise too_long
                 if count == _RUN or not left:
                     runs.append((count, held[start:end]))
                     start, count = end, 0
@@ -124,7 +127,7 @@ def _runs(source: Input, size: int) -> Iterator[list[Run]]:
             raise InputError(f"{source.name}: is not valid msgpack, or is nested too deep") from None
         held = held[end:]
         if len(held) > MAX_LINE:
-            raise InputTooLargeError(f"{source.name}: an event {TOO_LONG}, or the msgpack is damaged")
+            raise too_long
         if runs:
             yield runs
     if held or left > 0:

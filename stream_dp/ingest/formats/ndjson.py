@@ -24,11 +24,12 @@ from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.cells.values import CellError
-from stream_dp.ingest.columns import Columns, Fields, Piece, RowError
+from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.lines import (
     LONG_LINE,
     TOO_LONG,
     as_utf8,
+    blank_lines,
     count_lines,
     line_blocks,
     line_offsets,
@@ -37,7 +38,7 @@ from stream_dp.ingest.lines import (
 from stream_dp.ingest.names import wanted
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
 from stream_dp.ingest.records import NOT_AN_OBJECT, outer_names, pluck, record_names
-from stream_dp.ingest.rows import read_rows
+from stream_dp.ingest.rows import Rejections, read_rows
 from stream_dp.ingest.streams import Input
 
 MAX_DEPTH = 100
@@ -183,8 +184,8 @@ def read_block(block: bytes, first_line: int, fields: Fields, document: str | No
     decoder = _decoder(tuple(field_names))
     braced = _braced_lines(block, offsets)
     rows: list[Any] = []
-    has_row = np.ones(len(braced), np.bool_)
-    broken = []
+    has_row = ~blank_lines(block, offsets)
+    broken = Rejections()
     for start, end in _runs(braced):
         if (
             braced[start]
@@ -193,17 +194,13 @@ def read_block(block: bytes, first_line: int, fields: Fields, document: str | No
         ):
             rows += run
             continue
-        for number in range(start, end):
-            line = block[offsets[number] : offsets[number + 1]]
-            if not line.strip():
-                has_row[number] = False
-                continue
+        for number in (start + np.flatnonzero(has_row[start:end])).tolist():
             try:
-                rows.append(decoder.one(line))
+                rows.append(decoder.one(block[offsets[number] : offsets[number + 1]]))
             except CellError as error:
                 if document and str(error) == _NOT_JSON:
                     raise InputError(f"{document}: element {first_line + number} {_NOT_JSON}") from None
                 has_row[number] = False
-                broken.append(RowError(first_line + number, None, str(error)))
+                broken.add(first_line + number, str(error))
     cells = {name: pluck(partial(decoder.column, rows), name) for name in field_names}
     return read_rows(cells, np.flatnonzero(has_row) + first_line, fields, broken)

@@ -1,0 +1,81 @@
+"""Arrow text columns to hashed users and numbered keys. Work is done once for each dictionary entry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from stream_dp.aggregate.texts import TextIndex, Texts
+from stream_dp.spec.model import KEY_SEPARATOR
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Row i has text `codes[i]`, or text i if there are no codes. A missing text is empty."""
+
+    texts: Texts
+    codes: NDArray[np.integer[Any]] | None
+
+    @classmethod
+    def of(cls, secret: bytes, column: pa.Array) -> Coded:
+        codes = None
+        if pa.types.is_dictionary(column.type):
+            if len(column.dictionary) >= len(column):
+                column = column.dictionary_decode()
+            elif column.indices.null_count:
+                codes = column.indices.cast(pa.int32()).fill_null(len(column.dictionary)).to_numpy()
+                column = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
+            else:
+                codes, column = column.indices.to_numpy(), column.dictionary
+        column = column.cast(pa.large_string())
+        if column.null_count:
+            column = column.fill_null("")
+        _, offsets, data = column.buffers()
+        starts = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+        return cls(Texts.hashed(secret, starts, np.frombuffer(data or b"", np.uint8)), codes)
+
+    def by_row(self, by_text: NDArray[Any]) -> NDArray[Any]:
+        return by_text if self.codes is None else by_text.take(self.codes)
+
+
+def joined(columns: Sequence[pa.Array]) -> pa.Array:
+    """The fields of a key as one text, which is missing if any of them is."""
+    if len(columns) == 1:
+        return columns[0]
+    plain = [column.cast(pa.large_string()) for column in columns]
+    return pc.binary_join_element_wise(*plain, pa.scalar(KEY_SEPARATOR, pa.large_string()))
+
+
+def _loose(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold())).lstrip("0")
+
+
+class Listed:
+    """The public values that a column is matched against."""
+
+    def __init__(self, secret: bytes, values: Sequence[str]) -> None:
+        self._values = values
+        self._index = TextIndex()
+        self._index.add(Texts.of(secret, values))
+
+    def positions(self, column: Coded) -> NDArray[np.int32]:
+        """Each row's place in the list, or -1."""
+        return column.by_row(self._index.find(column.texts))
+
+    @cached_property
+    def _loosely(self) -> dict[str, str]:
+        return {loose: value for value in self._values if (loose := _loose(value))}
+
+    def near_miss(self, column: Coded, missed: NDArray[np.int64]) -> tuple[str, str] | None:
+        """One of these rows' texts that is a listed value but for case, punctuation or leading zeros."""
+        rows = missed[:: max(len(missed) // 100, 1)]
+        texts = column.texts.take(rows if column.codes is None else column.codes[rows].astype(np.int64))
+        near = ((text, self._loosely.get(_loose(text))) for text in texts.decode())
+        return next(((text, value) for text, value in near if value is not None), None)
