@@ -55,7 +55,7 @@ def with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:
         start += chunk
         if b"\n" in chunk or len(start) > 1 << 20 or b"\r" in start.rstrip(b"\r"):
             break
-    bare = b"\r" in start.partition(b"\n")[0].rstrip(b"\r")
+    bare = b"\r" in start[: start.find(b"\n") + 1 or None].rstrip(b"\r\n")
     for chunk in chain([start], chunks):
         yield chunk.replace(b"\r", b"\n") if bare else chunk
 
@@ -72,7 +72,7 @@ def line_blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
         if len(start) + first > MAX_LINE:
             yield LONG_LINE + chunk[first:end]
         else:
-            yield b"".join([start, memoryview(chunk)[:end]])
+            yield b"".join([start, memoryview(chunk)[:end]]) if start else chunk[:end]
         start = bytearray(chunk[end:])
     if start:
         yield (LONG_LINE if len(start) > MAX_LINE else bytes(start)) + b"\n"

@@ -109,12 +109,13 @@ def test_typed_cells_are_read_the_same_in_bulk(arrow_type, values, data):
 @given(st.lists(TEXTS | TIMES | FLOATS | st.integers() | st.sampled_from([None, True, "\ud800", [], 2**70])))
 def test_a_column_of_mixed_types_is_read_as_its_cells_are_alone(cells):
     for kind in (USER, Number(None), Time(None, "UTC")):
-        check(kind, cells * 8, cells * 8)
+        check(kind, cells * 24, cells * 24)
 
 
 @quick
 @given(st.lists(TEXTS | st.integers() | st.booleans() | st.floats(-1e15, 1e15), min_size=8))
 def test_a_key_in_an_event_is_the_text_that_the_spec_gives_it(cells):
+    cells = cells * 3
     reading = read_column(cells, KEY)
     for cell, value, bad in zip(cells, reading.values.to_pylist(), reading.bad, strict=True):
         assert bad or (value or "") == canonical(cell)

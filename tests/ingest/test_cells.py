@@ -19,9 +19,9 @@ HOUR = 3600 * SECOND
 
 def fate(cell, fields):
     """What a cell is read as, which must be the same alone and in a column long enough to go in bulk."""
-    alone, among = (Outcome().add(read_records([{"user": "u", "x": cell}] * n, fields)) for n in (1, 20))
-    assert among.rows == alone.rows * 20
-    assert among.rejected == alone.rejected * 20
+    alone, among = (Outcome().add(read_records([{"user": "u", "x": cell}] * n, fields)) for n in (1, 30))
+    assert among.rows == alone.rows * 30
+    assert among.rejected == alone.rejected * 30
     if alone.rejected:
         return f"rejected: {alone.errors[0][2]}"
     return alone.rows[0][-1] if alone.rows else "skipped"

@@ -84,14 +84,18 @@ def test_a_quoted_cell_may_span_lines():
     assert outcome.fates == ([("a", 'one\n\n"two"'), ("b", "x")], [2, 5], 0, 0, 0)
 
 
+def test_the_first_cell_may_span_lines_too():
+    assert posted('key,user\n"one\ntwo",a\n', USER_AND_KEY).fates == ([("a", "one\ntwo")], [2], 0, 0, 0)
+
+
 def test_a_record_of_too_many_lines_is_rejected():
     outcome = posted('user,key\na,"' + "\n" * 200 + '"\nb,x\n', USER_AND_KEY)
     assert (outcome.rows, outcome.errors[0][0]) == ([("b", "x")], 2)
 
 
 def test_a_row_with_too_few_or_too_many_cells_is_rejected():
-    outcome = posted("user,key\na\n\nb,1,5\nc,x\n", USER_AND_KEY)
-    assert outcome.rows == [("c", "x")]
+    outcome = posted("user,key\na\n\nb,1,5\n" + "c,x\n" * 40, USER_AND_KEY)
+    assert outcome.rows == [("c", "x")] * 40
     assert [line for line, _, _ in outcome.errors] == [2, 4]
 
 
@@ -118,6 +122,6 @@ def test_neither_arrow_nor_the_place_of_a_cut_changes_a_row(tmp_path_factory, ju
         patch.setattr(csv_format, "PIECE_BYTES", size)
         assert read(file_pieces(path, USER_AND_KEY)).fates == whole.fates
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csv_format, "_plain_lines", lambda block, offsets, *_: offsets[1:] < 0)
+        patch.setattr(csv_format, "_FEW_LINES", 0)
         assert read(file_pieces(path, USER_AND_KEY)) == whole
     assert sent(file_bodies(path, size), USER_AND_KEY).fates == whole.fates

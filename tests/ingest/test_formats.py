@@ -112,15 +112,15 @@ JUNK = st.lists(
 
 @pytest.mark.parametrize("suffix", ["csv", "ndjson"])
 @quick
-@given(junk=st.lists(st.tuples(st.integers(1, 12), JUNK), max_size=3))
+@given(junk=st.lists(st.tuples(st.integers(1, 40), JUNK), max_size=3))
 def test_added_lines_however_broken_change_no_other_row(suffix, junk):
-    lines = WRITERS[suffix]([{"user": f"é{row}", "key": f"{row},é"} for row in range(12)]).split(b"\n")
+    lines = WRITERS[suffix]([{"user": f"é{row}", "key": f"{row},é"} for row in range(40)]).split(b"\n")
     for place, line in junk:
         lines.insert(place, line)
     rows = posted(
         b"\n".join(lines), USER_AND_KEY, "text/csv" if suffix == "csv" else "application/x-ndjson"
     ).rows
-    assert [row for row in rows if row[0].startswith("é")] == [(f"é{row}", f"{row},é") for row in range(12)]
+    assert [row for row in rows if row[0].startswith("é")] == [(f"é{row}", f"{row},é") for row in range(40)]
 
 
 @quick

@@ -18,7 +18,7 @@ from stream_dp.ingest.cells.values import CellError, python_cells
 Cells = pa.Array | list[Any]
 
 # Below this many cells, the fixed cost of Arrow's kernels is more than they save.
-_FEW = 8
+_FEW = 24
 _GROUPS = {type(None): 0, str: 1, int: 2, float: 3}
 _OTHER = 4
 

@@ -26,6 +26,7 @@ _ROUNDED = "is a floating-point number too large to be exact; write it as an int
 _SCIENTIFIC = r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2,3}"
 _IS_SCIENTIFIC = re.compile(_SCIENTIFIC).fullmatch
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_ASCII_SPACES = "".join(filter(str.isascii, _SPACES))
 _WORDS = sorted((MISSING - {""}) | {"True", "TRUE", "False", "FALSE"})
 _WORD_ARRAY = arrays.from_strings(_WORDS)
 _STARTS_A_WORD = np.isin(np.arange(256), [ord(word[0]) for word in _WORDS])
@@ -103,31 +104,33 @@ def _strings(cells: pa.Array) -> pa.Array:
     if not len(data):
         return pa.nulls(len(cells), pa.string())
     lowest, all_ascii = data.min(), data.max() < 0x80
-    first, last = arrays.edges(cells)
-    if not all_ascii or (lowest <= 0x20 and min(first.min(), last.min()) <= 0x20):
-        cells = pc.utf8_trim(cells, _SPACES) if not all_ascii else pc.ascii_trim(cells, _SPACES[:10])
-        first, last = arrays.edges(cells)
-    numeric = (first <= ord("9")) & (last <= ord("9"))
-    punctuated = lowest <= ord(".") and numeric.any()
-    if punctuated and (data == ord(".")).any() and (numeric & (last == ord("0"))).any():
-        whole = arrays.matches(arrays.only(cells, numeric & (last == ord("0"))), r"-?[0-9]+\.0+")
-        if whole.any():
-            chosen = arrays.from_numpy(whole)
-            digits = pc.ascii_rtrim(pc.ascii_rtrim(cells.filter(chosen), "0"), ".")
-            cells = pc.replace_with_mask(cells, chosen, digits)
+    if not all_ascii:
+        cells = pc.utf8_trim(cells, _SPACES)
+    elif lowest <= 0x20:
+        cells = pc.ascii_trim(cells, _ASCII_SPACES)
+    if lowest <= ord(".") and (data == ord(".")).any():
+        cells = _without_zeros(cells)
 
     data, offsets = arrays.to_bytes(cells)
     sizes = np.diff(offsets)
     declined = (sizes == 0) | (sizes > MAX_TEXT)
-    short = np.flatnonzero(sizes <= 5)
-    words = short[_STARTS_A_WORD[first[short]] & _ENDS_A_WORD[last[short]]]
+    short = np.flatnonzero((sizes > 0) & (sizes <= max(map(len, _WORDS))))
+    words = short[_STARTS_A_WORD[data[offsets[short]]] & _ENDS_A_WORD[data[offsets[short + 1] - 1]]]
     if len(words):
         declined[words] |= arrays.true(pc.is_in(cells.take(arrays.from_numpy(words)), _WORD_ARRAY))
     if lowest == 0:
         declined |= arrays.holding(data == 0, offsets)
-    if punctuated and (data == ord("+")).any():
-        declined |= arrays.matches(arrays.only(cells, numeric), _SCIENTIFIC)
+    if lowest <= ord("+") and (data == ord("+")).any():
+        declined |= arrays.matches(cells, _SCIENTIFIC)
     # Every part of a composed text is composed, so one check covers all the cells.
     if not all_ascii and not unicodedata.is_normalized("NFC", data.tobytes().decode(errors="replace")):
         declined |= arrays.holding(data >= 0xCC, offsets)  # Nothing below U+0300 composes.
     return arrays.only(cells, ~declined)
+
+
+def _without_zeros(cells: pa.Array) -> pa.Array:
+    whole = arrays.matches(arrays.only(cells, arrays.edges(cells)[1] == ord("0")), r"-?[0-9]+\.0+")
+    if not whole.any():
+        return cells
+    chosen = arrays.from_numpy(whole)
+    return pc.replace_with_mask(cells, chosen, pc.ascii_rtrim(pc.ascii_rtrim(cells.filter(chosen), "0"), "."))

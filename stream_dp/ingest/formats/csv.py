@@ -44,6 +44,8 @@ from stream_dp.ingest.streams import Input
 # A sender without the spec cannot tell which line is the header. So each body repeats all the lines that
 # may be, and this parameter of its content type says how many of its lines are such repeats and not events.
 _REPEATED = "repeated-lines"
+# Fewer lines than this are split sooner than Arrow's parser is set up.
+_FEW_LINES = 32
 
 
 def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
@@ -147,7 +149,7 @@ def read_block(
     lines = arrays.from_bytes(block, offsets, pa.binary())
     columns = sorted(set(places.values()))
     filled = ~blank_lines(block, offsets)
-    parsed = filled & _plain_lines(block, offsets, lines, dialect)
+    parsed = filled & (len(lines) >= _FEW_LINES and _plain_lines(block, offsets, lines, dialect))
     cells = _parse_plain(lines, parsed, dialect, columns)
 
     def line_at(number: int) -> bytes:

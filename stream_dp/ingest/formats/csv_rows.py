@@ -61,7 +61,15 @@ class Dialect:
 
     def is_row(self, line: bytes) -> bool:
         parts = split(line, self.delimiter, self.width) if line.strip() else None
-        return parts is not None and not parts[1] and len(parts[0]) == self.width
+        return parts is not None and not parts[1] and len(parts[0]) == self.width and not self._closes(line)
+
+    def _closes(self, line: bytes) -> bool:
+        """Whether the first cell ends in a quote that it did not open.
+
+        The last line of a record does if its first cell spans lines, and has just the header's width.
+        """
+        first = line.partition(self.delimiter)[0].strip()
+        return first.endswith(b'"') and first.count(b'"') % 2 == 1 and not first.startswith(b'"')
 
     def record(self, line_at: Callable[[int], bytes], first: int, count: int) -> Record:
         """Read the record that starts on line `first` of `count`."""
@@ -77,7 +85,7 @@ class Dialect:
         if len(cells) != self.width:
             found = "more than" if len(cells) > self.width else f"only {len(cells)} of"
             return Record(cause=f"has {found} the header's {self.width} cells")
-        return Record(cells=cells)
+        return Record(cause="has a quote that is not opened") if self._closes(line) else Record(cells=cells)
 
     def _spanning(self, line_at: Callable[[int], bytes], first: int, count: int, width: int) -> Record:
         lines = [line_at(first)]
