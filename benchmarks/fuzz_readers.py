@@ -60,7 +60,7 @@ def make_events():
             "vector": [number, 0.5],
             "device": {"os": "ios"},
         }
-        for number in range(24)
+        for number in range(40)
     ]
 
 
@@ -87,10 +87,15 @@ def make_samples():
     text = "".join(",".join(c if c.isalnum() else f'"{c}"' for c in row) + "\n" for row in cells)
     table = pa.Table.from_pylist(events)
     typed = table.set_column(0, "user", table["user"].dictionary_encode())
-    typed = typed.set_column(1, "time", pa.array([datetime(2024, 1, 1 + day) for day in range(24)]))
-    typed = typed.set_column(2, "key", pa.array([date(2024, 1, 1 + day) for day in range(24)]))
-    typed = typed.set_column(3, "value", pa.array([Decimal(number) / 4 for number in range(24)]))
+    typed = typed.set_column(1, "time", pa.array([datetime(2024, 1, 1 + day % 28) for day in range(40)]))
+    typed = typed.set_column(2, "key", pa.array([date(2024, 1, 1 + day % 28) for day in range(40)]))
+    typed = typed.set_column(3, "value", pa.array([Decimal(number) / 4 for number in range(40)]))
+    mapped = table.set_column(5, "device", pa.array([{"os": "ios"}] * 40, pa.map_(pa.string(), pa.string())))
+    viewed = mapped.set_column(0, "user", table["user"].cast(pa.string_view()))
+    viewed = viewed.set_column(2, "key", pa.RunEndEncodedArray.from_arrays([9, 40], ["a", "b"]))
     return [
+        ("parquet", written(pq.write_table, mapped, compression="none", store_schema=False)),
+        ("arrow", written(write_arrow, viewed, new=pa.ipc.new_stream)),
         ("csv", text.encode()),
         ("csv", ("Title\r\n" + text.replace(",", ";")).encode("utf-16")),
         ("ndjson", "\n".join(map(json.dumps, events)).encode()),

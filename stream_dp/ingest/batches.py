@@ -134,7 +134,10 @@ def _sendable(batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = [
         decoded(usual_layout(cells)) if pa.types.is_dictionary(cells.type) else cells for cells in batch
     ]
-    columns = [cells.cast(_self_contained(cells.type)) for cells in columns]
+    kinds = [_self_contained(cells.type) for cells in columns]
+    columns = [
+        cells if cells.type == kind else cells.cast(kind) for cells, kind in zip(columns, kinds, strict=True)
+    ]
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
 

@@ -76,14 +76,16 @@ def _series(frame: Any) -> list[tuple[str, Any]]:
     for level, name in enumerate(frame.index.names):
         if name is not None and name not in frame.columns:
             columns.append((str(name), frame.index.get_level_values(level).to_series()))
-    # Arrow gives all the categories one type, which objects need not have.
     return [
-        (name, series.astype(object) if _has_mixed_categories(series) else series) for name, series in columns
+        (name, series if _suits_arrow(series.dtype) else series.astype(object)) for name, series in columns
     ]
 
 
-def _has_mixed_categories(series: Any) -> bool:
-    return hasattr(series.dtype, "categories") and series.dtype.categories.dtype == object
+def _suits_arrow(dtype: Any) -> bool:
+    """Arrow refuses some types, makes a bare number of a period, and gives all categories one type."""
+    if hasattr(dtype, "categories"):
+        return _suits_arrow(dtype.categories.dtype)
+    return not str(dtype).startswith(("object", "period", "interval", "Sparse", "complex"))
 
 
 def _wanted_series(columns: list[tuple[str, Any]], fields: Fields) -> list[tuple[str, Any]]:

@@ -93,6 +93,11 @@ def test_a_record_of_too_many_lines_is_rejected():
     assert (outcome.rows, outcome.errors[0][0]) == ([("b", "x")], 2)
 
 
+@pytest.mark.parametrize(("cells", "accepted"), [(5, 1), (6, 0)])
+def test_five_cells_of_a_record_may_span_lines(cells, accepted):
+    assert len(posted("user" + ",x" * cells + "\na" + ',"1\n2"' * cells, Fields("user")).rows) == accepted
+
+
 def test_a_row_with_too_few_or_too_many_cells_is_rejected():
     outcome = posted("user,key\na\n\nb,1,5\n" + "c,x\n" * 40, USER_AND_KEY)
     assert outcome.rows == [("c", "x")] * 40

@@ -235,6 +235,14 @@ def test_pandas_objects_of_mixed_types_and_a_named_index_are_read_and_sent():
     assert read(table_pieces(frame, FIELDS)).fates == sent(table_bodies(frame)).fates == expected
 
 
+def test_a_column_that_is_not_wanted_may_have_any_type():
+    frame = pd.DataFrame({"user": pd.arrays.SparseArray([1]), "x": [1j], "month": [pd.Period("2024-01")]})
+    table = pa.table({"user": [1], "x": [[None, None]]})
+    for rows in (frame, table):
+        assert sent(table_bodies(rows), Fields("user")).rows == [("1",)]
+    assert read(table_pieces(frame, Fields("user", "month"))).rejected == 1
+
+
 @pytest.mark.parametrize("table", ["events.csv", {"user": [1]}, 7])
 def test_what_is_no_table_is_refused(table):
     with pytest.raises(InputError, match="is not a table"):

@@ -15,6 +15,8 @@ from functools import cache
 from stream_dp.ingest.lines import LONG_LINE, MAX_LINE, TOO_LONG, line_offsets
 
 MAX_RECORD_LINES = 200
+# A line that closes one cell and opens another may start a record too. This bounds how often it is scanned.
+MAX_SPANNING_CELLS = 5
 
 _UNCLOSED = "has a quote that is not closed"
 
@@ -89,7 +91,7 @@ class Dialect:
 
     def _spanning(self, line_at: Callable[[int], bytes], first: int, count: int, width: int) -> Record:
         lines = [line_at(first)]
-        size = len(lines[0])
+        size, spanning = len(lines[0]), 1
         for number in range(first + 1, first + MAX_RECORD_LINES):
             if number == count:
                 return Record(cause=_UNCLOSED, may_go_on=True)
@@ -103,7 +105,8 @@ class Dialect:
             if width == self.width and not parts[1]:
                 whole = split(b"".join(lines).replace(b"\r\n", b"\n"), self.delimiter, self.width)
                 return Record(len(lines), whole[0]) if whole else Record(cause=_UNCLOSED)
-            if width > self.width or not parts[1]:
+            spanning += len(parts[0]) > 1
+            if width > self.width or not parts[1] or spanning > MAX_SPANNING_CELLS:
                 break
         return Record(cause=_UNCLOSED)
 
