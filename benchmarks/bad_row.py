@@ -122,9 +122,7 @@ def main():
             base, peer = seconds.pop("clean"), seconds.pop("pyarrow", None)
             beside = f", {peer / base:.2f} of the rate at which pyarrow only parses" if peer else ""
             print(f"{name}: {len(events) / base / 1e6:.2f}M events a second{beside}")
-            print(
-                "    slower by:", ", ".join(f"{fault} {took / base:.2f}" for fault, took in seconds.items())
-            )
+            print("    slower by:", ", ".join(f"{fault} {took / base:.2f}" for fault, took in seconds.items()))
             worst = max(worst, max(seconds.values()) / base)
     print(f"worst: {worst:.2f} times, of {WORST_ALLOWED} allowed")
     return int(worst > WORST_ALLOWED)

@@ -209,9 +209,7 @@ def main():
                 if findings[kind] == 1:
                     print(f"case {case}: {kind}: {str(error)[:100]!a}", flush=True)
             faulthandler.cancel_dump_traceback_later()
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (
-                20 if sys.platform == "darwin" else 10
-            )
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
             case += 1
     print(f"cases {arguments.first} to {case - 1}: {len(findings)} kinds of finding, peak memory {peak} MiB")
     return int(bool(findings) or peak > MAX_MEBIBYTES)

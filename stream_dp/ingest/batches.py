@@ -114,9 +114,7 @@ def batch_pieces(
 
 def _compact(cells: pa.Array) -> pa.Array:
     cells = usual_layout(cells)
-    return (
-        decoded(cells) if pa.types.is_dictionary(cells.type) and len(cells.dictionary) > len(cells) else cells
-    )
+    return decoded(cells) if pa.types.is_dictionary(cells.type) and len(cells.dictionary) > len(cells) else cells
 
 
 def _self_contained(kind: pa.DataType) -> pa.DataType:
@@ -131,13 +129,9 @@ def _self_contained(kind: pa.DataType) -> pa.DataType:
 
 
 def _sendable(batch: pa.RecordBatch) -> pa.RecordBatch:
-    columns = [
-        decoded(usual_layout(cells)) if pa.types.is_dictionary(cells.type) else cells for cells in batch
-    ]
+    columns = [decoded(usual_layout(cells)) if pa.types.is_dictionary(cells.type) else cells for cells in batch]
     kinds = [_self_contained(cells.type) for cells in columns]
-    columns = [
-        cells if cells.type == kind else cells.cast(kind) for cells, kind in zip(columns, kinds, strict=True)
-    ]
+    columns = [cells if cells.type == kind else cells.cast(kind) for cells, kind in zip(columns, kinds, strict=True)]
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
 

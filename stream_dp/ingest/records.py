@@ -50,8 +50,7 @@ def _members(records: Sequence[Any], key: str) -> list[Any]:
         return list(map(dict.get, records, repeat(key)))
     except TypeError:
         return [
-            record.get(key) if record is not None and isinstance(record, dict | Mapping) else None
-            for record in records
+            record.get(key) if record is not None and isinstance(record, dict | Mapping) else None for record in records
         ]
 
 

@@ -62,9 +62,7 @@ class _Tally:
         return int(np.count_nonzero(missing))
 
 
-def read_rows(
-    cells: Mapping[str, Cells], lines: Integers, fields: Fields, broken: Rejections | None = None
-) -> Columns:
+def read_rows(cells: Mapping[str, Cells], lines: Integers, fields: Fields, broken: Rejections | None = None) -> Columns:
     """Read the rows on `lines`. `broken` holds the rows that could not be split into cells."""
     tally = _Tally(cells, lines, broken or Rejections())
     user = tally.read(fields.user, USER)

@@ -97,9 +97,7 @@ def body_pieces(
         raise UnsupportedFormatError(f"Content-Type {media_type[:80]!a} is not read: use one of {known}")
     charset = parameters.get("charset", "utf-8")
     if charset.replace("-", "") not in _CHARSETS:
-        raise UnsupportedFormatError(
-            f"charset {charset[:40]!a} is not read: use utf-8, utf-16 or windows-1252"
-        )
+        raise UnsupportedFormatError(f"charset {charset[:40]!a} is not read: use utf-8, utf-16 or windows-1252")
     for encoding in (content_encoding or "").lower().replace(",", " ").split():
         if encoding not in _ENCODINGS:
             raise UnsupportedFormatError(f"Content-Encoding {encoding[:40]!a} is not read: use gzip or zstd")

@@ -58,9 +58,7 @@ class Stream:
 
     closed = False
 
-    def __init__(
-        self, read: Callable[[int], bytes], allowance: Allowance | None = None, *, live: bool = False
-    ) -> None:
+    def __init__(self, read: Callable[[int], bytes], allowance: Allowance | None = None, *, live: bool = False) -> None:
         self._read = read
         self._allowance = allowance
         self._live = live
@@ -200,12 +198,8 @@ def _unpack(outer: Input, layers: int = 0) -> Iterator[Input]:
         yield from _members(outer, layers)
     else:
         stream = Stream(_DECOMPRESSORS[magic](outer.stream).read, outer.allowance)
-        suffix = (
-            Path(outer.name).with_suffix("").suffix if outer.suffix in _COMPRESSED_SUFFIXES else outer.suffix
-        )
-        yield from _unpack(
-            replace(outer, suffix=suffix.lower(), stream=stream, file=None, path=None), layers + 1
-        )
+        suffix = Path(outer.name).with_suffix("").suffix if outer.suffix in _COMPRESSED_SUFFIXES else outer.suffix
+        yield from _unpack(replace(outer, suffix=suffix.lower(), stream=stream, file=None, path=None), layers + 1)
 
 
 def _members(outer: Input, layers: int) -> Iterator[Input]:

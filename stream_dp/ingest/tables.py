@@ -76,9 +76,7 @@ def _series(frame: Any) -> list[tuple[str, Any]]:
     for level, name in enumerate(frame.index.names):
         if name is not None and name not in frame.columns:
             columns.append((str(name), frame.index.get_level_values(level).to_series()))
-    return [
-        (name, series if _suits_arrow(series.dtype) else series.astype(object)) for name, series in columns
-    ]
+    return [(name, series if _suits_arrow(series.dtype) else series.astype(object)) for name, series in columns]
 
 
 def _suits_arrow(dtype: Any) -> bool:
@@ -104,9 +102,7 @@ def _typed_cells(series: Any) -> pa.Array:
 
 
 def _as_arrow(columns: list[tuple[str, Any]]) -> pa.Table:
-    return pa.table(
-        [pa.array(series, from_pandas=True) for _, series in columns], [name for name, _ in columns]
-    )
+    return pa.table([pa.array(series, from_pandas=True) for _, series in columns], [name for name, _ in columns])
 
 
 def _object_pieces(columns: list[tuple[str, Any]], fields: Fields) -> Iterator[Piece]:

@@ -47,16 +47,12 @@ def vector(cell, dimensions=2):
     return fate(cell, Fields("user", vectors={"x": dimensions}))
 
 
-@pytest.mark.parametrize(
-    "cell", [42, 42.0, " 42 ", "42.0", "42.00", "\xa042", Decimal("42.0"), np.int8(42), b"42"]
-)
+@pytest.mark.parametrize("cell", [42, 42.0, " 42 ", "42.0", "42.00", "\xa042", Decimal("42.0"), np.int8(42), b"42"])
 def test_every_spelling_of_a_whole_number_is_one_user(cell):
     assert user(cell) == "42"
 
 
-@pytest.mark.parametrize(
-    "cell", ["007", 0, 1234567890123456789, 2**70, "v1.0", "1.2.0", "Nan", "12e45", "1.50"]
-)
+@pytest.mark.parametrize("cell", ["007", 0, 1234567890123456789, 2**70, "v1.0", "1.2.0", "Nan", "12e45", "1.50"])
 def test_other_ids_stay_as_they_are(cell):
     assert user(cell) == str(cell)
 

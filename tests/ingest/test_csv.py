@@ -18,9 +18,7 @@ CLEAN = "user,time,key,value\nzoë,2024-01-01,€,1.5\nbob,2024-01-01,NA,NA\n"
 ROWS = [("zoë", NEW_YEAR, "€", 1.5), ("bob", NEW_YEAR, "NA", None)]
 SAVED = {
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")},
-    "two encodings": CLEAN.replace("bob", "zoë")
-    .encode()
-    .replace("zoë,2024-01-01,N".encode(), b"bob\xa0,2024-01-01,N"),
+    "two encodings": CLEAN.replace("bob", "zoë").encode().replace("zoë,2024-01-01,N".encode(), b"bob\xa0,2024-01-01,N"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last line feed": CLEAN.strip(),

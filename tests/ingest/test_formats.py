@@ -79,9 +79,7 @@ def rows_of(events):
 @pytest.mark.parametrize("suffix", WRITERS)
 @settings(quick, max_examples=12)
 @given(events=EVENTS)
-def test_the_same_events_give_the_same_rows_in_every_format_and_by_every_way_in(
-    tmp_path_factory, suffix, events
-):
+def test_the_same_events_give_the_same_rows_in_every_format_and_by_every_way_in(tmp_path_factory, suffix, events):
     path = tmp_path_factory.getbasetemp() / f"events.{suffix}"
     path.write_bytes(WRITERS[suffix](events))
     outcome = read(file_pieces(path, NESTED))
@@ -92,9 +90,7 @@ def test_the_same_events_give_the_same_rows_in_every_format_and_by_every_way_in(
     assert sorted(field_names(path)) == ["device.id", "key", "time", "value", "vector"]
 
 
-@pytest.mark.parametrize(
-    "make", [list, pa.Table.from_pylist, pa.RecordBatch.from_pylist, pd.DataFrame, pl.DataFrame]
-)
+@pytest.mark.parametrize("make", [list, pa.Table.from_pylist, pa.RecordBatch.from_pylist, pd.DataFrame, pl.DataFrame])
 @settings(quick, max_examples=12)
 @given(events=EVENTS)
 def test_the_same_events_give_the_same_rows_in_every_kind_of_table(make, events):
@@ -117,9 +113,7 @@ def test_added_lines_however_broken_change_no_other_row(suffix, junk):
     lines = WRITERS[suffix]([{"user": f"é{row}", "key": f"{row},é"} for row in range(40)]).split(b"\n")
     for place, line in junk:
         lines.insert(place, line)
-    rows = posted(
-        b"\n".join(lines), USER_AND_KEY, "text/csv" if suffix == "csv" else "application/x-ndjson"
-    ).rows
+    rows = posted(b"\n".join(lines), USER_AND_KEY, "text/csv" if suffix == "csv" else "application/x-ndjson").rows
     assert [row for row in rows if row[0].startswith("é")] == [(f"é{row}", f"{row},é") for row in range(40)]
 
 
@@ -139,10 +133,7 @@ def test_a_line_of_ndjson_is_exactly_one_object():
 
 
 def test_json_may_hold_bare_nan_and_infinity():
-    body = (
-        as_ndjson({"user": 1, "value": value} for value in (4, math.nan, math.inf))
-        + b'{"user":1,"value":-1e999}'
-    )
+    body = as_ndjson({"user": 1, "value": value} for value in (4, math.nan, math.inf)) + b'{"user":1,"value":-1e999}'
     rows = posted(body, Fields("user", numbers=("value",))).rows
     assert [value for _, value in rows] == [4, None, math.inf, -math.inf]
 
@@ -181,9 +172,7 @@ def test_msgpack_keeps_nanoseconds_and_a_bad_map_spoils_no_other():
     assert outcome.fates == ([("1", NEW_YEAR + 1)] * 2, [1, 3], 0, 0, 1)
 
 
-@pytest.mark.parametrize(
-    "body", ['[{"user":"a}, {"user":1}, {"user":b"}]', "[{}] x", "[{}}", "[{}]]", "[{} {}]"]
-)
+@pytest.mark.parametrize("body", ['[{"user":"a}, {"user":1}, {"user":b"}]', "[{}] x", "[{}}", "[{}]]", "[{} {}]"])
 def test_a_syntax_error_spoils_a_whole_json_document(body):
     with pytest.raises(InputError, match="request body"):
         posted(body)

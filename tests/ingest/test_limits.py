@@ -28,9 +28,7 @@ BOMBS = {
     "arrow file": lambda: as_arrow(ZEROS, pa.ipc.new_file, "zstd"),
     "arrow dictionary": lambda: as_arrow(COPIES),
     "arrow nulls": lambda: as_arrow(pa.table({"user": pa.nulls(10**8)})),
-    "arrow runs": lambda: as_arrow(
-        pa.table({"user": pa.RunEndEncodedArray.from_arrays([9999], ["u" * 9999])})
-    ),
+    "arrow runs": lambda: as_arrow(pa.table({"user": pa.RunEndEncodedArray.from_arrays([9999], ["u" * 9999])})),
 }
 # Buffers must not outlive the pool that they came from.
 POOLS = []
@@ -80,9 +78,7 @@ def test_json_may_be_nested_a_hundred_deep(depth, rejected):
 @pytest.mark.parametrize("line", ['user,x\n1,"{}"', '{{"user":1,"x":{}}}'])
 def test_a_vector_may_have_a_hundred_thousand_dimensions(line):
     vector = np.random.default_rng(0).normal(size=100_000).tolist()
-    assert posted(line.format(json.dumps(vector)), Fields("user", vectors={"x": 100_000})).rows == [
-        ("1", vector)
-    ]
+    assert posted(line.format(json.dumps(vector)), Fields("user", vectors={"x": 100_000})).rows == [("1", vector)]
 
 
 @pytest.mark.parametrize("body", [b"\xdd\xff\xff\xff\xff", b"\x81\xa1a\xdb\xff\xff\xff\xff", b"\x91" * 5000])

@@ -52,9 +52,7 @@ def test_whole_lines_are_sent_while_a_pipe_stays_open(writes, tmp_path):
     assert not list(bodies)
 
 
-@pytest.mark.parametrize(
-    "content_type", [None, "application/x-www-form-urlencoded", "Application/JSON; charset=UTF-8"]
-)
+@pytest.mark.parametrize("content_type", [None, "application/x-www-form-urlencoded", "Application/JSON; charset=UTF-8"])
 @pytest.mark.parametrize("body", ['[{"user": 1}]', '{"user": 1}', '{"user": 1}\n{}', ' {\n "user": 1\n}\n'])
 def test_a_json_body_is_an_array_an_object_or_lines(body, content_type):
     assert posted(body, Fields("user"), content_type).rows == [("1",)]

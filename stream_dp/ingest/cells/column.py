@@ -124,9 +124,7 @@ def _read_distinct(cells: pa.Array, kind: Kind) -> Reading:
 
 
 def _spread(bad: Mask, indices: pa.Array) -> Mask:
-    return (
-        arrays.true(arrays.from_numpy(bad).take(indices)) if bad.any() else np.zeros(len(indices), np.bool_)
-    )
+    return arrays.true(arrays.from_numpy(bad).take(indices)) if bad.any() else np.zeros(len(indices), np.bool_)
 
 
 def _read_dictionary(cells: pa.Array, kind: Kind) -> Reading:

@@ -21,8 +21,7 @@ EITHER_MARK = "either"
 _SIMPLE = r"[+-]?(?:[0-9]+(?:{0}[0-9]*)?|{0}[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}([{1} '’\xa0\u202f])(?:[0-9]{{2,3}}\1)*[0-9]{{3}}(?:{0}[0-9]*)?"
 _FORMS = {
-    mark: re.compile(f"{_SIMPLE}|{_GROUPED}".format(re.escape(mark), other)).fullmatch
-    for mark, other in (".,", ",.")
+    mark: re.compile(f"{_SIMPLE}|{_GROUPED}".format(re.escape(mark), other)).fullmatch for mark, other in (".,", ",.")
 }
 _TWO_READINGS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _HAS_TWO_READINGS = re.compile(_TWO_READINGS).fullmatch
@@ -55,8 +54,7 @@ class Number:
             return float(text)
         if _HAS_TWO_READINGS(text) and (self.decimal == EITHER_MARK or (not self.decimal and "," in text)):
             raise CellError(
-                f'{quoted(text)} is ambiguous: set stream.decimal to "." or "," to say which mark starts '
-                "the fraction"
+                f'{quoted(text)} is ambiguous: set stream.decimal to "." or "," to say which mark starts the fraction'
             )
         for mark, other in (".,", ",."):
             if self.decimal != other and _FORMS[mark](text):

@@ -14,9 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 # Spelled exactly, because Nan and Na are also names of people.
-MISSING = frozenset(
-    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "NaN", "nan", "NaT", "\\N"}
-)
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "NaN", "nan", "NaT", "\\N"})
 MISSING_IN_ANY_CASE = frozenset(word.lower() for word in MISSING)
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}

@@ -86,9 +86,7 @@ def _declared_size(message: pa.ipc.Message) -> int:
     size = 0
     for offset, length in batch.structs(2, "<QQ"):
         is_compressed = length and batch.slot(3) is not None
-        size += (
-            max(length, struct.unpack_from("<q", message.body or b"", offset)[0]) if is_compressed else length
-        )
+        size += max(length, struct.unpack_from("<q", message.body or b"", offset)[0]) if is_compressed else length
     # A null or a repeated value takes no room in a buffer, and some once it is read.
     return max(size, sum(length for length, _ in batch.structs(1, "<QQ")))
 
@@ -126,9 +124,7 @@ def _expanded_size(cells: pa.Array) -> int:
 
 
 def _view_sizes(cells: pa.Array) -> np.typing.NDArray[np.uint32]:
-    return np.frombuffer(cells.buffers()[1], np.uint32, 4 * (cells.offset + len(cells)))[
-        4 * cells.offset :: 4
-    ]
+    return np.frombuffer(cells.buffers()[1], np.uint32, 4 * (cells.offset + len(cells)))[4 * cells.offset :: 4]
 
 
 def _size_of_copies(entries: pa.Array, indices: pa.Array) -> int:

@@ -86,11 +86,7 @@ def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
             # The service refuses a body with no header, and what has come so far may be only a title.
             waiting = not sent and len(lines) < HEAD_LINES and len(held) < HEAD_BYTES
             header = guess_header(lines)
-            if (
-                block
-                and waiting
-                and (header is None or not _has_row_below(lines, header.line, header.dialect))
-            ):
+            if block and waiting and (header is None or not _has_row_below(lines, header.line, header.dialect)):
                 continue
             dialect = header.dialect if header else Dialect(b",", 1)
         end = dialect.settled(held) if block else len(held)
@@ -141,9 +137,7 @@ def _whole_records(blocks: Iterator[bytes], dialect: Dialect) -> Iterator[bytes]
         yield held
 
 
-def read_block(
-    block: bytes, first_line: int, dialect: Dialect, places: Mapping[str, int], fields: Fields
-) -> Columns:
+def read_block(block: bytes, first_line: int, dialect: Dialect, places: Mapping[str, int], fields: Fields) -> Columns:
     block = as_utf8(block)
     offsets = line_offsets(block)
     lines = arrays.from_bytes(block, offsets, pa.binary())

@@ -92,9 +92,7 @@ def _extension(code: int, data: bytes) -> object:
         return object()
 
 
-_unpack = partial(
-    msgpack.unpackb, strict_map_key=False, unicode_errors="surrogateescape", ext_hook=_extension
-)
+_unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogateescape", ext_hook=_extension)
 
 
 def _runs(source: Input, size: int) -> Iterator[list[Run]]:

@@ -67,9 +67,7 @@ def read_size(max_bytes: int) -> int:
     return max(1, max_bytes * 7 // 8)
 
 
-def block_pieces(
-    blocks: Iterable[bytes], source: Input, fields: Fields, *, document: bool = False
-) -> Iterator[Piece]:
+def block_pieces(blocks: Iterable[bytes], source: Input, fields: Fields, *, document: bool = False) -> Iterator[Piece]:
     line = 1
     for block in blocks:
         parse = partial(read_block, block, line, fields, source.name if document else None)
@@ -187,11 +185,7 @@ def read_block(block: bytes, first_line: int, fields: Fields, document: str | No
     has_row = ~blank_lines(block, offsets)
     broken = Rejections()
     for start, end in _runs(braced):
-        if (
-            braced[start]
-            and decoder.fast
-            and (run := decoder.many(view[offsets[start] : offsets[end]], end - start))
-        ):
+        if braced[start] and decoder.fast and (run := decoder.many(view[offsets[start] : offsets[end]], end - start)):
             rows += run
             continue
         for number in (start + np.flatnonzero(has_row[start:end])).tolist():

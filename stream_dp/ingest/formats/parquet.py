@@ -26,7 +26,7 @@ from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.formats.arrow_size import within
 from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_pages, read_groups
 from stream_dp.ingest.pieces import Body, Deferred
-from stream_dp.ingest.streams import Allowance, Input
+from stream_dp.ingest.streams import Input
 
 STARTS = (MAGIC,)
 
@@ -63,7 +63,7 @@ class _Run:
 
 def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
     with source.seekable() as file:
-        parquet, groups, shares = _survey(file, source.allowance)
+        parquet, groups, shares = _survey(file, source)
         places = find_places(parquet.schema_arrow, fields, source.name)
         leaves = _leaves(parquet.schema, places)
         safe_rows = PIECE_ROWS
@@ -78,15 +78,13 @@ def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
                 yield Deferred(source.name, shares.take(run.rows), parse)
             else:
                 batches = run.batches(file, parquet.metadata, min(safe_rows, run.batch_rows))
-                yield from batch_pieces(
-                    within(batches, source.allowance), places, fields, source.name, shares, line
-                )
+                yield from batch_pieces(within(batches, source.allowance), places, fields, source.name, shares, line)
             line += run.rows
 
 
 def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
     with source.seekable() as file:
-        parquet, groups, shares = _survey(file, None)
+        parquet, groups, shares = _survey(file, source)
         runs = _runs(groups, list(range(len(parquet.schema))), always_encoded=False)
         batches = (batch for run in runs for batch in run.batches(file, parquet.metadata, run.batch_rows))
         yield from batch_bodies(within(batches, None), max_bytes, shares)
@@ -94,7 +92,7 @@ def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
 
 def names(source: Input) -> list[str]:
     with source.seekable() as file:
-        return schema_names(_survey(file, None)[0].schema_arrow)
+        return schema_names(_survey(file, source)[0].schema_arrow)
 
 
 def _open(file: Any, **options: Any) -> pq.ParquetFile:
@@ -109,12 +107,13 @@ def _open(file: Any, **options: Any) -> pq.ParquetFile:
     )
 
 
-def _survey(file: IO[bytes], allowance: Allowance | None) -> tuple[pq.ParquetFile, list[Group], RowShares]:
-    groups = read_groups(file, allowance)
+def _survey(file: IO[bytes], source: Input) -> tuple[pq.ParquetFile, list[Group], RowShares]:
+    groups = read_groups(file, source.allowance)
     parquet = _open(file)
     if any(len(group.chunks) != len(parquet.schema) for group in groups):
         raise pa.ArrowInvalid("a row group does not fit the schema")
-    return parquet, groups, RowShares(file.seek(0, os.SEEK_END), sum(group.rows for group in groups))
+    size = file.seek(0, os.SEEK_END) if file is source.file else source.progress.advance()
+    return parquet, groups, RowShares(size, sum(group.rows for group in groups))
 
 
 def _leaves(schema: pq.ParquetSchema, places: Mapping[str, Place]) -> list[int]:
@@ -135,12 +134,7 @@ def _runs(groups: list[Group], leaves: list[int], *, always_encoded: bool) -> It
             continue
         encoded = [leaf for leaf in leaves if is_encoded(group.chunks[leaf])]
         rows, values = group.rows, sum(group.chunks[leaf].values for leaf in leaves)
-        if (
-            run
-            and run.encoded == encoded
-            and run.rows + rows <= PIECE_ROWS
-            and run.values + values <= _PIECE_VALUES
-        ):
+        if run and run.encoded == encoded and run.rows + rows <= PIECE_ROWS and run.values + values <= _PIECE_VALUES:
             run = _Run([*run.groups, number], leaves, encoded, run.rows + rows, run.values + values)
         else:
             yield from [run] if run else []

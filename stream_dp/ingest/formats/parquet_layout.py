@@ -94,9 +94,7 @@ def check_pages(
         for chunk in (group.chunks[leaf] for group in groups):
             for size, values, encoding in _pages(data, chunk):
                 allowance.spend("pages", max(size, values * width, _PAGE_COST))
-                if column.physical_type != "BYTE_ARRAY" or (
-                    chunk.can_be_dictionary and encoding != _DELTA_BYTE_ARRAY
-                ):
+                if column.physical_type != "BYTE_ARRAY" or (chunk.can_be_dictionary and encoding != _DELTA_BYTE_ARRAY):
                     continue
                 # Each value may repeat another, and so be as long as a page.
                 if column.max_repetition_level:
