@@ -23,6 +23,10 @@ class UsageError(StreamDPError):
     exit_code = 2
 
 
+class RollupError(UsageError):
+    """The releases do not add up to anything meaningful."""
+
+
 class InputError(StreamDPError):
     """Events cannot be read. Nothing was spent."""
 

@@ -73,9 +73,7 @@ class Batch:
         return Batch(
             np.concatenate([batch.user for batch in batches]),
             np.concatenate([batch.window for batch in batches]),
-            np.concatenate(
-                [b.key + shift if shift else b.key for b, shift in zip(batches, shifts, strict=False)]
-            ),
+            np.concatenate([b.key + shift if shift else b.key for b, shift in zip(batches, shifts, strict=False)]),
             np.concatenate([batch.value for batch in batches]),
             Texts.concatenate(texts) if texts else None,
         )

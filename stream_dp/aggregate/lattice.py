@@ -20,7 +20,8 @@ def measures(metric: Metric, parts: dict[str, Part], value: NDArray[np.float64])
     """A row an event. For a single number, every entry is between -STEP and STEP."""
     if "vector" in parts:
         largest = np.abs(value).max(axis=1, keepdims=True) / _LARGEST_ENTRY
-        return np.rint(value / np.maximum(largest, parts["vector"].unit) * STEP).astype(np.int64)
+        steps: NDArray[np.float64] = value / np.maximum(largest, parts["vector"].unit) * STEP
+        return np.rint(steps).astype(np.int64)
     if metric.bounds is None or not ("sum" in parts or "centred_sum" in parts):
         return np.empty((len(value), 0), np.int64)
     middle, unit = (0.0, parts["sum"].unit) if "sum" in parts else centre(metric.bounds)

@@ -35,15 +35,11 @@ class Noiser:
             threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap)
             # The draw that decides is the draw that is published: a second one would cost again.
             gated = self._add_noise(sums, gate.part, mechanism)
-            shown, texts = self._largest_that_fit(
-                totals, np.flatnonzero(gated[:, 0] >= threshold), gated[:, 0]
-            )
+            shown, texts = self._largest_that_fit(totals, np.flatnonzero(gated[:, 0] >= threshold), gated[:, 0])
             sums, keys, noisy = sums[shown], self._columns(texts), {gate.part: gated[shown]}
             extra["threshold"] = threshold / STEP
         steps = {
-            part: (noisy[part] if part in noisy else self._add_noise(sums, part, mechanism)).astype(
-                np.float64
-            )
+            part: (noisy[part] if part in noisy else self._add_noise(sums, part, mechanism)).astype(np.float64)
             for part in self._parts.values()
         }
         if self._metric.dimensions:
@@ -55,7 +51,7 @@ class Noiser:
         exact = sums[:, part.columns]
         noise = self._sampler.draw(mechanism.noise, mechanism.scale(part.sensitivity), exact.size)
         # Equal to clamping the true sum, which is post-processing, but with no overflow on the way.
-        noisy = exact + np.clip(noise, -2 * TOTAL_LIMIT, 2 * TOTAL_LIMIT).reshape(exact.shape)
+        noisy: NDArray[np.int64] = exact + np.clip(noise, -2 * TOTAL_LIMIT, 2 * TOTAL_LIMIT).reshape(exact.shape)
         return np.clip(noisy, -TOTAL_LIMIT, TOTAL_LIMIT)
 
     def _largest_that_fit(

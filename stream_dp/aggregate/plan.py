@@ -81,12 +81,9 @@ def make_plan(spec: Spec, reserved: dict[str, int] | None = None) -> Plan:
     reserved = reserved or pricing.reserve_shares([spec])
     budget = spec.budget
     metrics = {
-        name: _plan_metric(spec, name, reserved[pricing.account_name(spec.stream.name, name)])
-        for name in spec.metrics
+        name: _plan_metric(spec, name, reserved[pricing.account_name(spec.stream.name, name)]) for name in spec.metrics
     }
-    summary = budget.model_dump(
-        include={"name", "epsilon", "delta", "threshold_delta", "composition", "renew"}
-    )
+    summary = budget.model_dump(include={"name", "epsilon", "delta", "threshold_delta", "composition", "renew"})
     return Plan(spec.stream.name, summary | {"period": str(budget.period)}, metrics, _warnings(spec, metrics))
 
 
@@ -139,15 +136,14 @@ def _outcome(metric: Metric, mechanism: Mechanism, windows: int) -> Outcome:
         "histogram": widths / (widths.sum() or 1),
     }
     steps = {
-        part: np.ones((1, 1 if name == "vector" else part.width))
-        * typical.get(name, 0)
-        * TYPICAL_EVENTS
-        * STEP
+        part: np.ones((1, 1 if name == "vector" else part.width)) * typical.get(name, 0) * TYPICAL_EVENTS * STEP
         for name, part in parts.items()
     }
     noisy = pricing.in_units(metric, mechanism, steps)
     estimates = {stat: estimate(stat, noisy) for stat in metric.stats}
-    stddev = {name: noisy.parts[name].stddev for name in ("count", "users", "histogram") if name in parts}
+    stddev: dict[str, float] = {
+        name: noisy.parts[name].stddev for name in ("count", "users", "histogram") if name in parts
+    }
     stddev |= {stat: found["stddev"] for stat, found in estimates.items() if "stddev" in found}
     margin = {
         stat: reach(metric.noise) * stddev[stat]

@@ -84,12 +84,16 @@ class TextIndex:
         offsets = self._offsets[: self._size + 1]
         return Texts(offsets, self._data[: offsets[-1]], self._hashes[: self._size])
 
+    @property
+    def bytes(self) -> int:
+        return int(self._offsets[self._size])
+
     def find(self, texts: Texts) -> NDArray[np.int32]:
         """Each text's number, or -1."""
         return self._look_up(texts, add=False)
 
     def add(self, texts: Texts) -> NDArray[np.int32]:
-        most, used = self._size + len(texts), int(self._offsets[self._size])
+        most, used = self._size + len(texts), self.bytes
         self._offsets = _grown(self._offsets, self._size + 1, most + 1)
         self._hashes = _grown(self._hashes, self._size, most)
         self._data = _grown(self._data, used, used + int(texts.offsets[-1] - texts.offsets[0]))

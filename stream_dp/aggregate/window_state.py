@@ -39,7 +39,7 @@ class Layout:
             cap=Gate.of(metric, parts).cap if metric.discover else 0,
             buckets=parts["histogram"].width if "histogram" in parts else 1,
             measures=lattice.measure_count(parts),
-            count=offsets.get("count", -1),
+            counts=offsets.get("count", -1),
             users=offsets.get("users", -1),
             sums=offsets.get("sum", offsets.get("centred_sum", -1)),
             vector=offsets.get("vector", -1),
@@ -71,15 +71,19 @@ class WindowState:
             self._cells, self.size = snapshot.cells.copy(), len(snapshot.cells)
             self._make_room(0)
 
+    @property
+    def weight(self) -> int:
+        """Cells, where a vector's counts once more for every four dimensions, and a key for every 32 bytes."""
+        texts = self._keys.bytes // 32 if self._keys else 0
+        return self.size * (1 + self._layout.bounds.measures // 4) + texts
+
     def snapshot(self) -> Snapshot:
         """A view that is valid until the next `add`."""
         return Snapshot(self._cells[: self.size], self._keys.texts if self._keys else None)
 
     def add(self, batch: Batch) -> None:
         layout = self._layout
-        keys = (
-            batch.key if self._keys is None or batch.texts is None else self._keys.add(batch.texts)[batch.key]
-        )
+        keys = batch.key if self._keys is None or batch.texts is None else self._keys.add(batch.texts)[batch.key]
         slots = keys.astype(np.int64)
         if layout.bounds.buckets > 1:
             slots = slots * layout.bounds.buckets + lattice.buckets(layout.edges, batch.value)

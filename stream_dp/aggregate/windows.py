@@ -75,9 +75,7 @@ class Schedule:
     @classmethod
     def of(cls, spec: Spec, metric: str) -> Schedule:
         periods = period_grid(spec.budget, spec.stream.timezone)
-        return cls(
-            Grid(periods.origin, spec.metrics[metric].window, periods.timezone), periods, spec.budget.renew
-        )
+        return cls(Grid(periods.origin, spec.metrics[metric].window, periods.timezone), periods, spec.budget.renew)
 
     def period_of(self, window: int) -> int:
         """A window is charged to the period in which it starts."""

@@ -16,9 +16,7 @@ def reserve(shares: Mapping[str, float | None], available: int, spent: Mapping[s
     used = {name: spent.get(name, 0) for name in shares}
     unspent = max(available - sum(used.values()), 0)
     wanted = {
-        name: max(whole_units(as_written(share)) - used[name], 0)
-        for name, share in shares.items()
-        if share is not None
+        name: max(whole_units(as_written(share)) - used[name], 0) for name, share in shares.items() if share is not None
     }
     asked = sum(wanted.values())
     if asked > unspent:

@@ -108,9 +108,7 @@ def key_text(value: object) -> str:
         raise ValueError(f"{value!r} is not text, a number or a boolean; put it in quotes")
     text = canonical(value)
     if not text or "\0" in text or len(text.encode()) > MAX_KEY_BYTES:
-        raise ValueError(
-            f"{text[:40]!r} can match no event; use text of 1 to {MAX_KEY_BYTES} bytes with no NUL in it"
-        )
+        raise ValueError(f"{text[:40]!r} can match no event; use text of 1 to {MAX_KEY_BYTES} bytes with no NUL in it")
     return text
 
 

@@ -120,23 +120,17 @@ class Metric(Table):
         if not self.by and sources:
             raise FieldError("by", f'is missing; name the fields that {sources[0]} is for: by = ["…"]')
         if self.by and not sources:
-            raise FieldError(
-                "keys", f"is missing; list keys.{self.by[0]} = […], or set keys_file or discover = true"
-            )
+            raise FieldError("keys", f"is missing; list keys.{self.by[0]} = […], or set keys_file or discover = true")
         if len(sources) > 1:
             raise FieldError(sources[1], f"cannot stand beside {sources[0]}; keep one of them")
         for name in self.keys or ():
             if name not in self.by:
-                raise FieldError(
-                    f"keys.{name}", f"is not a field of `by`; {fields.suggestion(name, self.by)}"
-                )
+                raise FieldError(f"keys.{name}", f"is not a field of `by`; {fields.suggestion(name, self.by)}")
         for name in self.by if self.keys else ():
             if name not in (self.keys or ()):
                 raise FieldError(f"keys.{name}", "is missing; list the values of every field of `by`")
         if self.discover and self.noise != "gaussian":
-            raise FieldError(
-                "discover", "needs Gaussian noise and a budget with delta above 0; list the keys"
-            )
+            raise FieldError("discover", "needs Gaussian noise and a budget with delta above 0; list the keys")
         return self
 
     @model_validator(mode="after")
@@ -150,9 +144,7 @@ class Metric(Table):
         if self.dimensions or self.max_norm:
             self._check_vector(of_values)
         elif of_values and self.bounds is None:
-            raise FieldError(
-                "range", f"is missing; {of_values[0]} needs range = [low, high], chosen without the data"
-            )
+            raise FieldError("range", f"is missing; {of_values[0]} needs range = [low, high], chosen without the data")
         if self.range and isinstance(self.buckets, tuple):
             low, high = self.range
             if self.buckets[0] < low or self.buckets[-1] > high:
@@ -174,9 +166,7 @@ class Metric(Table):
         if self.delta is not None and self.epsilon is None:
             raise FieldError("epsilon", "is missing; a fixed cost needs epsilon beside delta")
         if self.epsilon is not None and self.noise == "gaussian" and not self.delta:
-            raise FieldError(
-                "delta", "must be above 0 for a fixed cost with Gaussian noise; add delta = 1e-9"
-            )
+            raise FieldError("delta", "must be above 0 for a fixed cost with Gaussian noise; add delta = 1e-9")
         if self.noise == "laplace" and self.delta:
             raise FieldError("delta", "has no use with Laplace noise, which is pure; remove it")
         return self

@@ -75,9 +75,7 @@ class Budget(Table):
         if self.delta == 0 and self.composition != "basic":
             raise FieldError("composition", f'{self.composition} needs delta above 0; use "basic"')
         if self.threshold_delta and self.threshold_delta >= self.delta:
-            raise FieldError(
-                "threshold_delta", f"must be below delta ({self.delta:g}), of which it is a part"
-            )
+            raise FieldError("threshold_delta", f"must be below delta ({self.delta:g}), of which it is a part")
         return self
 
     def rule(self, composition: str | None = None) -> Rule:

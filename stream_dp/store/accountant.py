@@ -20,7 +20,7 @@ from stream_dp.store.budgets import gauge
 from stream_dp.store.keys import BudgetKeys
 from stream_dp.store.ledger import Ledger
 from stream_dp.store.registry import Registration
-from stream_dp.store.releases import ReleaseStore
+from stream_dp.store.releases import ReleaseStore, head_of
 
 RELEASE_VERSION = 1
 
@@ -31,6 +31,10 @@ class Outcome:
 
     document: bytes
     fresh: bool
+
+    @property
+    def withheld(self) -> bool:
+        return head_of(self.document).status == "withheld"
 
 
 class Accountant:
@@ -95,16 +99,13 @@ class Accountant:
         budget, spending, stream = self._ledger.read(keys)
         if "revision" not in budget:
             raise LedgerError(f"the ledger has lost budget {self._budget_keys.name}; bring it back")
-        return Accounts(self._budget_keys.name, budget, {period: spending}), int(
-            stream.get("sequence", 0)
-        ) + 1
+        return Accounts(self._budget_keys.name, budget, {period: spending}), int(stream.get("sequence", 0)) + 1
 
     def _affordable(self, accounts: Accounts, period: int, metric: str, mechanism: Mechanism) -> bool:
         account = self._account(metric)
         return (
             pricing.is_drawable(mechanism, self._spec.metrics[metric])
-            and (accounts.spent(period, account) + mechanism.cost).largest
-            <= accounts.reserved(period, account)
+            and (accounts.spent(period, account) + mechanism.cost).largest <= accounts.reserved(period, account)
             and (accounts.spent(period) + mechanism.cost).largest <= UNITS
         )
 

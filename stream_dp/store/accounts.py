@@ -81,14 +81,12 @@ class Accounts:
 
     def spent(self, period: int, account: str | None = None) -> Cost:
         suffix = f":{account}" if account else ""
-        return Cost(
-            *(int(self._period(period).get(name + suffix, 0)) for name in ("loss", "delta", "threshold"))
-        )
+        return Cost(*(int(self._period(period).get(name + suffix, 0)) for name in ("loss", "delta", "threshold")))
 
     def reserved(self, period: int, account: str) -> int:
         """A period's own figure, set when shares changed during it, overrides the budget's."""
         field = f"reserved:{account}"
-        return int(self._period(period).get(field) or self.fields.get(field, 0))
+        return int(self._period(period).get(field) or self.fields.get(field, "0"))
 
     def window_units(self, period: int, account: str, scheduled: int) -> int:
         replanned = self._period(period).get(f"units:{account}")

@@ -72,9 +72,7 @@ def _upcoming(ledger: Ledger, accounts: Accounts) -> dict[str, int]:
     return {f"{s}/{m}": int(fields[s][f"next:{m}"]) for s, m in names if f"next:{m}" in fields[s]}
 
 
-def _metric_status(
-    accounts: Accounts, period: int, account: str, upcoming: int
-) -> tuple[dict[str, Any], int | None]:
+def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int) -> tuple[dict[str, Any], int | None]:
     """Also the end of the last window that the share pays for; None for a metric that was removed."""
     stream, metric = account.split("/")
     spent = accounts.spent(period, account).largest

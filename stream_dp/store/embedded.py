@@ -33,9 +33,7 @@ def _install_command() -> str:
         "pacman": "sudo pacman -S valkey",
         "apk": "sudo apk add redis",
     }
-    return next(
-        (c for tool, c in commands.items() if shutil.which(tool)), "sudo apt-get install redis-server"
-    )
+    return next((c for tool, c in commands.items() if shutil.which(tool)), "sudo apt-get install redis-server")
 
 
 def _try_lock(file: IO[bytes]) -> bool:
@@ -61,9 +59,7 @@ class EmbeddedServer:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             self._users = (self._folder / "users.lock").open("ab")
         except OSError as error:
-            raise UsageError(
-                f"{state} cannot hold the ledger ({error.strerror}); choose another --state"
-            ) from None
+            raise UsageError(f"{state} cannot hold the ledger ({error.strerror}); choose another --state") from None
         with self._door():
             self._socket = self._choose_socket(alone=_try_lock(self._users) and not self._running())
             fcntl.flock(self._users, fcntl.LOCK_SH)

@@ -39,6 +39,10 @@ class StreamKeys:
         return f"{self.stream}:lease"
 
     @property
+    def shards(self) -> str:
+        return f"{self.stream}:shards"
+
+    @property
     def releases(self) -> str:
         return f"{self.stream}:releases"
 

@@ -22,7 +22,7 @@ class Lease:
         self._ledger = ledger
         self._keys = StreamKeys(stream)
         self._role = role
-        self._seconds = seconds
+        self.seconds = seconds
         self._holder = f"{role} on {socket.gethostname()}, process {os.getpid()}, term {secrets.token_hex(6)}"
         self._ended = threading.Event()
         self._renewer = threading.Thread(target=self._keep, name=f"lease-{stream}", daemon=True)
@@ -31,7 +31,7 @@ class Lease:
         self.rival = ""
 
     def _ask(self, action: str) -> bool:
-        args = [action, self._holder, int(self._seconds * 1000), int(self._role == "serve")]
+        args = [action, self._holder, int(self.seconds * 1000), int(self._role == "serve")]
         verdict, reply = self._ledger.script("lease", [self._keys.stream, self._keys.lease], args)
         if verdict == "held":
             self.epoch = int(reply[0])
@@ -47,7 +47,7 @@ class Lease:
         return True
 
     def _keep(self) -> None:
-        while self._fault is None and not self._ended.wait(self._seconds / 4):
+        while self._fault is None and not self._ended.wait(self.seconds / 4):
             try:
                 if not self._ask("renew"):
                     self._fault = LeaseError(f"the lease passed to {self.rival}")

@@ -46,6 +46,10 @@ class Ledger:
         self._revision = 0
         self._look()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in a shard keeps what was seen, but leaves the witness to this machine."""
+        return self.__dict__ | {"_witness": None}
+
     def _look(self) -> None:
         found = self.server.fields(LEDGER)
         if not found:

@@ -53,9 +53,7 @@ class Location:
     @property
     def is_unused(self) -> bool:
         """Whether this is a state folder that has never held a ledger."""
-        return self.folder is not None and not any(
-            (self.folder / name).exists() for name in ("redis", "seen")
-        )
+        return self.folder is not None and not any((self.folder / name).exists() for name in ("redis", "seen"))
 
     @contextmanager
     def open(self) -> Iterator[Ledger]:

@@ -68,14 +68,22 @@ class Log:
     def _lost(self) -> LedgerError:
         return LedgerError(
             f"the event log of {self.keys.name} in Redis at {self.server.address} has been wiped or rolled "
-            "back, so nothing is published. Bring back its data, or restart with --forget-logs to go on "
-            "without its events"
+            "back, so nothing is published. Bring back its data, or empty that server and restart with "
+            "--forget-logs to go on without its events"
         )
 
-    def state(self) -> LogState:
+    def _fields(self) -> dict[str, str]:
         fields = self.server.fields(self.keys.log)
         if fields.get("id") != self.id:
             raise self._lost()
+        return fields
+
+    def check_current(self) -> None:
+        if self._fields().get("fingerprint") != self.fingerprint:
+            check_verdict("changed", self.server)
+
+    def state(self) -> LogState:
+        fields = self._fields()
         heads, tails, first_open, rows = (
             {name: int(value) for name, value in with_prefix(fields, prefix).items()}
             for prefix in ("head:", "tail:", "open:", "rows:")

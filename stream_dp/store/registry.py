@@ -138,9 +138,7 @@ class Registrar:
     def _pin_stream(self, spec: Spec, stored: Mapping[str, str], amendment: _Amendment) -> Registration:
         key = StreamKeys(spec.stream.name).stream
         current = {"pin": ("stream", pins.stream_pin(spec))}
-        current |= {
-            f"metric:{name}": (f"metrics.{name}", pins.metric_pin(spec, name)) for name in spec.metrics
-        }
+        current |= {f"metric:{name}": (f"metrics.{name}", pins.metric_pin(spec, name)) for name in spec.metrics}
         for name, (table, pin) in current.items():
             if name in stored:
                 pins.check_unchanged(spec, table, json.loads(stored[name]), pin)

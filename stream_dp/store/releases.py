@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import msgspec
+
+from stream_dp.aggregate.windows import Grid
 from stream_dp.errors import LedgerError
+from stream_dp.spec.times import Span, parse_instant
 from stream_dp.store.accounts import with_prefix
-from stream_dp.store.keys import StreamKeys
+from stream_dp.store.keys import BudgetKeys, StreamKeys
 from stream_dp.store.ledger import Ledger
 
 # A page ends early once it is this large, though it always holds one release.
 PAGE_BYTES = 8 * 2**20
+
+
+class Head(msgspec.Struct):
+    """What a release is about, without its numbers."""
+
+    metric: str
+    status: str
+
+
+def head_of(document: bytes) -> Head:
+    return msgspec.json.decode(document, type=Head)
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,13 @@ class ReleaseStore:
     def metrics(self) -> list[str]:
         """Every metric that the stream has had. Empty if the ledger does not know the stream."""
         return sorted(with_prefix(self._ledger.read([self._keys.stream])[0], "metric:"))
+
+    def grid(self, metric: str) -> Grid:
+        """A metric's windows, from its pinned definition."""
+        [stored] = self._ledger.read([self._keys.stream])
+        stream, window = json.loads(stored["pin"]), json.loads(stored[f"metric:{metric}"])["window"]
+        [budget] = self._ledger.read([BudgetKeys(stream["budget"]).budget])
+        return Grid(parse_instant(json.loads(budget["pin"])["start"]), Span.parse(window), stream["timezone"])
 
     def latest(self) -> int:
         return int(self._ledger.read([self._keys.stream])[0].get("sequence", 0))

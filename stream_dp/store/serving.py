@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stream_dp.aggregate.windows import Schedule
-from stream_dp.errors import LedgerError, UsageError
+from stream_dp.errors import BacklogError, LedgerError, UsageError
 from stream_dp.spec.pins import digest
 from stream_dp.store.accounts import with_prefix
 from stream_dp.store.connection import Server
@@ -73,7 +74,7 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
             first_open = {name: max(window, sealed.get(name, 0)) for name, window in first_open.items()}
     for log in logs:
         _open(log.server, keys, log.id, fingerprint, first_open)
-    return Logs(tuple(logs), int(wanted.get("logs_changed_at") or stored.get("logs_changed_at", 0)))
+    return Logs(tuple(logs), int(wanted.get("logs_changed_at") or stored.get("logs_changed_at", "0")))
 
 
 def _open(server: Server, keys: StreamKeys, log_id: str, fingerprint: str, seals: Mapping[str, int]) -> None:
@@ -107,3 +108,15 @@ def _identify(
             _open(server, keys, f"{ledger.id}-{secrets.token_hex(8)}", "", {})
         ids[server.fields(keys.log)["id"]] = server
     return ids
+
+
+def record_shards(ledger: Ledger, registration: Registration, shards: Sequence[Mapping[str, int]]) -> None:
+    """Leave the shards' exact figures where any service process can show them to the operator."""
+    with contextlib.suppress(BacklogError), ledger.server.commands() as client:
+        client.set(registration.keys.shards, json.dumps(shards), ex=30)
+
+
+def recorded_shards(ledger: Ledger, registration: Registration) -> list[dict[str, int]]:
+    with ledger.server.commands() as client:
+        shards: list[dict[str, int]] = json.loads(client.get(registration.keys.shards) or "[]")
+    return shards

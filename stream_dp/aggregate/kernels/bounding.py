@@ -33,7 +33,7 @@ class Bounds(NamedTuple):
     cap: int
     buckets: int
     measures: int
-    count: int
+    counts: int
     users: int
     sums: int
     vector: int
@@ -123,9 +123,7 @@ def _add_vectors(cells: Any, rows: Any, bounds: Bounds, totals: Any) -> None:
 
 
 @kernel
-def add_users(
-    cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, totals: Any, touched: Any
-) -> None:
+def add_users(cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, totals: Any, touched: Any) -> None:
     """Add every user to `totals`, and mark in `touched` the keys that survive some user's cap."""
     limit = bounds.max_keys * bounds.max_events * (bounds.max_events if bounds.l2 else 1)
     needs_order = bounds.buckets > 1 or bounds.vector >= 0
@@ -158,8 +156,8 @@ def add_users(
             key = cells[row, SLOT] if bounds.buckets == 1 else cells[row, SLOT] // bounds.buckets
             touched[key] = True
             weighted = weight * (cells[row, EVENTS] * STEP)
-            if bounds.count >= 0:
-                _add(totals, key, bounds.count, weighted)
+            if bounds.counts >= 0:
+                _add(totals, key, bounds.counts, weighted)
             if bounds.histogram >= 0:
                 _add(totals, key, bounds.histogram + cells[row, SLOT] - key * bounds.buckets, weighted)
             if bounds.users >= 0 and key != previous:

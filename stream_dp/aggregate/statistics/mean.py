@@ -17,8 +17,8 @@ def ratio(top: Noisy, unit: float, bottom: Noisy, z: float) -> tuple[Floats, Flo
     s, s_var = top.value / (unit * bottom.stddev), (top.stddev / (unit * bottom.stddev)) ** 2
     n = bottom.value / bottom.stddev
     n = n[:, None] if s.ndim == 2 else n
-    # A count below its own noise would blow the ratio up; this draws it to the middle instead.
-    value = np.clip(s / np.maximum(n, 1), -1, 1)
+    # A count that cannot be told from zero would blow the ratio up; this draws it to the middle instead.
+    value = np.clip(s / np.maximum(n, 2), -1, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         spread = z * np.sqrt((n**2 - z**2) * s_var + s**2)
         roots = [(s * n + sign * spread) / (n**2 - z**2) for sign in (-1, 1)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_dp.aggregate.statistics.noisy import Estimate, Floats, NoisyParts, reach, within
 
@@ -32,7 +33,7 @@ def _cleaned(counts: Floats, stddev: float, z: float) -> Floats:
     return cleaned
 
 
-def _interval(level: float, counts: Floats, stddev: float, z: float) -> tuple[Floats, Floats]:
+def _interval(level: float, counts: Floats, stddev: float, z: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The edges that the quantile is surely above and below, as positions.
 
     At each edge, (1 − level)·(mass below) − level·(mass above) is negative if the quantile lies above it.

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+.PHONY: demo test lint flights bench redis constraints clean
+
+demo: $(READY) redis
+	$(BIN)/stream-dp demo
+
+test: $(READY) redis
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+flights: $(READY) redis
+	@$(BIN)/python examples/flights/run.py $(ARGS)
+
+bench: $(READY) redis
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@echo "Creating the environment in $(VENV). This takes a minute or two, once." >&2
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh deploy/install-package.sh python3-venv
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' >&2
+	@touch $@
+
+redis:
+	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || sh deploy/install-package.sh redis-server
+
+# Pins whatever is installed now.
+constraints:
+	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools --exclude uv > constraints.txt
+
+clean:
+	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .hypothesis

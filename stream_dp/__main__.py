@@ -1,0 +1,3 @@
+from stream_dp.cli.main import main
+
+main()

@@ -1,0 +1,86 @@
+"""The Python functions: plan a spec, run it on files or a table, and add up releases."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from typing import Any
+
+from stream_dp.aggregate.plan import Plan, make_plan
+from stream_dp.aggregate.rollup import Selection, roll_up
+from stream_dp.release import Release
+from stream_dp.spec.fields import listed
+from stream_dp.spec.load import load_spec
+from stream_dp.spec.model import Spec
+
+SpecLike = Spec | str | os.PathLike[str] | Mapping[str, Any]
+
+
+def _spec(spec: SpecLike) -> Spec:
+    return spec if isinstance(spec, Spec) else load_spec(spec)
+
+
+def plan(spec: SpecLike) -> Plan:
+    """The noise and intervals that a spec gives under each composition rule. Reads no data, spends nothing."""
+    return make_plan(_spec(spec))
+
+
+def run(
+    spec: SpecLike,
+    data: object,
+    *,
+    start: str | date,
+    end: str | date,
+    state: str | os.PathLike[str] | None = None,
+    redis: str | None = None,
+    new_budget: bool = False,
+    ray: str | None = None,
+    shards: int | None = None,
+    skip_bad_rows: bool = False,
+    allow_empty: bool = False,
+    dry_run: bool = False,
+) -> list[Release]:
+    """Release the windows in [start, end), and charge the budget for those that are new.
+
+    `data` is a path or a list of paths; an Arrow, pandas or polars table; or an iterable of dictionaries.
+    The other arguments are those of `stream-dp run`. A window that cannot be paid for comes back with
+    status "withheld".
+    """
+    from stream_dp.engine.actors import Cluster
+    from stream_dp.engine.job import Checks, Job
+    from stream_dp.engine.time_range import parse_range
+    from stream_dp.ingest.events import fields_of
+    from stream_dp.ingest.paths import paths_in
+    from stream_dp.ingest.sources import file_pieces, table_pieces
+    from stream_dp.store.location import Location
+
+    checked, cluster = _spec(spec), Cluster(ray, shards)
+    first, last = parse_range(checked, start, end)
+    fields, paths, portable = fields_of(checked), paths_in(data), not cluster.is_local
+    if paths is None:
+        pieces = table_pieces(data, fields)
+    else:
+        pieces = (piece for path in paths for piece in file_pieces(path, fields, portable=portable))
+    with Location(state, redis, new_budget).open() as ledger:
+        documents = Job(checked, ledger, first, last).run(pieces, cluster, Checks(skip_bad_rows, allow_empty, dry_run))
+        return [Release.from_json(document) for document in documents]
+
+
+def rollup(
+    releases: Iterable[Release],
+    *,
+    by: Sequence[str] | None = None,
+    stats: Sequence[str] | None = None,
+    where: Mapping[str, Sequence[Any]] | None = None,
+) -> Release:
+    """Add up releases of one metric, over their windows and over the key fields that are not in `by`.
+
+    It costs nothing. Raises RollupError, with the reason, for what does not add up.
+    """
+    selection = Selection(
+        None if by is None else list(map(str, listed(by))),
+        None if stats is None else list(map(str, listed(stats))),
+        {name: listed(values) for name, values in (where or {}).items()},
+    )
+    return Release(roll_up((release.to_dict() for release in releases), selection))

@@ -1,0 +1,67 @@
+"""`stream-dp demo`: the real service, fed by made-up telemetry, on a ledger that is thrown away."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import threading
+from typing import Annotated
+
+import typer
+
+from stream_dp.cli import terminal
+from stream_dp.cli.budget import show_budget
+from stream_dp.cli.output import Format, Printer
+
+
+def demo(
+    keep_running: Annotated[
+        bool, typer.Option("--keep-running", help="Renew the budget and go on until Ctrl-C.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: a free one.", show_default=False)] = 0,
+) -> None:
+    """Watch the whole service on synthetic telemetry, in about half a minute."""
+    terminal.say("Starting the service. The first time, its kernels take a few seconds to compile.")
+    from stream_dp.cli import telemetry
+    from stream_dp.client import Client
+    from stream_dp.engine.actors import Cluster
+    from stream_dp.engine.coordinator import Settings
+    from stream_dp.engine.service import Options, open_service
+    from stream_dp.engine.tally import layouts_of
+    from stream_dp.engine.warm_up import warm_up
+    from stream_dp.server.access import Access
+    from stream_dp.server.listener import Listener
+    from stream_dp.store.embedded import find_server
+    from stream_dp.store.location import MEMORY, Location
+
+    spec, listener, done = (
+        telemetry.spec(renew=keep_running),
+        Listener(Access(), "127.0.0.1", port),
+        threading.Event(),
+    )
+    warm_up(layouts_of(spec))
+    with contextlib.ExitStack() as stack:
+        if find_server():
+            state = stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-dp-demo-"))
+        else:
+            terminal.say("There is no redis-server on PATH, so the ledger and the shards stay in this process.")
+            state = MEMORY
+        ledger = stack.enter_context(Location(state).open())
+        service = stack.enter_context(open_service([spec], ledger, Options(Settings(Cluster(shards=2)))))
+        stack.enter_context(listener.serve(service))
+        client = stack.enter_context(Client(listener.url, retry_for=10))
+        sender = threading.Thread(target=telemetry.send_until, args=[done, client], daemon=True)
+        sender.start()
+        stack.callback(sender.join)
+        stack.callback(done.set)
+
+        terminal.say(f"Serving at {listener.url}. {telemetry.STORY}")
+        terminal.say("")
+        printer, seen, withheld = Printer(Format.TABLE), 0, False
+        while keep_running or not withheld:
+            service.check(0.1)
+            for release in client.releases("demo", after=seen):
+                printer.print(release)
+                seen, withheld = seen + 1, release.status == "withheld"
+        show_budget(client.budgets()[0])
+    terminal.say("The budget was spent, so the last window was withheld. For your own events: stream-dp init FILE")

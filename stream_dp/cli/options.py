@@ -1,0 +1,82 @@
+"""Options that several commands have."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_dp.cli.output import Format
+from stream_dp.errors import UsageError
+
+if TYPE_CHECKING:
+    from stream_dp.store.location import Location
+
+log = logging.getLogger(__name__)
+
+_LEDGER, _WORKERS = "The ledger", "Workers"
+
+State = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR",
+        envvar="STREAM_DP_STATE",
+        help="Keep the ledger in this folder, or in `memory` for a trial. Default: your state directory.",
+        rich_help_panel=_LEDGER,
+    ),
+]
+Redis = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="STREAM_DP_REDIS", help="Keep it in your own Redis.", rich_help_panel=_LEDGER),
+]
+NewBudget = Annotated[
+    bool,
+    typer.Option("--new-budget", help="Allow a budget to be created in that Redis.", rich_help_panel=_LEDGER),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        envvar="STREAM_DP_RAY",
+        help="Join this Ray cluster; `none` keeps shards in this process. Default: a local Ray.",
+        rich_help_panel=_WORKERS,
+    ),
+]
+Shards = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="How many shards. Default: one a core, up to 8.", rich_help_panel=_WORKERS),
+]
+MaxCells = Annotated[
+    int,
+    typer.Option(metavar="N", help="The most (user, key) cells that a shard holds.", rich_help_panel=_WORKERS),
+]
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="The service. Default: STREAM_DP_URL, or http://127.0.0.1:8000."),
+]
+RemoteUrl = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="Ask a running service instead.", rich_help_panel=_LEDGER),
+]
+RetryFor = Annotated[
+    float,
+    typer.Option(metavar="SECONDS", min=0, help="How long to keep trying while the service is away or busy."),
+]
+OutputFormat = Annotated[Format, typer.Option("--format", help="How to print releases.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def location(state: str | None, redis: str | None, new_budget: bool = False) -> Location:
+    from stream_dp.store.location import Location
+
+    if any("://" in word and "@" in word for word in sys.argv):
+        log.warning("other users can see a password on the command line; put the URL in the environment")
+    return Location(state, redis, new_budget)
+
+
+def check_one_source(url: str | None) -> None:
+    """`--url` wins over a ledger named in the environment, but not over one named beside it."""
+    if url is not None and any(word.startswith(("--state", "--redis")) for word in sys.argv):
+        raise UsageError("--url asks a service, and --state or --redis the ledger itself; pass only one")

@@ -1,0 +1,98 @@
+"""Releases as a table, JSON lines or CSV."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Any
+
+from stream_dp.cli import terminal
+from stream_dp.escaping import json_printable
+from stream_dp.release import Release
+from stream_dp.release_csv import csv_header, csv_rows
+
+# A terminal gets this many keys of a release. A file or pipe gets all.
+_TERMINAL_KEYS = 25
+_SPARKS = " ▁▂▃▄▅▆▇█"
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+class Printer:
+    """`key_fields` are the key columns of CSV; without them, those of the first published release."""
+
+    def __init__(self, form: Format, key_fields: Sequence[str] | None = None) -> None:
+        self._form = form
+        self._key_fields = key_fields
+        self._header: str | None = None
+
+    def print(self, release: Release | bytes) -> None:
+        """A stored document is written out as it is, where it can be."""
+        if self._form == Format.JSONL:
+            print(json_printable(release.decode() if isinstance(release, bytes) else release.to_json()))
+        else:
+            release = Release.from_json(release) if isinstance(release, bytes) else release
+            if self._form == Format.CSV:
+                self._csv(release)
+            else:
+                _table(release)
+        sys.stdout.flush()
+
+    def _csv(self, release: Release) -> None:
+        fields = list(dict.fromkeys([*(self._key_fields or ()), *release.keys]))
+        self._key_fields, header = fields, csv_header(fields)
+        if header != self._header:
+            sys.stdout.write(header)
+            self._header = header
+        sys.stdout.write(csv_rows(release, fields))
+
+
+def rounded(value: float, margin: float) -> str:
+    """With as many decimals as the margin leaves meaningful."""
+    decimals = min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3
+    return f"{value:,.{decimals}f}" if abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
+    values, lows, highs = (columns[name][:rows] for name in ("value", "low", "high"))
+    if "edges" in columns:
+        return ["".join(_SPARKS[round(8 * max(n, 0) / max(*row, 1))] for n in row[:60]) for row in values]
+    if values and isinstance(values[0], list):
+        return [f"[{', '.join(f'{x:.4g}' for x in row[:4])}{', …' if len(row) > 4 else ''}]" for row in values]
+    margins = [(high - low) / 2 for low, high in zip(lows, highs, strict=True)]
+    margin = sorted(margins)[len(margins) // 2] if margins else 0
+    if "stddev" in columns:
+        return [f"{rounded(value, margin)} ± {rounded(margin, margin)}" for value in values]
+    spans = [f"[{rounded(low, margin)}, {rounded(high, margin)}]" for low, high in zip(lows, highs, strict=True)]
+    width = max(map(len, spans), default=0)
+    return [f"{rounded(value, margin)} {span:<{width}}" for value, span in zip(values, spans, strict=True)]
+
+
+def _table(release: Release) -> None:
+    document = release.to_dict()
+    title = f"{release.stream}/{release.metric}  {document['start']} to {document['end']}"
+    if release.status != "published":
+        terminal.show(f"{title}  withheld: {release.reason}", "bold yellow")
+    else:
+        terminal.show(title, "bold")
+        keys = len(next(iter(release.stats.values()))["value"])
+        rows = min(keys, _TERMINAL_KEYS) if sys.stdout.isatty() else keys
+        columns = [values[:rows] for values in release.keys.values()]
+        columns += [_cells(stat, rows) for stat in release.stats.values()]
+        if keys:
+            terminal.show_table([*release.keys, *release.stats], list(zip(*columns, strict=True)), len(release.keys))
+        else:
+            terminal.show("  no key passed the threshold", "dim")
+        if rows < keys:
+            terminal.show(f"  … and {keys - rows:,} more keys; --format csv has them all", "dim")
+    if budget := release.budget:
+        left = budget["fraction_left"]
+        spent = f"ε {budget['epsilon_spent']:.3g} of {budget['epsilon']:g} spent"
+        terminal.show(f"  budget {terminal.bar(left)} {left:.1%} left, {spent}", "cyan")
+    terminal.show()

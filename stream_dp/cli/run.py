@@ -1,0 +1,58 @@
+"""`stream-dp run`."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_dp.cli import options, terminal
+from stream_dp.cli.output import Format, Printer
+from stream_dp.engine.limits import Limits
+
+WITHHELD = 3
+
+
+def run(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A stream's TOML file.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE…", help="Files, folders or globs; - is standard input.")],
+    start: Annotated[str, typer.Option("--from", metavar="TIME", help="Where the first window starts.")],
+    end: Annotated[str, typer.Option("--to", metavar="TIME", help="Where the last window ends.")],
+    form: options.OutputFormat = Format.TABLE,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input; spend and show nothing.")] = False,
+    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Go on past unreadable rows.")] = False,
+    allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Release even if no row is usable.")] = False,
+    state: options.State = None,
+    redis: options.Redis = None,
+    new_budget: options.NewBudget = False,
+    ray: options.Ray = None,
+    shards: options.Shards = None,
+    max_cells: options.MaxCells = Limits.cells,
+) -> None:
+    """Release the windows of a range of time from files. A window is paid for once, however often you run."""
+    from stream_dp.aggregate.plan import make_plan
+    from stream_dp.engine.actors import Cluster
+    from stream_dp.engine.job import Checks, Job
+    from stream_dp.engine.time_range import parse_range
+    from stream_dp.ingest.events import fields_of
+    from stream_dp.ingest.sources import expand, file_pieces
+    from stream_dp.spec.load import load_spec
+
+    checked, cluster = load_spec(spec), Cluster(ray, shards)
+    for warning in make_plan(checked).warnings:
+        terminal.say(f"warning: {warning}", "yellow")
+    first, last = parse_range(checked, start, end)
+    paths, fields = expand(files), fields_of(checked)
+    pieces = (piece for path in paths for piece in file_pieces(path, fields, portable=cluster.is_remote))
+    checks = Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells))
+    printer = Printer(form, [name for metric in checked.metrics.values() for name in metric.by])
+    with options.location(state, redis, new_budget).open() as ledger:
+        job = Job(checked, ledger, first, last)
+        with closing(job.run(pieces, cluster, checks, terminal.progress("reading", paths))) as documents:
+            for document in documents:
+                printer.print(document)
+    if job.withheld:
+        terminal.say(f"{job.withheld:,} windows are withheld, since the budget cannot pay for them", "yellow")
+        raise typer.Exit(WITHHELD)

@@ -1,0 +1,84 @@
+"""Writing to a terminal. Results go to stdout and all else to stderr, and no text can steer the terminal."""
+
+from __future__ import annotations
+
+import io
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from stream_dp.escaping import printable
+
+_errors = Console(stderr=True, soft_wrap=True, highlight=False)
+_results = Console(soft_wrap=True, highlight=False)
+
+
+class Stopped(BaseException):
+    """Ctrl-C, or a request to terminate."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            say(f"{record.levelname.lower()}: {record.getMessage()}", "yellow")
+        else:
+            say(record.getMessage())
+
+
+def set_up() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Files and pipes get UTF-8 whatever the locale.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    logger = logging.getLogger("stream_dp")
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
+
+
+def say(message: str, style: str = "") -> None:
+    _errors.print(Text(printable(message), style))
+
+
+def show(line: str = "", style: str = "") -> None:
+    if style and sys.stdout.isatty():
+        _results.print(Text(printable(line), style))
+    else:
+        print(printable(line))
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are text, and the rest numbers. Cells are never cut or wrapped."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = [cell + pad if i < left else pad + cell for i, (cell, pad) in enumerate(zip(line, pads, strict=True))]
+        show(("  " + "  ".join(cells)).rstrip(), "dim" if number == 0 else "")
+
+
+def bar(fraction: float, width: int = 20) -> str:
+    filled = round(min(max(fraction, 0), 1) * width)
+    return "█" * filled + "░" * (width - filled)
+
+
+@contextmanager
+def progress(label: str, paths: Sequence[Path]) -> Iterator[Callable[[int], None]]:
+    """A bar over the files' bytes, on a terminal only. Yields the function that moves it on."""
+    if not _errors.is_terminal:
+        yield lambda size: None
+        return
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    total = sum(path.stat().st_size for path in paths) if all(path.is_file() for path in paths) else None
+    columns = (label, BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=_errors, transient=True, redirect_stdout=False) as display:
+        task = display.add_task(label, total=total)
+        yield lambda size: display.advance(task, size)

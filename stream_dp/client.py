@@ -1,0 +1,262 @@
+"""A client of the HTTP service: sends events, follows releases and reads budgets."""
+
+from __future__ import annotations
+
+import logging
+import os
+import random
+import ssl
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from stream_dp import errors
+from stream_dp.errors import ServiceError, UnavailableError, UsageError
+from stream_dp.release import Release
+
+if TYPE_CHECKING:
+    from stream_dp.ingest.pieces import Body
+
+log = logging.getLogger(__name__)
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+# A service that has never answered is more likely a wrong address than a restart.
+_FIRST_CONTACT_SECONDS = 15.0
+_MAX_ERRORS = 10
+_FAULTS: dict[int, type[errors.StreamDPError]] = {
+    400: errors.InputError,
+    401: errors.AccessError,
+    403: errors.AccessError,
+    404: UsageError,
+    409: errors.RollupError,
+    413: errors.InputTooLargeError,
+    415: errors.UnsupportedFormatError,
+    422: UsageError,
+}
+
+
+@dataclass
+class SendResult:
+    """What became of the rows. `errors` has the first few rejected ones: source, line, field and cause."""
+
+    accepted: int = 0
+    late: int = 0
+    skipped: int = 0
+    rejected: int = 0
+    errors: list[dict[str, Any]] = field(default_factory=list)
+
+    def _add(self, reply: Mapping[str, Any], source: str, line_offset: int) -> None:
+        for fate in ("accepted", "late", "skipped", "rejected"):
+            setattr(self, fate, getattr(self, fate) + reply[fate])
+        located = [{"source": source, **error, "line": error["line"] + line_offset} for error in reply["errors"]]
+        self.errors = [*self.errors, *located][:_MAX_ERRORS]
+
+
+class _Backoff:
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._tries = 0
+
+    def wait(self, error: UnavailableError) -> None:
+        """Sleep before another try, or raise the error if time is up."""
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise error
+        if self._tries == 0:
+            log.warning("%s; trying again for up to %.0f s", error, left)
+        pause = max(error.retry_after, min(0.1 * 2**self._tries, 3)) * random.uniform(1, 1.3)
+        self._tries = min(self._tries + 1, 10)
+        time.sleep(min(pause, left))
+
+
+class Client:
+    """`url` and `token` default to STREAM_DP_URL and STREAM_DP_TOKEN.
+
+    While the service is away or busy, calls try again for `retry_for` seconds. Each batch has an
+    idempotency key, so trying again never counts an event twice. `ca_file` verifies a private certificate.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        retry_for: float = 300,
+        ca_file: str | None = None,
+    ) -> None:
+        url, token = (
+            url or os.environ.get("STREAM_DP_URL") or DEFAULT_URL,
+            token or os.environ.get("STREAM_DP_TOKEN"),
+        )
+        try:
+            base = httpx.URL(url if "://" in url else f"http://{url}")
+            if base.scheme not in ("http", "https") or not base.host:
+                raise httpx.InvalidURL(url)
+        except httpx.InvalidURL:
+            raise UsageError(f"the service's URL is not valid; write it as {DEFAULT_URL}") from None
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise UsageError("the token has characters that no token has; copy it again")
+        try:
+            verify = ssl.create_default_context(cafile=ca_file) if ca_file else base.scheme == "https"
+        except OSError as error:
+            raise UsageError(f"{ca_file} is not a usable certificate file: {error.strerror}") from None
+        self._address = f"{base.scheme}://{base.netloc.decode()}"
+        self._retry_for = retry_for
+        self._answered = False
+        self._http = httpx.Client(
+            base_url=base,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=httpx.Timeout(60, connect=5),
+            verify=verify,
+            mounts={"all://127.0.0.1": None, "all://localhost": None, "all://[::1]": None},
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(self, stream: str, data: object) -> SendResult:
+        """Send a path or a list of paths; an Arrow, pandas or polars table; or an iterable of dictionaries."""
+        from stream_dp.ingest.bodies import file_bodies, table_bodies
+        from stream_dp.ingest.paths import paths_in
+
+        paths, result = paths_in(data), SendResult()
+        sources = [("table", table_bodies(data))] if paths is None else [(str(p), file_bodies(p)) for p in paths]
+        for source, bodies in sources:
+            for body in bodies:
+                self._post(stream, source, body, result)
+        return result
+
+    def _post(self, stream: str, source: str, body: Body, result: SendResult, key: str | None = None) -> None:
+        headers = {"Content-Type": body.content_type, "Idempotency-Key": key or uuid.uuid4().hex}
+        try:
+            reply = self._json("POST", _route(stream, "events"), content=body.content, headers=headers)
+        except errors.InputError as error:
+            raise type(error)(f"{source}: {error}") from None
+        result._add(reply, source, body.line_offset)
+
+    def releases(self, stream: str, *, metric: str | None = None, after: int = 0) -> Iterator[Release]:
+        """The releases that are there now, with a sequence number above `after`."""
+        cursor: int | None = after
+        while cursor is not None:
+            page = self._json("GET", _route(stream, "releases"), params=_given(metric=metric, after=cursor))
+            yield from map(Release, page["releases"])
+            cursor = page["next"]
+
+    def subscribe(self, stream: str, *, metric: str | None = None, after: int = 0) -> Iterator[Release]:
+        """The same, and then each new one as it is published. It resumes by itself, with no gap or repeat."""
+        backoff = self._backoff()
+        while True:
+            try:
+                response = self._open("GET", _route(stream, "subscribe"), params=_given(metric=metric, after=after))
+                try:
+                    for data in _events(response):
+                        backoff = self._backoff()
+                        if data:
+                            release = Release.from_json(data)
+                            after = release.sequence or after
+                            yield release
+                finally:
+                    response.close()
+                raise UnavailableError(f"the service at {self._address} closed the subscription", 0)
+            except httpx.TransportError as error:
+                backoff.wait(self._unreachable(error))
+            except UnavailableError as error:
+                backoff.wait(error)
+
+    def budgets(self) -> list[dict[str, Any]]:
+        budgets: list[dict[str, Any]] = self._json("GET", "/v1/budgets")
+        return budgets
+
+    def rollup(
+        self,
+        stream: str,
+        metric: str,
+        *,
+        start: str | date | None = None,
+        end: str | date | None = None,
+        by: Sequence[str] | None = None,
+        stats: Sequence[str] | None = None,
+        where: Mapping[str, Sequence[Any]] | None = None,
+    ) -> Release:
+        """Have the service add up a metric's releases in [start, end), as `stream_dp.rollup` does."""
+        params = _given(metric=metric, by=by if by is None else by or "", stats=stats, **{"from": start, "to": end})
+        params["where"] = [
+            f"{name}={value}"
+            for name, values in (where or {}).items()
+            for value in (values if isinstance(values, list | tuple) else [values])
+        ]
+        return Release(self._json("GET", _route(stream, "rollup"), params=params))
+
+    def _backoff(self) -> _Backoff:
+        return _Backoff(self._retry_for if self._answered else min(self._retry_for, _FIRST_CONTACT_SECONDS))
+
+    def _unreachable(self, error: httpx.TransportError) -> UnavailableError:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise ServiceError(f"the certificate of {self._address} is not trusted; set SSL_CERT_FILE") from None
+        return UnavailableError(f"no answer from {self._address} ({error or type(error).__name__})", 0)
+
+    def _json(self, method: str, route: str, **request: Any) -> Any:
+        backoff = self._backoff()
+        while True:
+            was_answered = self._answered
+            try:
+                response = self._open(method, route, **request)
+                response.read()
+                return response.json()
+            except httpx.TransportError as error:
+                backoff.wait(self._unreachable(error))
+            except UnavailableError as error:
+                backoff = backoff if was_answered else self._backoff()
+                backoff.wait(error)
+            except ValueError:
+                raise ServiceError(f"what answers at {self._address} is not stream-dp; check the URL") from None
+
+    def _open(self, method: str, route: str, **request: Any) -> httpx.Response:
+        response = self._http.send(self._http.build_request(method, route, **request), stream=True)
+        self._answered = True
+        if response.is_success:
+            return response
+        response.read()
+        try:
+            message = str(response.json()["error"])
+        except (ValueError, KeyError, TypeError):
+            message = f"{self._address} answered {response.status_code} {response.reason_phrase}"
+        if response.status_code in (408, 429, 502, 503, 504):
+            delay = response.headers.get("Retry-After", "")
+            kind = errors.BacklogError if response.status_code == 429 else UnavailableError
+            raise kind(message, float(delay) if delay.isdecimal() else 0)
+        raise _FAULTS.get(response.status_code, ServiceError)(message)
+
+
+def _route(stream: str, name: str) -> str:
+    return f"/v1/streams/{quote(stream, safe='')}/{name}"
+
+
+def _given(**params: Any) -> dict[str, Any]:
+    return {name: str(v) if isinstance(v, date) else v for name, v in params.items() if v is not None}
+
+
+def _events(response: httpx.Response) -> Iterator[bytes]:
+    """The data of each whole server-sent event; empty for a heartbeat. A key may hold U+2028, so split bytes."""
+    pending = bytearray()
+    for chunk in response.iter_bytes():
+        searched = max(len(pending) - 1, 0)
+        pending += chunk
+        while (end := pending.find(b"\n\n", searched)) >= 0:
+            lines = bytes(pending[:end]).split(b"\n")
+            del pending[: end + 2]
+            searched = 0
+            yield b"".join(line[5:] for line in lines if line.startswith(b"data:"))

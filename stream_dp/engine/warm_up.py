@@ -1,0 +1,26 @@
+"""Compiles or loads the kernels before the first event, so that the first window is not the slow one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from stream_dp.aggregate.batch import Batch
+from stream_dp.aggregate.texts import TextIndex, Texts
+from stream_dp.aggregate.window_state import Layout, WindowState
+
+
+def _batch(width: int, texts: Texts | None) -> Batch:
+    return Batch(np.zeros(1, np.uint64), np.zeros(1, np.int64), np.zeros(1, np.int32), np.zeros((1, width)), texts)
+
+
+def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
+    """The kernels of ingestion, and with layouts those of a shard."""
+    texts = Texts.of(bytes(16), ["key"])
+    TextIndex().add(texts)
+    list(_batch(0, texts).by_partition(2))
+    for layout in (layouts or {}).values():
+        state = WindowState(layout)
+        state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
+        state.totals()

@@ -1,0 +1,49 @@
+"""An exact account of what became of each row. It is for the sender or the operator, never for readers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from stream_dp.ingest.columns import MAX_ERRORS, RowError
+
+# Every row has one fate, and a fate has a cause after the colon.
+ACCEPTED = "accepted"
+LATE = "late"
+NO_USER = "skipped:no_user"
+NO_TIME = "skipped:no_time"
+OUT_OF_RANGE = "skipped:out_of_range"
+UNREADABLE = "rejected:unreadable"
+AHEAD = "rejected:ahead"
+
+
+@dataclass
+class Report:
+    """`reach` counts, by (metric, reason), how far accepted rows got: "where", "value", "key" or "used".
+
+    `near_keys` has a key of the input and the listed key that it resembles. `outside` is the earliest and
+    latest time among rows out of range.
+    """
+
+    rows: Counter[str] = field(default_factory=Counter)
+    errors: list[RowError] = field(default_factory=list)
+    reach: Counter[tuple[str, str]] = field(default_factory=Counter)
+    near_keys: dict[str, tuple[str, str]] = field(default_factory=dict)
+    outside: tuple[int, int] | None = None
+
+    def add(self, other: Report) -> None:
+        self.rows.update(other.rows)
+        self.reach.update(other.reach)
+        self.errors = [*self.errors, *other.errors][:MAX_ERRORS]
+        self.near_keys = other.near_keys | self.near_keys
+        ends = [*(self.outside or ()), *(other.outside or ())]
+        self.outside = (min(ends), max(ends)) if ends else None
+
+    def count(self, fate: str) -> int:
+        return sum(rows for name, rows in self.rows.items() if name.partition(":")[0] == fate)
+
+    def reply(self) -> dict[str, Any]:
+        """What a sender is told."""
+        counts: dict[str, Any] = {fate: self.count(fate) for fate in ("accepted", "late", "skipped", "rejected")}
+        return counts | {"errors": [vars(error) for error in self.errors]}

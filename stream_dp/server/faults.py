@@ -1,0 +1,78 @@
+"""Errors as HTTP replies: a status, and `{"error": message}`."""
+
+from __future__ import annotations
+
+import logging
+import math
+import traceback
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stream_dp import errors
+from stream_dp.engine.intake import KeyReusedError
+
+log = logging.getLogger(__name__)
+
+# The first class that matches decides.
+_STATUSES: tuple[tuple[type[Exception], int], ...] = (
+    (errors.InputTooLargeError, 413),
+    (errors.UnsupportedFormatError, 415),
+    (KeyReusedError, 422),
+    (errors.InputError, 400),
+    (errors.RollupError, 409),
+    (errors.UsageError, 422),
+    (errors.BacklogError, 429),
+    (errors.StreamDPError, 503),
+)
+
+
+def describe(error: Exception) -> tuple[int, str, dict[str, str]]:
+    """Status, message and headers."""
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail, dict(error.headers or {})
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return 422, f"{first['loc'][-1]}: {first['msg']}", {}
+    status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    if status < 429:
+        return status, str(error), {}
+    delay = error.retry_after if isinstance(error, errors.UnavailableError) else 5
+    return status, str(error), {"Retry-After": str(max(math.ceil(delay), 1))}
+
+
+async def _reply(_: Request, error: Exception) -> JSONResponse:
+    status, message, headers = describe(error)
+    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
+
+
+class _Unforeseen:
+    """Logs where an unforeseen error arose, but not its text, which could quote an event."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def note_start(message: Message) -> None:
+            nonlocal started
+            started = True
+            await send(message)
+
+        try:
+            await self._app(scope, receive, note_start)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            log.error("a request failed on %s at %s:%s", type(error).__name__, place.filename, place.lineno)
+            if not started:
+                await JSONResponse({"error": "the service failed on this request"}, 500)(scope, receive, send)
+
+
+def install(app: FastAPI) -> None:
+    for kind in (errors.StreamDPError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _reply)
+    app.add_middleware(_Unforeseen)

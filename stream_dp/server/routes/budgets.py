@@ -1,0 +1,18 @@
+"""Readers of budgets."""
+
+from fastapi import APIRouter
+from fastapi.responses import JSONResponse
+
+from stream_dp.server.context import Context
+from stream_dp.store.budgets import budget_statuses
+
+
+def routes(context: Context) -> APIRouter:
+    router = context.router("read")
+
+    @router.get("/v1/budgets")
+    def list_budgets() -> JSONResponse:
+        """Every budget in the ledger: what is spent, by which metric, and when it runs out."""
+        return JSONResponse(budget_statuses(context.service.ledger))
+
+    return router

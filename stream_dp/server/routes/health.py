@@ -1,0 +1,31 @@
+"""Load balancers and supervisors. These need no token, and so say nothing but yes or no."""
+
+from fastapi import APIRouter
+
+from stream_dp.errors import ServiceError, UnavailableError
+from stream_dp.server.context import Context
+
+
+def routes(context: Context) -> APIRouter:
+    router = APIRouter(tags=["health"])
+
+    @router.get("/healthz")
+    async def alive() -> dict[str, str]:
+        """The process is running."""
+        return {"status": "ok"}
+
+    @router.get("/readyz")
+    def ready() -> dict[str, str]:
+        """The process can take events: it reaches the ledger and every log, and is not shutting down."""
+        if context.draining:
+            raise UnavailableError("the service is shutting down")
+        try:
+            context.service.ledger.read([])
+            for stream in context.service.streams.values():
+                for log in stream.logs:
+                    log.state()
+        except ServiceError:
+            raise UnavailableError("the ledger or a log cannot be used; see the service's own output") from None
+        return {"status": "ready"}
+
+    return router
