@@ -86,7 +86,7 @@ class Ledger:
         fault = {
             "wiped": "has been wiped or replaced",
             "older": "is older than when it was last seen, as after a restore or a failover",
-            "damaged": "has lost part of its record of spending",
+            "damaged": "has lost part of its record of charges and releases",
         }[verdict]
         accept = ""
         if verdict == "older" and self._witness and self._id:

@@ -15,6 +15,10 @@ local function move_on()
   end
 end
 
+-- With part of the record gone, a window that was released could look new.
+if redis.call('XLEN', releases) ~= number(stream, 'sequence') then return {'damaged'} end
+if redis.call('ZCARD', by_window) ~= redis.call('ZCARD', by_sequence) then return {'damaged'} end
+
 -- A window is released once. Whatever noise the caller drew for it is dropped.
 local stored = redis.call('ZRANGEBYSCORE', by_window, window, window)[1]
 if stored then
@@ -32,8 +36,8 @@ if number(budget, 'charges:' .. period_index) ~= number(period, 'charges') then 
 local reserved = tonumber(
   redis.call('HGET', period, 'reserved:' .. account) or redis.call('HGET', budget, 'reserved:' .. account) or '0')
 for i, counter in ipairs(counters) do
+  if not string.match(cost[i], '^%d+$') then return {'overspent'} end
   local units = tonumber(cost[i])
-  if units < 0 then return {'overspent'} end
   if units > 0 and number(period, counter) + units > whole then return {'overspent'} end
   if units > 0 and number(period, counter .. ':' .. account) + units > reserved then return {'overspent'} end
 end

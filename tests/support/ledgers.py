@@ -1,0 +1,87 @@
+"""A stream that is registered and leased, and publishes windows without any events."""
+
+import json
+
+import numpy as np
+
+from stream_dp.aggregate.totals import Totals
+from stream_dp.engine.publisher import Publisher
+from stream_dp.store.accountant import Accountant
+from stream_dp.store.lease import Lease
+from stream_dp.store.registry import Registrar
+from stream_dp.store.releases import ReleaseStore
+
+WHOLE = 10**12
+
+
+class CountingNoise:
+    """Every draw differs from the one before, so a second draw for a window would show."""
+
+    def __init__(self, first=1):
+        self.next = first
+
+    def draw(self, noise, scale, size):
+        self.next += 1
+        return np.full(size, (self.next - 1) * 2**20, np.int64)
+
+
+class Term:
+    """The lease is given up at once. Its epoch holds until another term begins."""
+
+    def __init__(self, ledger, spec, sampler=None):
+        self.ledger = ledger
+        [self.registration] = Registrar(ledger, 0).register([spec])
+        lease = Lease(ledger, spec.stream.name, "run")
+        while not lease.take():
+            pass
+        lease.leave()
+        self.epoch = lease.epoch
+        self.accountant = Accountant(ledger, self.registration, self.epoch)
+        self.publisher = Publisher(self.registration.spec, self.accountant, sampler or CountingNoise())
+
+    def outcome(self, window, metric="m"):
+        return self.publisher.publish(metric, window, lambda: [Totals(np.zeros((1, 1), np.int64))])
+
+    def release(self, window, metric="m"):
+        return json.loads(self.outcome(window, metric).document)
+
+    def statuses(self, windows, metric="m"):
+        return [self.release(window, metric)["status"] for window in windows]
+
+
+def stored_releases(ledger, stream="s"):
+    return [json.loads(document) for document in ReleaseStore(ledger, stream).all()]
+
+
+def charges(client, budget="s"):
+    return [json.loads(fields[b"charge"]) for _, fields in client.xrange(f"stream-dp:budget:{budget}:charges")]
+
+
+def spent(client, budget="s", period=0):
+    return int(client.hget(f"stream-dp:budget:{budget}:period:{period}", "loss") or 0)
+
+
+def everything(client):
+    """All that a Redis holds, to show that a refusal wrote nothing."""
+    read = {
+        b"hash": client.hgetall,
+        b"stream": client.xrange,
+        b"string": client.get,
+        b"zset": lambda key: client.zrange(key, 0, -1, withscores=True),
+    }
+    return {key: read[client.type(key)](key) for key in client.keys()}
+
+
+def lose_reply(monkeypatch, server, script, error, when=lambda args: True):
+    """The next such script runs in Redis, but its caller gets `error`. Returns the list of calls so lost."""
+    run, lost = server.script, []
+
+    def lossy(name, keys, args):
+        reply = run(name, keys, args)
+        if name == script and not lost and when(args):
+            lost.append(args)
+            raise error
+        return reply
+
+    monkeypatch.setattr(server, "script", lossy)
+    return lost

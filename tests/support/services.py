@@ -1,0 +1,101 @@
+"""`serve` in this process, on a real Redis, with a clock that only the test moves."""
+
+import json
+import threading
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from stream_dp.engine.actors import Cluster
+from stream_dp.engine.coordinator import Settings
+from stream_dp.engine.intake import Request
+from stream_dp.engine.limits import Limits
+from stream_dp.engine.service import Options, open_service
+from stream_dp.ingest.sources import body_pieces
+from stream_dp.store.connection import Server
+from stream_dp.store.ledger import Ledger
+from tests.support.ledgers import stored_releases
+from tests.support.processes import wait_for
+from tests.support.specs import NoNoise, make_spec
+
+START = int(datetime(2024, 1, 1, tzinfo=UTC).timestamp())
+
+
+def served_spec(metrics=None, grace="0s", **budget):
+    """Windows of 10 s. The bound on a user is far off, so an event that is counted twice shows."""
+    base = {"window": "10s", "max_events": 1000}
+    tables = {name: base | table for name, table in (metrics or {"m": {}}).items()}
+    return make_spec(tables, {"grace": grace}, {"period": "1000s", "epsilon": 10} | budget)
+
+
+def events(count, at, first=0):
+    """One event each from `count` users, `at` seconds after the budget's start."""
+    return [{"user": f"u{user}", "time": START + at} for user in range(first, first + count)]
+
+
+class SetClock(Server):
+    """A real Redis whose time, as Python reads it, is `time.seconds` after the budget's start."""
+
+    def __init__(self, url, time):
+        super().__init__(url)
+        self._time = time
+        self.readings = 0
+
+    def now(self):
+        super().now()
+        self.readings += "coordinate" in threading.current_thread().name
+        return START * 10**9 + round(self._time.seconds * 10**9)
+
+
+class Served:
+    def __init__(self, service, ledger):
+        self.service, self.ledger = service, ledger
+        self.stream = service.streams["s"]
+
+    @property
+    def state(self):
+        return self.stream.coordinator.state
+
+    def send(self, rows, key=None):
+        body = "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+        def read(fields):
+            return [piece.read() for piece in body_pieces(body, "application/x-ndjson", None, fields, limit=2**26)]
+
+        return self.stream.intake.accept(Request(body, read, key))
+
+    def until(self, condition, what="the condition"):
+        return wait_for(lambda: self.service.check() or condition(), what=what)
+
+    def reach(self, state):
+        self.until(lambda: self.state == state, f"the state {state!r}")
+
+    def look(self):
+        """Return once the coordinator has seen the present time and acted on it."""
+        server = self.ledger.server
+        enough = server.readings + 3
+        self.until(lambda: server.readings >= enough, "the coordinator to read the clock")
+
+    def releases(self, count=0):
+        self.until(lambda: self.stream.releases.latest() >= count, f"{count} releases")
+        return stored_releases(self.ledger)
+
+    def counts(self, count=0):
+        return [release["stats"]["count"]["value"][0] for release in self.releases(count)]
+
+
+class Site:
+    """One ledger and one clock, for services that come and go."""
+
+    def __init__(self, redis):
+        self.redis, self.seconds = redis, 0
+
+    @contextmanager
+    def serve(self, spec=None, *, shards=2, ray="none", sampler=None, limits=None, lease_seconds=30, **options):
+        server = SetClock(self.redis.url, self)
+        settings = Settings(Cluster(ray, shards), limits or Limits(), lease_seconds, sampler or NoNoise())
+        try:
+            ledger = Ledger(server)
+            with open_service([spec or served_spec()], ledger, Options(settings, **options)) as service:
+                yield Served(service, ledger)
+        finally:
+            server.close()
