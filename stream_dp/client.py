@@ -43,17 +43,22 @@ _FAULTS: dict[int, type[errors.StreamDPError]] = {
 
 @dataclass
 class SendResult:
-    """What became of the rows. `errors` has the first few rejected ones: source, line, field and cause."""
+    """What became of the rows.
+
+    `partly_late` are accepted rows that missed the window of some metric but not of all. `errors` has the
+    first few rejected ones: source, line, field and cause.
+    """
 
     accepted: int = 0
     late: int = 0
     skipped: int = 0
     rejected: int = 0
+    partly_late: int = 0
     errors: list[dict[str, Any]] = field(default_factory=list)
 
     def _add(self, reply: Mapping[str, Any], source: str, line_offset: int) -> None:
-        for fate in ("accepted", "late", "skipped", "rejected"):
-            setattr(self, fate, getattr(self, fate) + reply[fate])
+        for fate in ("accepted", "late", "skipped", "rejected", "partly_late"):
+            setattr(self, fate, getattr(self, fate) + reply.get(fate, 0))
         located = [{"source": source, **error, "line": error["line"] + line_offset} for error in reply["errors"]]
         self.errors = [*self.errors, *located][:_MAX_ERRORS]
 

@@ -64,7 +64,7 @@ class WindowState:
         self._keys = TextIndex() if layout.metric.discover else None
         self._cells: NDArray[np.int64] = np.empty((0, cells.MEASURES + layout.bounds.measures), np.int64)
         self._table = np.zeros(2, np.uint32)
-        self.size = 0
+        self.size = self._shed_at = 0
         if snapshot is not None:
             if self._keys is not None and snapshot.texts is not None:
                 self._keys.add(snapshot.texts)
@@ -88,6 +88,9 @@ class WindowState:
         if layout.bounds.buckets > 1:
             slots = slots * layout.bounds.buckets + lattice.buckets(layout.edges, batch.value)
         measures = lattice.measures(layout.metric, layout.parts, batch.value)
+        # The kernels do not check their indices, and a stray one would reach another user's cell.
+        assert measures.shape == (len(batch), layout.bounds.measures)
+        assert len(batch) == 0 or self._keys is not None or 0 <= keys.min() <= keys.max() < layout.keys
         columns = frozen(batch.user.view(np.int64)), frozen(slots), frozen(measures)
         done = 0
         while True:
@@ -105,6 +108,23 @@ class WindowState:
         if 2 * needed > len(self._table):
             self._table = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
             cells.index_cells(self._table, self._cells, self.size)
+
+    def shed(self) -> None:
+        """Drop the cells that are past their user's cap. More events could only push them further out."""
+        if self._keys is None or self.size == self._shed_at:
+            return
+        used, texts, buckets = frozen(self._cells[: self.size]), self._keys.texts, self._layout.bounds.buckets
+        kept = np.ones(self.size, np.bool_)
+        bounding.mark_past_cap(used, *group_users(used), frozen(texts.hashes), self._layout.bounds, kept)
+        if not kept.all():
+            self._cells = used[kept]
+            slots = self._cells[:, cells.SLOT]
+            keys, renumbered = np.unique(slots // buckets, return_inverse=True)
+            slots[:] = renumbered * buckets + slots % buckets
+            self._keys, self._table, self.size = TextIndex(), np.zeros(2, np.uint32), len(self._cells)
+            self._keys.add(texts.take(keys))
+            self._make_room(0)
+        self._shed_at = self.size
 
     def totals(self) -> Totals:
         texts = self._keys.texts if self._keys else None

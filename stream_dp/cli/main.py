@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from stream_dp.cli import budget, demo, plan, rollup, run, send, serve, subscribe, terminal
+from stream_dp.cli import budget, demo, init, plan, rollup, run, send, serve, subscribe, terminal
 from stream_dp.errors import StreamDPError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    init.init,
     plan.plan,
     run.run,
     serve.serve,

@@ -46,8 +46,8 @@ def send(
             terminal.say(f"before stopping: {_summary(asdict(result))}; sending those rows again counts them twice")
         raise
     print(json.dumps(asdict(result)) if as_json else _summary(asdict(result)))
-    if result.late:
-        terminal.say("warning: late rows came after their window had closed, and are not in it", "yellow")
+    if missed := result.late + result.partly_late:
+        terminal.say(f"warning: {missed:,} rows came after a window of theirs had closed, and are not in it", "yellow")
     if result.rejected:
         raise InputError(f"{result.rejected:,} rows were rejected. The others were taken: send only the mended ones")
 

@@ -44,6 +44,8 @@ class FileShard:
 
     def _check_size(self) -> None:
         if self._tally.cells > self._max_cells:
+            self._tally.shed()
+        if self._tally.cells > self._max_cells:
             raise InputTooLargeError(
                 f"a shard would hold more than {self._max_cells:,} cells. Run a shorter range, add --shards, "
                 "or raise --max-cells. Nothing was spent"

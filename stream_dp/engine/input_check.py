@@ -25,21 +25,23 @@ def describe(source: str, error: RowError) -> str:
     return f"{source}: line {error.line}: {f'{error.field}: ' if error.field else ''}{error.cause}"
 
 
-def check_input(spec: Spec, report: Report, allow_empty: bool) -> None:
+def check_input(spec: Spec, report: Report, allow_empty: bool, dry_run: bool) -> None:
     total = report.rows.total()
     skipped = [f"{report.rows[fate]:,} {cause}" for fate, cause in _CAUSES.items() if report.rows[fate]]
     log.info("read %s rows%s", f"{total:,}", f"; skipped {', '.join(skipped)}" if skipped else "")
 
+    # An unattended job's stderr is a log, and logs quote nothing from the input.
+    quote = dry_run or not allow_empty
     doubts = []
     if report.outside and 2 * report.rows[fates.OUT_OF_RANGE] > total:
         first, last = (format_instant(instant)[:10] for instant in report.outside)
         doubts.append(
-            f"most rows are outside the range, with times from {first} to {last}. If that is a surprise, check "
-            "--from and --to, and whether the times are in the unit (seconds, milliseconds) and format meant"
+            f"most rows are outside the range{f', with times from {first} to {last}' * quote}. If that is a "
+            "surprise, check --from and --to, and the unit (seconds, milliseconds) and format of the times"
         )
     faults: list[str] = []
     for name in spec.metrics:
-        if reason := _most_rows_lost(spec, name, report):
+        if reason := _most_rows_lost(spec, name, report, quote):
             (faults if name in report.near_keys else doubts).append(reason)
     if not any(report.reach[name, "used"] for name in spec.metrics):
         faults.insert(0, "the input has no usable row in the range")
@@ -50,13 +52,14 @@ def check_input(spec: Spec, report: Report, allow_empty: bool) -> None:
         log.warning("%s", doubt)
 
 
-def _most_rows_lost(spec: Spec, name: str, report: Report) -> str | None:
+def _most_rows_lost(spec: Spec, name: str, report: Report, quote: bool) -> str | None:
     metric = spec.metrics[name]
     used, no_key, no_value, filtered = (report.reach[name, step] for step in ("used", "key", "value", "where"))
     near = ""
     if name in report.near_keys:
         seen, listed = (text.replace(KEY_SEPARATOR, ", ") for text in report.near_keys[name])
         near = f": the input has {seen!r} where the spec lists {listed!r}"
+        near = near if quote else ": some differ from a listed one only in spelling, which --dry-run shows"
     if no_key > used:
         kind = "a key" if metric.discover else "a listed key"
         return f"metrics.{name}: {no_key:,} of {no_key + used:,} rows lack {kind} in {', '.join(metric.by)}{near}"

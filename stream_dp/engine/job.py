@@ -91,7 +91,7 @@ class Job:
                 stack.callback(shards[-1].stop)
             with progress or nullcontext(lambda size: None) as advance:
                 report = _read_all(pieces, shards, checks, advance)
-            check_input(self._spec, report, checks.allow_empty)
+            check_input(self._spec, report, checks.allow_empty, checks.dry_run)
             if checks.dry_run:
                 log.info("dry run: the input can be used, and nothing was spent")
                 return

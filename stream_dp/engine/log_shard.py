@@ -26,6 +26,7 @@ class ShardStatus:
 class LogShard:
     def __init__(self, assignment: Assignment, partitions: Sequence[int]) -> None:
         self._logs = assignment.logs
+        self._max_cells = assignment.limits.cells
         layouts = layouts_of(assignment.registration.spec)
         warm_up(layouts)
         self._partitions = [Partition(assignment, index, layouts) for index in partitions]
@@ -73,7 +74,15 @@ class LogShard:
         """Also learns which windows are released, and so may be forgotten."""
         self._check()
         self._first_unreleased = first_unreleased
-        return ShardStatus(sum(partition.tally.cells for partition in self._partitions), self._lag)
+        if (held := self._cells()) >= self._max_cells:
+            with self._turn, self._state:
+                for partition in self._partitions:
+                    partition.tally.shed()
+                held = self._cells()
+        return ShardStatus(held, self._lag)
+
+    def _cells(self) -> int:
+        return sum(partition.tally.cells for partition in self._partitions)
 
     def close(self, metric: str, window: int) -> Totals:
         """The totals of a sealed window. Asking again gives the same, until the window is released."""

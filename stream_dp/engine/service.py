@@ -22,7 +22,7 @@ from stream_dp.store.ledger import Ledger
 from stream_dp.store.log import Log
 from stream_dp.store.registry import DEFAULT_PARTITIONS, Registrar, Registration
 from stream_dp.store.releases import ReleaseStore
-from stream_dp.store.serving import open_logs
+from stream_dp.store.serving import note_serving, open_logs
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +74,8 @@ class Service:
             for stream in self.streams.values():
                 for each in stream.logs:
                     each.check_current()
+                if stream.coordinator is None:
+                    note_serving(self.ledger, stream.registration)
 
     def wait(self) -> NoReturn:
         while True:

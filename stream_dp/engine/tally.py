@@ -57,6 +57,12 @@ class Tally:
         self._waiting.clear()
         self._waiting_numbers = 0
 
+    def shed(self) -> None:
+        """Call this before giving up for lack of room, or one user with endless keys could stop all others."""
+        for state in self._windows.values():
+            state.shed()
+        self._weight = sum(state.weight for state in self._windows.values())
+
     def totals(self, metric: str, window: int) -> Totals:
         self.settle()
         return (self._windows.get((metric, window)) or WindowState(self._layouts[metric])).totals()

@@ -89,7 +89,7 @@ class EventReader:
             plain = not pa.types.is_dictionary(column.type)
             return Coded.of(self._secret, column.dictionary_encode() if distinct and plain else column)
 
-        batches, late = {}, np.zeros(len(time), np.bool_)
+        batches, late, taken = {}, np.zeros(len(time), np.bool_), np.zeros(len(time), np.bool_)
         for name, metric in self._spec.metrics.items():
             grid = self._schedules[name].windows
             wanted = in_range if admission.end <= self._ends[name] else in_range & (time < self._ends[name])
@@ -98,13 +98,15 @@ class EventReader:
                 behind = time < grid.start(admission.first_open[name])
                 late |= in_range & behind
                 wanted = wanted & ~behind
+                taken |= wanted
             rows = slice(None) if wanted.all() else np.flatnonzero(wanted)
             if wanted.any():
                 texts = coded(metric.by, True).texts if metric.discover else None
                 value = _values(metric, columns, rows)
                 batches[name] = Batch(hashes[rows], grid.indices(time[rows]), key[rows], value, texts)
-        report.rows[fates.LATE] = int(np.count_nonzero(late))
-        report.rows[fates.ACCEPTED] = int(np.count_nonzero(in_range)) - report.rows[fates.LATE]
+        report.rows[fates.PARTLY_LATE] = int(np.count_nonzero(late & taken))
+        report.rows[fates.LATE] = int(np.count_nonzero(late & ~taken))
+        report.rows[fates.ACCEPTED] = int(np.count_nonzero(in_range & ~late))
         return batches, report
 
     def _in_range(self, time: NDArray[np.int64], columns: Columns, admission: Admission, report: Report) -> Mask:

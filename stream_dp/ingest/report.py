@@ -10,6 +10,8 @@ from stream_dp.ingest.columns import MAX_ERRORS, RowError
 
 # Every row has one fate, and a fate has a cause after the colon.
 ACCEPTED = "accepted"
+# Counted by one metric, though the window of another had closed.
+PARTLY_LATE = "accepted:partly_late"
 LATE = "late"
 NO_USER = "skipped:no_user"
 NO_TIME = "skipped:no_time"
@@ -46,4 +48,6 @@ class Report:
     def reply(self) -> dict[str, Any]:
         """What a sender is told."""
         counts: dict[str, Any] = {fate: self.count(fate) for fate in ("accepted", "late", "skipped", "rejected")}
+        if self.rows[PARTLY_LATE]:
+            counts["partly_late"] = self.rows[PARTLY_LATE]
         return counts | {"errors": [vars(error) for error in self.errors]}

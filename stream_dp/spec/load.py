@@ -84,6 +84,7 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
     if len(document["metrics"]) > MAX_METRICS:
         raise FieldError("metrics", f"a stream may have {MAX_METRICS} metrics; split it")
     metrics = {name: _metric(name, table, stream, budget) for name, table in document["metrics"].items()}
+    _check_shapes(metrics)
     key_files = {}
     for name, metric in metrics.items():
         if metric.keys_file:
@@ -92,6 +93,18 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
             except (ValueError, csv.Error) as error:
                 raise FieldError(f"metrics.{name}.keys_file", f"{metric.keys_file}: {error}") from None
     return Spec(source, stream, budget, metrics, key_files)
+
+
+def _check_shapes(metrics: Mapping[str, Metric]) -> None:
+    """A field is read once for all metrics, so they must agree on what it holds."""
+    readers: dict[str, str] = {}
+    for name, metric in metrics.items():
+        first = readers.setdefault(metric.value, name) if metric.value else name
+        if metrics[first].dimensions != metric.dimensions:
+            raise FieldError(
+                f"metrics.{name}.dimensions",
+                f"differs from that of metrics.{first}, which reads {metric.value} too; match it, or remove one",
+            )
 
 
 def _validate(model: type[T], path: str, table: object) -> T:

@@ -94,6 +94,12 @@ class ReleaseStore:
         with self._ledger.server.commands() as client:
             return list(map(int, client.zrange(self._keys.by_window(metric), -count, -1)))
 
+    def through(self, metric: str) -> int:
+        """One past the metric's latest released window, or 0."""
+        with self._ledger.server.commands() as client:
+            latest = client.zrange(self._keys.by_window(metric), -1, -1, withscores=True)
+        return int(latest[0][1]) + 1 if latest else 0
+
     def released_windows(self, metric: str, windows: range) -> dict[int, int]:
         """The sequence number of each of these windows that has a release."""
         with self._ledger.server.commands() as client:

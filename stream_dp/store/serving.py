@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from stream_dp.store.keys import FORMAT, StreamKeys
 from stream_dp.store.ledger import Ledger, check_verdict
 from stream_dp.store.log import Log
 from stream_dp.store.registry import Registration
+from stream_dp.store.releases import ReleaseStore
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,12 @@ def opened_windows(ledger: Ledger, registration: Registration, metric: str) -> r
     return range(int(stored[f"next:{metric}"]), Schedule.of(spec, metric).windows.index(until) + 1)
 
 
+def note_serving(ledger: Ledger, registration: Registration) -> None:
+    """For a process that takes events without holding the lease, so that `run` keeps off their windows."""
+    with contextlib.suppress(BacklogError), ledger.server.commands() as client:
+        client.hset(registration.keys.stream, "served_until", ledger.server.now() // 10**6 + 10_000)
+
+
 def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Server], forget: bool) -> Logs:
     """Start serving a stream, or go on. Windows that ended before a metric was first served are skipped."""
     keys, spec = registration.keys, registration.spec
@@ -65,15 +75,19 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
     # 1. The new fingerprint stops any process that has other logs from sealing. 2. Every log then catches up
     # with the furthest seal, before any takes an event, so none is accepted for a window being released.
     fingerprint = digest([registration.fingerprint, wanted["logs"]])
-    first_open = {name: int(wanted[f"next:{name}"]) for name in spec.metrics}
+    # `run` may have released later windows while nothing was serving. They take no events either.
+    releases = ReleaseStore(ledger, registration.name)
+    first_open = {name: max(int(wanted[f"next:{name}"]), releases.through(name)) for name in spec.metrics}
+    for name in with_prefix(stored, "next:").keys() - spec.metrics.keys():
+        log.warning("%s: metric %s is no longer in the spec; its unreleased events are dropped", keys.name, name)
     logs = [Log(ids[log_id], keys, log_id, fingerprint, registration.partitions) for log_id in sorted(ids)]
-    for log in logs:
-        if log.id in stored.get("logs", ""):
-            _open(log.server, keys, log.id, fingerprint, {})
-            sealed = log.state().first_open
+    for each in logs:
+        if each.id in stored.get("logs", ""):
+            _open(each.server, keys, each.id, fingerprint, {})
+            sealed = each.state().first_open
             first_open = {name: max(window, sealed.get(name, 0)) for name, window in first_open.items()}
-    for log in logs:
-        _open(log.server, keys, log.id, fingerprint, first_open)
+    for each in logs:
+        _open(each.server, keys, each.id, fingerprint, first_open)
     return Logs(tuple(logs), int(wanted.get("logs_changed_at") or stored.get("logs_changed_at", "0")))
 
 

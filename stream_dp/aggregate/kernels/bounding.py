@@ -107,6 +107,15 @@ def _arrange(cells: Any, rows: Any, key_hashes: Any, bounds: Bounds) -> int:
 
 
 @kernel
+def mark_past_cap(cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, kept: Any) -> None:
+    for user in range(len(starts) - 1):
+        rows = order[starts[user] : starts[user + 1]]
+        if len(rows) > bounds.cap:
+            for row in rows[_arrange(cells, rows, key_hashes, bounds) :]:
+                kept[row] = False
+
+
+@kernel
 def _add_vectors(cells: Any, rows: Any, bounds: Bounds, totals: Any) -> None:
     """One user's vectors, all keys together, clipped to length STEP."""
     size = 0.0

@@ -1,0 +1,41 @@
+"""`stream-dp init`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_dp.cli import terminal
+from stream_dp.errors import UsageError
+
+
+def init(
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A sample of your events. Only its field names are used.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="SPEC", help="Write here. Default: standard output.")
+    ] = None,
+) -> None:
+    """Write a commented spec to start from. Keys and ranges are left to you: from data, they would leak it."""
+    from stream_dp.spec.template import template
+
+    name, fields = "events", []
+    if file is not None:
+        from stream_dp.ingest.sources import expand, field_names
+
+        path = expand([file])[0]
+        name, fields = path.name.partition(".")[0], field_names(path)
+    text = template(name, fields)
+    if output is None:
+        sys.stdout.write(text)
+    else:
+        try:
+            with output.open("x", encoding="utf-8") as spec:
+                spec.write(text)
+        except OSError as error:
+            raise UsageError(f"cannot write {output}: {error.strerror}; choose another --output") from None
+    terminal.say(f"Check `user`, fill in what is marked FILL IN, then: stream-dp plan {output or 'SPEC'}")

@@ -1,0 +1,84 @@
+"""A spec to start from. Fields are guessed from their names alone: no value of any event goes into it."""
+
+from __future__ import annotations
+
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+
+from stream_dp.escaping import json_printable, printable
+
+# For each use, words that a field's name may hold, the likeliest first.
+_HINTS = {
+    "user": "user userid uid customer account person member patient visitor device client tailnum email id",
+    "time": "timestamp datetime time_hour ts event_time created time date at when",
+    "by": "country region city dest destination page path endpoint category platform os browser event type key",
+    "value": "value latency duration amount price delay ms seconds size bytes score revenue total",
+}
+_MOST_LISTED = 200
+
+
+def _words(field: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", field)
+    return {field.casefold(), *re.findall(r"[^\W_]+", spaced.casefold())}
+
+
+def _guesses(fields: Sequence[str]) -> dict[str, str]:
+    guesses: dict[str, str] = {}
+    for use, hints in _HINTS.items():
+        free = sorted((field for field in fields if field not in guesses.values()), key=len)
+        if found := [field for hint in hints.split() for field in free if hint in _words(field)]:
+            guesses[use] = found[0]
+    return guesses
+
+
+def _quoted(text: str) -> str:
+    return json_printable(json.dumps(text, ensure_ascii=False))
+
+
+def template(name: str, fields: Sequence[str]) -> str:
+    guessed = _guesses(fields or ["user_id", "timestamp", "country", "latency_ms"])
+    user, time, by, value = (_quoted(guessed.get(use, "")) for use in _HINTS)
+    mark = {use: "" if use in guessed else "FILL IN: " for use in _HINTS}
+    listing = printable(", ".join(fields[:_MOST_LISTED]) + (", …" if len(fields) > _MOST_LISTED else ""))
+    sample = "".join(f"# {line}\n" for line in textwrap.wrap(f"Fields in the sample: {listing}", 100)) if fields else ""
+    stream = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[:64] or "events"
+    by_off, value_off = ("" if use in guessed else "# " for use in ("by", "value"))
+    by, value = (text if use in guessed else '"field"' for use, text in (("by", by), ("value", value)))
+    key = by[1:-1] if re.fullmatch(r'"[A-Za-z0-9_-]+"', by) else by
+    return f"""{sample}
+[stream]
+name = "{stream}"
+# {mark["user"]}Who is protected. Everything that shares this value is hidden as one, so make sure it is the person.
+user = {user}
+# {mark["time"]}When the event happened: ISO 8601 or Unix time. Without it, `serve` uses the time of arrival.
+time = {time}
+# time_format = "%d/%m/%Y %H:%M"
+# timezone = "Europe/London"
+
+[budget]
+# All releases of one period, together, are (epsilon, delta)-private for each user.
+epsilon = 4
+delta = 1e-6
+period = "365d"
+# start = 2025-01-01T00:00:00Z   # default: --from of the first run, or when `serve` first starts
+# renew = true                   # a fresh budget each period
+
+[metrics.daily]
+window = "1d"
+stats = {'["count", "mean"]' if "value" in guessed else '["count"]'}
+# A user counts in full up to this many keys and this many events a key in one window.
+# Higher limits keep more of heavy users, and add more noise.
+max_keys = 1
+max_events = 1
+
+{by_off}by = [{by}]
+# {"" if by_off else "FILL IN: "}The keys to report, from public knowledge and not from the data.
+# Or put `discover = true` in their place, to show whichever keys have enough users.
+{by_off}keys.{key} = []
+
+{value_off}value = {value}
+# {"" if value_off else "FILL IN: "}[low, high]. Values are clamped to it; choose it without looking at the data.
+{value_off}range = []
+""".lstrip()

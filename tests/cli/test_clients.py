@@ -1,0 +1,51 @@
+import json
+import socket
+from pathlib import Path
+
+from tests.support.served import live_spec, served
+from tests.support.specs import write_spec
+
+
+def test_a_sender_a_reader_and_an_operator_are_served(cli, ledger):
+    Path("events.csv").write_text("user,region\nann,eu\nbob,eu\n,us\n")
+    with served(ledger, live_spec("1s")) as service:
+        url = ["--url", service.url]
+        assert cli("send", "s", "events.csv", *url).out == "2 accepted, 0 late, 1 skipped, 0 rejected\n"
+        assert service.total() == [2, 0]
+        lines = cli("subscribe", "s", *url, "--limit", "2", "--format", "jsonl").out.splitlines()
+        assert list(map(json.loads, lines)) == service.releases()[:2]
+        assert json.loads(cli("budget", "--json", *url).out)[0]["fraction_left"] < 1
+        assert "s/m" in cli("budget", *url).out
+        assert json.loads(cli("rollup", "s", "m", *url, "--format", "jsonl").out)["stats"]["count"]["value"] == [2, 0]
+
+
+def test_send_reports_rejected_rows_by_their_line_in_the_file(cli, ledger):
+    Path("events.csv").write_text("user,region,v\n" + "ann,eu,1\n" * 600_000 + "bob,eu,much\n")
+    with served(ledger, live_spec(value="v")) as service:
+        result = cli("send", "s", "events.csv", "--url", service.url)
+    assert (result.code, result.out) == (2, "600,000 accepted, 0 late, 0 skipped, 1 rejected\n")
+    assert "events.csv: line 600002: v:" in result.err
+
+
+def test_an_unknown_stream_is_named_with_those_that_exist(cli, ledger):
+    with served(ledger, live_spec()) as service:
+        result = cli("subscribe", "typo", "--url", service.url)
+    assert result.code == 2
+    assert "no stream 'typo' is served here, only s" in result.err
+
+
+def test_a_service_that_is_not_there_is_a_failure(cli):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        result = cli("subscribe", "s", "--url", f"127.0.0.1:{closed.getsockname()[1]}", "--retry-for", "0")
+    assert result.code == 1
+    assert "no answer from http://127.0.0.1" in result.err
+
+
+def test_serve_refuses_an_open_address_a_busy_port_and_a_finished_period(cli):
+    write_spec("spec.toml")
+    assert "without tokens" in cli("serve", "spec.toml", "--host", "0.0.0.0").err
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        result = cli("serve", "spec.toml", "--port", busy.getsockname()[1])
+    assert (result.code, "choose another --port" in result.err) == (1, True)
+    assert "budget.period: ended at 2024-01-11" in cli("serve", "spec.toml", "--port", "0", "--state", "memory").err

@@ -1,0 +1,37 @@
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+import stream_dp
+from stream_dp.engine.actors import NO_RAY, Cluster
+from stream_dp.engine.coordinator import Settings
+from stream_dp.engine.service import Options, open_service
+from tests.support.processes import wait_for
+from tests.support.served import live_spec, served
+
+INGEST_ONLY = Options(Settings(Cluster(NO_RAY)), ingest_only=True)
+
+
+def run_second(spec, redis, second):
+    start, end = (datetime.fromtimestamp(each, UTC) for each in (second, second + 1))
+    wait_for(lambda: time.time() > second + 1)
+    return stream_dp.run(spec, [], start=start, end=end, redis=redis.url, ray="none", allow_empty=True)
+
+
+def test_run_keeps_off_windows_that_a_process_without_the_lease_takes_events_for(ledger, redis):
+    spec = live_spec("1s", stream={"time": "time", "max_ahead": "0s"})
+    with open_service([spec], ledger, INGEST_ONLY) as service:
+        second = int(time.time()) + 2
+        service.check()
+        with pytest.raises(stream_dp.UsageError, match="`serve` has opened"):
+            run_second(spec, redis, second)
+
+
+def test_events_for_a_window_that_run_released_during_an_outage_are_late(ledger, redis):
+    spec = live_spec("1s", stream={"time": "time", "max_ahead": "0s", "grace": "1h"})
+    with open_service([spec], ledger, INGEST_ONLY):
+        second = int(time.time()) + 1
+    run_second(spec, redis, second)
+    with served(ledger, spec) as service:
+        assert service.send([{"user": 1, "region": "eu", "time": second}]).json()["late"] == 1
