@@ -31,6 +31,10 @@ def serve(
     state: options.State = None,
     redis: options.Redis = None,
     new_budget: options.NewBudget = False,
+    register_only: Annotated[
+        bool,
+        typer.Option("--register-only", help="Pin the specs in the ledger, and exit.", rich_help_panel="The ledger"),
+    ] = False,
     logs: Annotated[
         list[str] | None,
         typer.Option(
@@ -60,7 +64,7 @@ def serve(
     from stream_dp.aggregate.plan import make_plan
     from stream_dp.engine.actors import Cluster
     from stream_dp.engine.coordinator import Settings
-    from stream_dp.engine.service import Options, open_service
+    from stream_dp.engine.service import Options, open_service, registrar_for
     from stream_dp.server.access import Access
     from stream_dp.server.listener import Listener
     from stream_dp.spec.load import load_spec
@@ -71,6 +75,10 @@ def serve(
             terminal.say(f"warning: {spec.source}: {warning}", "yellow")
     limits = Limits(max_body, max_backlog, max_cells, max_subscribers)
     chosen = Options(Settings(Cluster(ray, shards), limits), logs or (), forget_logs, ingest_only)
+    if register_only:
+        with options.location(state, redis, new_budget).open() as ledger:
+            registrar_for(ledger, chosen.settings).register(loaded)
+        return
     listener = Listener(Access.from_environment(), host, port, tls_cert, tls_key)
     try:
         with (

@@ -18,6 +18,7 @@ from stream_dp.errors import ServiceError, StreamDPError, UnavailableError, Usag
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import SECOND, format_instant
 from stream_dp.store.connection import Server
+from stream_dp.store.lease import note_ingesting
 from stream_dp.store.ledger import Ledger
 from stream_dp.store.log import Log
 from stream_dp.store.registry import DEFAULT_PARTITIONS, Registrar, Registration
@@ -68,18 +69,26 @@ class Service:
         """Raise what has gone wrong that no retry can mend, waiting this long for it."""
         with suppress(queue.Empty):
             raise self._failures.get(timeout=seconds)
-        # A process that only ingests would otherwise go on refusing every request.
+        # A process that only ingests has no coordinator to notice any of this.
         with suppress(UnavailableError):
-            self.ledger.read([])
-            for stream in self.streams.values():
-                for each in stream.logs:
-                    each.check_current()
+            for name in self.streams:
+                note_ingesting(self.ledger, name)
+            logs = [each for stream in self.streams.values() for each in stream.logs]
+            for each in logs:
+                each.check_current()
+            for server in {self.ledger.server, *(each.server for each in logs)}:
+                server.check_durable()
                 if stream.coordinator is None:
                     note_serving(self.ledger, stream.registration)
 
     def wait(self) -> NoReturn:
         while True:
             self.check(1)
+
+
+def registrar_for(ledger: Ledger, settings: Settings) -> Registrar:
+    now = ledger.server.now()
+    return Registrar(ledger, now // SECOND * SECOND, now, max(DEFAULT_PARTITIONS, 2 * settings.cluster.size))
 
 
 @contextmanager
@@ -91,17 +100,13 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             stack.callback(server.close)
             server.check_durable()
 
-        def registrar() -> Registrar:
-            now = ledger.server.now()
-            return Registrar(ledger, now // SECOND * SECOND, now, max(DEFAULT_PARTITIONS, 2 * settings.cluster.size))
-
-        for preview in registrar().preview(specs):
+        for preview in registrar_for(ledger, settings).preview(specs):
             _refuse_if_never_served_and_over(preview, ledger)
         if not options.ingest_only:
             stack.enter_context(settings.cluster.session())
         service = Service(ledger, settings)
         threads = []
-        for registration in registrar().register(specs):
+        for registration in registrar_for(ledger, settings).register(specs):
             logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
             if settings.cluster.size > registration.partitions:
                 log.warning("%s: has %d partitions, and so at most that many shards", registration.name,

@@ -16,6 +16,7 @@ from stream_dp.privacy.rules import RULES, Rule
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.time_format import compile_format
 from stream_dp.spec.times import Span
 
 # The fields of a key are joined by a character that no field may hold.
@@ -35,6 +36,7 @@ def _timezone(name: str) -> str:
 def _time_format(pattern: str) -> str:
     if "%" not in pattern:
         raise ValueError(f'{pattern!r} has no % code; write it as for strptime, such as "%d/%m/%Y %H:%M"')
+    compile_format(pattern)
     return pattern
 
 

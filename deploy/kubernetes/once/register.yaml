@@ -1,0 +1,31 @@
+# Creates the budget. It stands apart from the other manifests, so that a wiped Redis is noticed.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: stream-dp-register
+spec:
+  ttlSecondsAfterFinished: 3600
+  template:
+    metadata:
+      labels: { app: stream-dp, part: register }
+    spec:
+      restartPolicy: OnFailure
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
+      containers:
+        - name: register
+          image: stream-dp:local
+          args: [serve, /etc/stream-dp/spec.toml, --new-budget, --register-only]
+          env:
+            - { name: REDIS_ADDRESS, value: "stream-dp-redis:6379" }
+            - { name: REDIS_PASSWORD_FILE, value: /run/secrets/stream-dp/redis_password }
+          securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
+          volumeMounts:
+            - { name: config, mountPath: /etc/stream-dp }
+            - { name: secrets, mountPath: /run/secrets/stream-dp }
+      volumes:
+        - name: config
+          configMap: { name: stream-dp }
+        - name: secrets
+          secret: { secretName: stream-dp }

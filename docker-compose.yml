@@ -1,0 +1,123 @@
+# First time: sh deploy/make-secrets.sh && docker compose run --rm register
+# Then:       docker compose up --detach --scale ray-worker=2
+name: stream-dp
+
+x-node: &node
+  image: stream-dp:local
+  build: { context: ., dockerfile: deploy/Dockerfile }
+  init: true
+  restart: unless-stopped
+  shm_size: 1gb
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  networks: [inside]
+  secrets: [ray_token]
+
+x-ray: &ray
+  STREAM_DP_RAY: ray-head:6379
+  RAY_AUTH_MODE: token
+  RAY_AUTH_TOKEN_PATH: /run/secrets/ray_token
+  RAY_USAGE_STATS_ENABLED: "0"
+  RAY_USAGE_STATS_REPORT_URL: disabled
+
+x-ledger: &ledger
+  REDIS_ADDRESS: redis:6379
+  REDIS_PASSWORD_FILE: /run/secrets/redis_password
+
+x-spec: &spec ${STREAM_DP_SPEC:-./deploy/telemetry.toml}:/etc/stream-dp/spec.toml:ro
+
+x-checks: &checks
+  interval: 10s
+  timeout: 8s
+  retries: 3
+  start_period: 60s
+
+services:
+  redis:
+    image: redis:7.2
+    user: redis
+    restart: unless-stopped
+    # The password goes in by standard input, so that no process list shows it.
+    command:
+      - sh
+      - -c
+      - |
+        exec redis-server /etc/redis/redis.conf - <<END
+        requirepass $$(cat /run/secrets/redis_password)
+        END
+    volumes:
+      - redis:/data
+      - ./deploy/redis.conf:/etc/redis/redis.conf:ro
+    networks: [inside]
+    secrets: [redis_password]
+    healthcheck:
+      <<: *checks
+      test: [CMD-SHELL, "REDISCLI_AUTH=$$(cat /run/secrets/redis_password) redis-cli ping | grep -q PONG"]
+
+  ray-head:
+    <<: *node
+    command: [head]
+    environment: *ray
+    healthcheck:
+      <<: *checks
+      test: [CMD, ray, health-check, --address, "127.0.0.1:6379"]
+
+  ray-worker:
+    <<: *node
+    command: [worker]
+    environment: *ray
+    deploy: { replicas: 2 }
+    depends_on:
+      ray-head: { condition: service_healthy }
+    healthcheck:
+      <<: *checks
+      test: [CMD-SHELL, "grep -qx raylet /proc/[0-9]*/comm"]
+
+  # Creating a budget is a step of its own, so that a wiped Redis stops the service and is noticed.
+  register:
+    <<: *node
+    profiles: [setup]
+    restart: "no"
+    command: [serve, /etc/stream-dp/spec.toml, --new-budget, --register-only]
+    environment: *ledger
+    secrets: [redis_password]
+    volumes: [*spec]
+    depends_on:
+      redis: { condition: service_healthy }
+
+  stream-dp:
+    <<: *node
+    command: [serve, /etc/stream-dp/spec.toml, --host, 0.0.0.0, --shards, "${STREAM_DP_SHARDS:-4}"]
+    environment:
+      <<: [*ray, *ledger]
+      STREAM_DP_INGEST_TOKENS_FILE: /run/secrets/ingest_tokens
+      STREAM_DP_READ_TOKENS_FILE: /run/secrets/read_tokens
+      STREAM_DP_ADMIN_TOKENS_FILE: /run/secrets/admin_tokens
+    secrets: [ray_token, redis_password, ingest_tokens, read_tokens, admin_tokens]
+    volumes:
+      - *spec
+      - seen:/home/stream-dp/.local/state/stream-dp
+    networks: [inside, outside]
+    ports: ["${STREAM_DP_PUBLISH:-127.0.0.1:8000}:8000"]
+    stop_grace_period: 45s
+    depends_on:
+      redis: { condition: service_healthy }
+      ray-head: { condition: service_healthy }
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+
+networks:
+  inside: { internal: true }
+  outside: {}
+
+volumes:
+  redis: {}
+  seen: {}
+
+secrets:
+  redis_password: { file: deploy/secrets/redis_password }
+  ray_token: { file: deploy/secrets/ray_token }
+  ingest_tokens: { file: deploy/secrets/ingest_tokens }
+  read_tokens: { file: deploy/secrets/read_tokens }
+  admin_tokens: { file: deploy/secrets/admin_tokens }
