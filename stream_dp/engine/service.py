@@ -23,7 +23,7 @@ from stream_dp.store.ledger import Ledger
 from stream_dp.store.log import Log
 from stream_dp.store.registry import DEFAULT_PARTITIONS, Registrar, Registration
 from stream_dp.store.releases import ReleaseStore
-from stream_dp.store.serving import note_serving, open_logs
+from stream_dp.store.serving import open_logs
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +78,6 @@ class Service:
                 each.check_current()
             for server in {self.ledger.server, *(each.server for each in logs)}:
                 server.check_durable()
-                if stream.coordinator is None:
-                    note_serving(self.ledger, stream.registration)
 
     def wait(self) -> NoReturn:
         while True:

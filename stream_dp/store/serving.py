@@ -48,12 +48,6 @@ def opened_windows(ledger: Ledger, registration: Registration, metric: str) -> r
     return range(int(stored[f"next:{metric}"]), Schedule.of(spec, metric).windows.index(until) + 1)
 
 
-def note_serving(ledger: Ledger, registration: Registration) -> None:
-    """For a process that takes events without holding the lease, so that `run` keeps off their windows."""
-    with contextlib.suppress(BacklogError), ledger.server.commands() as client:
-        client.hset(registration.keys.stream, "served_until", ledger.server.now() // 10**6 + 10_000)
-
-
 def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Server], forget: bool) -> Logs:
     """Start serving a stream, or go on. Windows that ended before a metric was first served are skipped."""
     keys, spec = registration.keys, registration.spec

@@ -13,6 +13,7 @@ from stream_dp.ingest.columns import MAX_ERRORS, Fields
 from stream_dp.ingest.records import read_records
 from stream_dp.ingest.sources import table_pieces
 from tests.ingest.reading import NEW_YEAR, SECOND, Outcome, read
+from tests.support.specs import make_spec
 
 HOUR = 3600 * SECOND
 
@@ -193,7 +194,7 @@ def test_a_time_format_settles_the_rest(time_format, cell):
 @pytest.mark.parametrize("time_format", ["%Y %Q", "%d/%m", "%Y %Y", "%F %I:%M"])
 def test_a_time_format_that_cannot_work_is_a_spec_error(time_format):
     with pytest.raises(SpecError, match=r"stream\.time_format"):
-        instant("2024", time_format=time_format)
+        make_spec(stream={"time_format": time_format})
 
 
 @pytest.mark.parametrize(
