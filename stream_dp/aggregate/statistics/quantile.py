@@ -5,32 +5,26 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_dp.aggregate.statistics.cleaning import cleaned
 from stream_dp.aggregate.statistics.noisy import Estimate, Floats, NoisyParts, reach, within
 
-# How often noise alone may make an empty run of buckets look occupied.
-_FALSE_MASS_RATE = 0.001
+# Density is taken to change across one bucket by at most e to this power.
+_STEEPEST = 3
 
 
-def _cleaned(counts: Floats, stddev: float, z: float) -> Floats:
-    """Keep only the mass that stands out from the noise.
+def _tilts(mass: Floats, widths: Floats) -> Floats:
+    """How much the log of the density rises across each bucket, judged by the gentler of its two neighbours.
 
-    Setting negative buckets to zero would leave 0.4 standard deviations in every empty one, which drags a
-    high quantile far up a long tail. Buckets are tested alone and then in ever longer runs, so a thin tail
-    is kept where it adds up to something.
+    An even spread would put the median of latencies that crowd into one wide bucket far too high.
     """
-    buckets = counts.shape[1]
-    cleaned, undecided = np.zeros_like(counts), np.ones(counts.shape, np.bool_)
-    for power in range((buckets - 1).bit_length() + 1):
-        starts = np.arange(0, buckets, 2**power)
-        run = np.arange(buckets) >> power
-        mass = np.add.reduceat(counts * undecided, starts, axis=1)[:, run]
-        size = np.add.reduceat(undecided, starts, axis=1, dtype=np.int64)[:, run]
-        kept = undecided & (mass > z * stddev * np.sqrt(size))
-        cleaned[kept] = mass[kept] / size[kept]
-        undecided &= ~kept
-    nothing = undecided.all(axis=1)
-    cleaned[nothing] = np.maximum(counts[nothing], stddev * 1e-6)
-    return cleaned
+    if len(widths) == 1:
+        return np.zeros_like(mass)
+    slopes = np.diff(np.log(np.maximum(mass, 1)) - np.log(widths), axis=1)
+    spacing = (widths[:-1] + widths[1:]) / 2
+    before, after = slopes * (widths[1:] / spacing), slopes * (widths[:-1] / spacing)
+    before, after = np.hstack([after[:, :1], before]), np.hstack([after, before[:, -1:]])
+    gentler = np.where(np.abs(before) < np.abs(after), before, after)
+    return np.clip(np.where(before * after > 0, gentler, 0), -_STEEPEST, _STEEPEST)
 
 
 def _interval(level: float, counts: Floats, stddev: float, z: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -51,11 +45,12 @@ def _interval(level: float, counts: Floats, stddev: float, z: float) -> tuple[ND
 
 def estimate(level: float, parts: NoisyParts) -> Estimate:
     histogram, edges = parts.parts["histogram"], np.array(parts.edges)
-    counts = _cleaned(histogram.value, histogram.stddev, reach(parts.noise, 2 * _FALSE_MASS_RATE))
-    below = np.cumsum(counts, axis=1)
-    target, keys = level * below[:, -1], np.arange(len(counts))
+    mass, widths = cleaned(histogram, edges, parts.noise), np.diff(edges)
+    below = np.cumsum(mass, axis=1)
+    target, keys = level * below[:, -1], np.arange(len(mass))
     bucket = (below < target[:, None]).sum(axis=1)
-    fraction = 1 - (below[keys, bucket] - target) / counts[keys, bucket]
-    value = edges[bucket] + fraction * np.diff(edges)[bucket]
+    share = np.clip(1 - (below[keys, bucket] - target) / mass[keys, bucket], 0, 1)
+    tilt = _tilts(mass, widths)[keys, bucket]
+    fraction = np.divide(np.log1p(share * np.expm1(tilt)), tilt, out=share, where=tilt != 0)
     low, high = _interval(level, histogram.value, histogram.stddev, reach(parts.noise))
-    return within(value, edges[low], edges[high], parts.bounds)
+    return within(edges[bucket] + fraction * widths[bucket], edges[low], edges[high], parts.bounds)
