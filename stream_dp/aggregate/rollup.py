@@ -21,6 +21,17 @@ from stream_dp.spec.times import parse_instant
 Document = Mapping[str, Any]
 Key = tuple[str, ...]
 
+# A statistic, and parts that are enough for it. `users` is left out: its part may be a sum over windows.
+_MADE_FROM = (
+    ("count", "count"),
+    ("histogram", "histogram"),
+    ("sum", "centred_sum"),
+    ("sum", "vector"),
+    ("mean", "centred_sum"),
+    ("mean", "vector", "users"),
+    ("variance", "centred_squares"),
+)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -55,7 +66,17 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         first = first or release
         _check_addable(first, release)
         found, parts = _selected(release, selection.where or {})
+        if total is not None and _shape(parts) != _shape(total):
+            raise RollupError(
+                f"the window from {release['start']} has other statistics, buckets or noise than the first; add "
+                "up releases of one definition"
+            )
         if total is not None and found != keys:
+            if "threshold" not in first:
+                raise RollupError(
+                    f"the window from {release['start']} has other keys than the first, or has them in another "
+                    "order; add up releases with the same keys"
+                )
             odd = ", ".join(min(set(found) ^ set(keys), default=()))
             raise RollupError(
                 f"some of these windows hide the key {odd!r}, and a hidden key's value is unknown, not zero; "
@@ -103,6 +124,10 @@ def _check_addable(first: Document, release: Document) -> None:
         )
 
 
+def _shape(noisy: NoisyParts) -> object:
+    return noisy.noise, noisy.edges, {name: part.value.shape[1:] for name, part in noisy.parts.items()}
+
+
 def _known(names: Iterable[str], fields: list[str]) -> list[str]:
     for name in names:
         if name not in fields:
@@ -117,9 +142,13 @@ def _selected(release: Document, where: Mapping[str, Collection[Any]]) -> tuple[
     rows = np.ones(len(keys), np.bool_)
     for name in _known(where, list(columns)):
         wanted = set(map(canonical, where[name]))
+        if not wanted:
+            raise RollupError(f"the filter on {name} is empty; give at least one value")
         if absent := wanted.difference(columns[name]):
             raise RollupError(f"the window from {release['start']} does not show {name} = {min(absent)!r}")
         rows &= np.array([value in wanted for value in columns[name]])
+    if where and not rows.any():
+        raise RollupError(f"the window from {release['start']} shows no key that passes every filter")
     parts = {name: Noisy(part.value[rows], part.stddev) for name, part in noisy.parts.items()}
     return list(itertools.compress(keys, rows)), replace(noisy, parts=parts)
 
@@ -148,8 +177,7 @@ def _group(keys: list[Key], kept: list[int], noisy: NoisyParts) -> tuple[list[Ke
 def _check_stats(stats: list[str], release: Document, noisy: NoisyParts, added: bool) -> None:
     """Any statistic may be asked for whose parts were published."""
     parts = noisy.parts.keys()
-    free = {"count", "histogram"} & parts | release["stats"].keys()
-    free |= {"sum", "mean"} if "centred_sum" in parts else {"sum"} if "vector" in parts else set()
+    free = {stat for stat, *needed in _MADE_FROM if set(needed) <= parts} | release["stats"].keys()
     for stat in stats:
         if stat == "users" and stat in free and added:
             others = ", ".join(sorted(free - {"users"}))
