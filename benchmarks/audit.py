@@ -1,0 +1,56 @@
+"""The long privacy audit. It exits with 1 if the real code passes its claim, or a planted fault goes unseen.
+
+python -m benchmarks.audit [--trials N]
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from benchmarks import audit_attacks as attacks
+from stream_dp.privacy.sampler import ExactSampler
+
+# The chance that any bound on the real code is too high.
+ERROR = 1e-3
+GATES = ("count", "users")
+
+
+def _row(labels: list[str], claim: float, real: float, faulty: list[float], digits: int) -> bool:
+    cells = [f"{real:.{digits}f}{'' if real <= claim else ' VIOLATED'}"]
+    cells += [f"{bound:.{digits}f}{'' if bound > claim else ' MISSED'}" for bound in faulty]
+    print(f"| {' | '.join([*labels, f'{claim:g}', *cells])} |", flush=True)
+    return real <= claim < min(faulty)
+
+
+def _heading(*names: str) -> None:
+    print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=40_000, help="for each input; planted faults get a quarter")
+    trials = parser.parse_args().trials
+    if not 1000 <= trials <= 500_000:
+        parser.error("--trials must be from 1,000 to 500,000")
+    sampler, error, passed = ExactSampler(), ERROR / (len(attacks.CASES) + len(GATES)), []
+    print(f"Lower bounds from {trials:,} trials. Those of the real code hold together with {1 - ERROR:.1%} confidence.")
+
+    faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING)
+    _heading("statistic", "noise", "claimed ε", "real code", *faults)
+    for name, noise in attacks.CASES:
+        real = attacks.audit_statistic(name, noise, trials, error, sampler)
+        faulty = [attacks.audit_statistic(name, noise, trials // 4, error, sampler, fault) for fault in faults]
+        passed.append(_row([name, noise], attacks.EPSILON[noise], real, faulty, 2))
+
+    faults = (attacks.UNCAPPED_KEYS, attacks.UNCAPPED_THRESHOLD)
+    _heading("threshold on", "claimed δ", "real code", *faults)
+    for stat in GATES:
+        real = attacks.audit_threshold(stat, trials, error, sampler)
+        faulty = [attacks.audit_threshold(stat, trials // 4, error, sampler, fault) for fault in faults]
+        passed.append(_row([stat], attacks.THRESHOLD_DELTA, real, faulty, 4))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

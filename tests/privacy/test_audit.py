@@ -1,0 +1,61 @@
+"""The quick form of `python -m benchmarks.audit`.
+
+With the real sampler, each test fails by chance at most once in 1e8 runs. The others are seeded.
+"""
+
+import numpy as np
+import pytest
+
+from benchmarks import audit_attacks as attacks
+from benchmarks.audit_bounds import gaussian_epsilon, least_epsilon, least_rate
+from stream_dp.privacy.sampler import ExactSampler
+from tests.aggregate.driving import NOISES, SeededNoise
+
+ERROR = 1e-8
+
+every_case = pytest.mark.parametrize(("name", "noise"), attacks.CASES)
+every_gate = pytest.mark.parametrize("stat", ["count", "users"])
+
+
+@every_case
+def test_the_real_code_stays_below_its_claim(name, noise):
+    assert attacks.audit_statistic(name, noise, 800, ERROR, ExactSampler()) <= attacks.EPSILON[noise]
+
+
+@every_case
+def test_with_more_trials_the_bound_comes_near_the_claim_and_stays_below(name, noise):
+    assert 0.55 < attacks.audit_statistic(name, noise, 8000, 1e-3, SeededNoise()) / attacks.EPSILON[noise] <= 1
+
+
+@every_case
+@pytest.mark.parametrize(("fault", "trials"), [(attacks.SMALL_NOISE, 8000), (attacks.NO_CLIPPING, 1000)])
+def test_the_audit_catches_a_planted_fault(name, noise, fault, trials):
+    assert attacks.audit_statistic(name, noise, trials, 1e-3, SeededNoise(), fault) > attacks.EPSILON[noise]
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_the_audit_catches_the_real_sampler_at_too_small_a_scale(noise):
+    found = attacks.audit_statistic("count", noise, 10_000, 0.01, ExactSampler(), attacks.SMALL_NOISE)
+    assert found > attacks.EPSILON[noise]
+
+
+@every_gate
+def test_the_real_threshold_stays_below_its_claim(stat):
+    assert attacks.audit_threshold(stat, 1500, ERROR, ExactSampler()) <= attacks.THRESHOLD_DELTA
+
+
+@every_gate
+@pytest.mark.parametrize("fault", [attacks.UNCAPPED_KEYS, attacks.UNCAPPED_THRESHOLD])
+def test_the_audit_catches_a_missing_cap(stat, fault):
+    assert attacks.audit_threshold(stat, 1500, ERROR, SeededNoise(), fault) > attacks.THRESHOLD_DELTA
+
+
+def test_the_audits_own_arithmetic_gives_known_values():
+    assert least_rate([0, 10], 10, 0.025).tolist() == pytest.approx([0, 0.025**0.1])
+    assert gaussian_epsilon(1 / 4.224679, 1e-6) == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_the_audit_finds_no_loss_where_there_is_none(noise):
+    without, present = np.random.default_rng(0).normal(size=(2, 20_000))
+    assert least_epsilon(without, present, noise, 1e-6, 1e-3) == 0
