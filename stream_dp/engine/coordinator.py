@@ -124,6 +124,8 @@ class Coordinator:
         """A full shard refuses senders. It never drops events: one user could then crowd out another."""
         full = any(status.cells >= self._settings.limits.cells for status in statuses)
         if full != self._full:
+            # A fault halfway through leaves it unknown which logs were told.
+            self._full = None
             for each in self._logs:
                 each.mark_full(epoch, full)
             self._full = full

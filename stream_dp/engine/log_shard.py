@@ -51,8 +51,11 @@ class LogShard:
                 self._fault = error
                 return
 
+    def _heads(self) -> list[dict[int, int]]:
+        return [log.heads({each.index: each.offset(log) for each in self._partitions}) for log in self._logs]
+
     def _step(self) -> None:
-        heads = [log.state().heads for log in self._logs]
+        heads = self._heads()
         lag = 0
         for partition in self._partitions:
             with self._turn:
@@ -88,7 +91,7 @@ class LogShard:
         """The totals of a sealed window. Asking again gives the same, until the window is released."""
         with self._turn, self._state:
             self._check()
-            heads = [log.state().heads for log in self._logs]
+            heads = self._heads()
             totals: list[Totals] = []
             for partition in self._partitions:
                 while behind := [

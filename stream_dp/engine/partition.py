@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from stream_dp.aggregate.window_state import Layout
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.tally import Tally
+from stream_dp.errors import LedgerError
 from stream_dp.store.checkpoints import CheckpointStore
 from stream_dp.store.envelope import Checkpoint, Seal, unpack_entry
 from stream_dp.store.ledger import Ledger
@@ -61,10 +62,16 @@ class Partition:
 
     def read(self, log: Log, head: int) -> None:
         """Apply the next entries of one log, which was `head` bytes long a moment ago."""
-        entries = log.read(self.index, self.offset(log), head, self._count)
+        offset = self.offset(log)
+        entries = log.read(self.index, offset, head, self._count)
         if entries is None:
             # An earlier owner of this partition got further, and trimmed the log.
             self._load()
+            if self.offset(log) <= offset:
+                raise LedgerError(
+                    f"the ledger has lost a checkpoint of {self._assignment.registration.name}, and the log no "
+                    "longer holds its events, so nothing is published. Bring back the ledger's latest data"
+                )
             return
         size = sum(map(len, entries))
         self._count = max(1, min(2 * self._count, _READ_BYTES * len(entries) // size, 4096))
@@ -75,7 +82,7 @@ class Partition:
             else:
                 self.tally.add(entry)
                 self._holds_released |= not entry.keys() <= self._layouts.keys()
-        self._offsets[log.id] = self.offset(log) + size
+        self._offsets[log.id] = offset + size
 
     def forget_before(self, first_unreleased: Mapping[str, int]) -> None:
         self._holds_released |= self.tally.forget_before(first_unreleased)

@@ -35,6 +35,10 @@ def _script(name: str) -> tuple[str, str]:
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
+def _is_passing(error: Exception) -> bool:
+    return any(fault in str(error) for fault in _PASSING_FAULTS)
+
+
 def as_fields(flat: Sequence[bytes]) -> dict[str, str]:
     return {flat[i].decode(): flat[i + 1].decode() for i in range(0, len(flat), 2)}
 
@@ -88,8 +92,7 @@ class Server:
         except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError) as error:
             raise UnavailableError(f"Redis at {self.address} is not available: {error}") from None
         except redis.RedisError as error:
-            passing = any(fault in str(error) for fault in _PASSING_FAULTS)
-            kind = UnavailableError if passing else ServiceError
+            kind = UnavailableError if _is_passing(error) else ServiceError
             raise kind(f"Redis at {self.address} refused a command: {str(error)[:200]}") from None
 
     def script(self, name: str, keys: Sequence[str], args: Sequence[Any]) -> tuple[str, list[Any]]:
@@ -118,7 +121,9 @@ class Server:
         with self.commands() as client:
             try:
                 found = {name: client.config_get(name).get(name) for name in REQUIRED_SETTINGS}
-            except redis.ResponseError:
+            except redis.ResponseError as error:
+                if _is_passing(error):
+                    raise
                 raise LedgerError(
                     f"Redis at {self.address} does not allow CONFIG GET, so its durability cannot be checked; "
                     "allow that command for this user"

@@ -69,6 +69,12 @@ class Lease:
                 self._ask("leave")
 
 
+def note_ingesting(ledger: Ledger, stream: str) -> None:
+    """Keep `run` off the windows that are open now, even if no `serve` holds the lease."""
+    keys = StreamKeys(stream)
+    ledger.script("lease", [keys.stream, keys.lease], ["ingest", "", int(LEASE_SECONDS * 1000), 1])
+
+
 def lease_holder(ledger: Ledger, stream: str) -> str | None:
     with ledger.server.commands() as client:
         holder = client.get(StreamKeys(stream).lease)

@@ -91,6 +91,13 @@ class Log:
         offsets = [{p: found.get(str(p), 0) for p in range(self.partitions)} for found in (heads, tails)]
         return LogState(offsets[0], offsets[1], first_open, rows, int(fields.get("bytes", 0)))
 
+    def heads(self, reached: Mapping[int, int]) -> dict[int, int]:
+        """The length of each partition. None may be shorter than what has been read of it already."""
+        heads = self.state().heads
+        if any(heads[partition] < offset for partition, offset in reached.items()):
+            raise self._lost()
+        return heads
+
     def append(self, append: Append, backlog_limit: int) -> bytes | None:
         """Returns the stored receipt instead, if this request was appended before."""
         receipt = append.receipt or Receipt("", b"", 0)

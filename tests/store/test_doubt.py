@@ -1,13 +1,14 @@
 """Nothing is published from a ledger that may have forgotten a charge."""
 
 import shutil
+import socket
 
 import pytest
 
 from stream_dp.errors import LedgerError, UnavailableError, UsageError
 from stream_dp.store.location import Location
 from tests.support.ledgers import WHOLE, Term, everything, spent, stored_releases
-from tests.support.processes import RedisProcess
+from tests.support.processes import RedisProcess, wait_for
 from tests.support.specs import make_spec
 
 
@@ -108,6 +109,17 @@ def test_a_redis_that_could_forget_is_refused_at_the_start(tmp_path, setting, va
         Location(redis=redis.url, new_budget=True).open(),
     ):
         pass
+
+
+def test_a_redis_that_is_busy_is_not_taken_for_one_that_hides_its_settings(ledger, redis):
+    """A Redis that is paused in the middle of a script wakes up busy."""
+    redis.client.config_set("lua-time-limit", 1)
+    with socket.create_connection(("127.0.0.1", redis.port)) as spinner:
+        spinner.sendall(b'EVAL "while true do end" 0\r\n')
+        with pytest.raises(UnavailableError, match="BUSY"):
+            wait_for(lambda: ledger.read([]))
+        with pytest.raises(UnavailableError, match="BUSY"):
+            ledger.server.check_durable()
 
 
 def test_a_redis_that_hides_its_settings_is_refused(redis):

@@ -49,8 +49,8 @@ class Term:
         return [self.release(window, metric)["status"] for window in windows]
 
 
-def stored_releases(ledger, stream="s"):
-    return [json.loads(document) for document in ReleaseStore(ledger, stream).all()]
+def stored_releases(ledger, stream="s", after=0):
+    return [json.loads(document) for document in ReleaseStore(ledger, stream).all(after=after)]
 
 
 def charges(client, budget="s"):
@@ -69,7 +69,7 @@ def everything(client):
         b"string": client.get,
         b"zset": lambda key: client.zrange(key, 0, -1, withscores=True),
     }
-    return {key: read[client.type(key)](key) for key in client.keys()}
+    return {key: read[client.type(key)](key) for key in client.keys("*")}
 
 
 def lose_reply(monkeypatch, server, script, error, when=lambda args: True):

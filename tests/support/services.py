@@ -2,15 +2,20 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+
+import httpx
 
 from stream_dp.engine.actors import Cluster
 from stream_dp.engine.coordinator import Settings
 from stream_dp.engine.intake import Request
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.service import Options, open_service
+from stream_dp.errors import UnavailableError
 from stream_dp.ingest.sources import body_pieces
+from stream_dp.server.access import Access
+from stream_dp.server.listener import Listener
 from stream_dp.store.connection import Server
 from stream_dp.store.ledger import Ledger
 from tests.support.ledgers import stored_releases
@@ -32,6 +37,10 @@ def events(count, at, first=0):
     return [{"user": f"u{user}", "time": START + at} for user in range(first, first + count)]
 
 
+def ndjson(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
 class SetClock(Server):
     """A real Redis whose time, as Python reads it, is `time.seconds` after the budget's start."""
 
@@ -39,6 +48,13 @@ class SetClock(Server):
         super().__init__(url)
         self._time = time
         self.readings = 0
+        self.awake = threading.Event()
+        self.awake.set()
+
+    def commands(self):
+        """Clearing `awake` is, to Redis and to other processes, as if this one were paused."""
+        self.awake.wait()
+        return super().commands()
 
     def now(self):
         super().now()
@@ -56,15 +72,44 @@ class Served:
         return self.stream.coordinator.state
 
     def send(self, rows, key=None):
-        body = "".join(json.dumps(row) + "\n" for row in rows).encode()
+        body = ndjson(rows)
 
         def read(fields):
             return [piece.read() for piece in body_pieces(body, "application/x-ndjson", None, fields, limit=2**26)]
 
         return self.stream.intake.accept(Request(body, read, key))
 
+    def insist(self, rows, key):
+        """Send as a client does, until the batch is taken."""
+
+        def attempt():
+            with suppress(UnavailableError):
+                return self.send(rows, key)
+
+        return self.until(attempt, "the batch to be taken")
+
+    @contextmanager
+    def http(self):
+        """Yields a function that posts rows, and returns the response."""
+        listener = Listener(Access.from_environment(), "127.0.0.1", 0)
+        with listener.serve(self.service), httpx.Client(base_url=listener.url, timeout=90, trust_env=False) as client:
+            yield lambda rows, key: client.post("/v1/streams/s/events", json=rows, headers={"Idempotency-Key": key})
+
+    def backlog(self):
+        """The bytes of entries that Redis really holds."""
+        total = 0
+        for log in self.stream.logs:
+            with log.server.commands() as client:
+                keys = client.keys("stream-dp:log:s:partition:*")
+                total += sum(len(fields[b"e"]) for key in keys for _, fields in client.xrange(key))
+        return total
+
     def until(self, condition, what="the condition"):
         return wait_for(lambda: self.service.check() or condition(), what=what)
+
+    def failure(self):
+        """Wait for the error that would end the process, and raise it."""
+        self.until(lambda: False, "the service to fail")
 
     def reach(self, state):
         self.until(lambda: self.state == state, f"the state {state!r}")
@@ -96,6 +141,9 @@ class Site:
         try:
             ledger = Ledger(server)
             with open_service([spec or served_spec()], ledger, Options(settings, **options)) as service:
-                yield Served(service, ledger)
+                try:
+                    yield Served(service, ledger)
+                finally:
+                    server.awake.set()
         finally:
             server.close()

@@ -6,6 +6,16 @@ local action, holder, lifetime, serving = arg(), arg(), arg(), arg()
 local current = redis.call('GET', lease)
 local mine = redis.call('HGET', stream, 'holder') == holder
 
+local function note_served()
+  if serving == '1' then redis.call('HSET', stream, 'served_until', text(milliseconds() + tonumber(lifetime))) end
+end
+
+-- A process without the lease takes events too, and so opens windows.
+if action == 'ingest' then
+  even_if_full()
+  note_served()
+  return {'noted'}
+end
 if action == 'leave' then
   if current == holder then redis.call('DEL', lease) end
   return {'left'}
@@ -20,5 +30,5 @@ if not mine then
   redis.call('HSET', stream, 'holder', holder, 'epoch', text(epoch))
 end
 redis.call('SET', lease, holder, 'PX', lifetime)
-if serving == '1' then redis.call('HSET', stream, 'served_until', text(milliseconds() + tonumber(lifetime))) end
+note_served()
 return {'held', redis.call('HGET', stream, 'epoch')}

@@ -1,0 +1,143 @@
+"""What Redis and the shards hold stays bounded, and senders are refused rather than events dropped."""
+
+import msgpack
+import pytest
+
+from stream_dp.engine.limits import Limits
+from stream_dp.engine.log_shard import ShardStatus
+from stream_dp.engine.shard_set import ShardSet
+from stream_dp.errors import BacklogError, UnavailableError
+from stream_dp.store import checkpoints
+from tests.support.ledgers import lose_reply
+from tests.support.services import events
+
+# A user's hash and a key's position.
+EVENT_BYTES = 12
+
+
+def stored_windows(client):
+    found = set()
+    for key in client.keys("stream-dp:stream:s:checkpoint:*[0-9]"):
+        if b"staged" not in key:
+            fields = client.hgetall(key)
+            data = b"".join(fields[b"%d" % chunk] for chunk in range(int(fields[b"chunks"])))
+            found |= {window for _, window, *_ in msgpack.unpackb(data)["windows"]}
+    return found
+
+
+def holds(client, user):
+    entries = [fields for key in client.keys("*:partition:*") for _, fields in client.xrange(key)]
+    entries += map(client.hgetall, client.keys("*:checkpoint:*"))
+    return any(user in value for fields in entries for value in fields.values())
+
+
+def working_bytes(client):
+    keys = client.keys("*:partition:*") + client.keys("*:checkpoint:*")
+    return sum(client.memory_usage(key, samples=0) or 0 for key in keys)
+
+
+def test_a_released_window_leaves_no_event_and_no_user_in_redis(site):
+    with site.serve() as served:
+        served.send(events(2000, at=5))
+        partition = site.redis.client.xrange("stream-dp:log:s:partition:0")[0][1][b"e"]
+        user = msgpack.unpackb(partition)["events"]["m"]["user"][:8]
+        served.send(events(2000, at=15, first=2000))
+        assert holds(site.redis.client, user)
+        site.seconds = 10
+        served.until(lambda: not holds(site.redis.client, user), "the user to be deleted")
+        served.until(lambda: stored_windows(site.redis.client) == {1}, "only the open window to be stored")
+        site.seconds = 20
+        assert served.counts(2) == [2000, 2000]
+
+
+def test_memory_does_not_grow_with_the_number_of_windows(site):
+    with site.serve() as served:
+        for window in range(20):
+            served.send(events(5000, at=10 * window, first=5000 * window))
+            site.seconds += 10
+            served.releases(window + 1)
+        assert served.counts() == [5000] * 20
+        served.until(lambda: working_bytes(site.redis.client) < 5000 * EVENT_BYTES, "less than one window's events")
+
+
+def test_within_one_long_window_the_log_is_folded_into_checkpoints(site, monkeypatch):
+    monkeypatch.setattr(checkpoints, "CHUNK_BYTES", 500)
+    limits = Limits(backlog_bytes=200_000)
+    with site.serve(limits=limits) as served:
+        for batch in range(30):
+            served.insist(5 * events(1000, at=5), f"k{batch}")
+        assert served.backlog() < limits.backlog_bytes + 2 * 5000 * EVENT_BYTES < 30 * 5000 * EVENT_BYTES / 5
+    site.seconds = 10
+    with site.serve(shards=3) as served:
+        assert served.counts(1) == [150_000]
+
+
+def test_an_idle_stream_does_not_pile_up_seals(site):
+    with site.serve(limits=Limits(backlog_bytes=3200)) as served:
+        site.seconds = 100
+        served.releases(10)
+        site.seconds = 200
+        served.releases(20)
+        served.until(lambda: served.backlog() <= 3200, "the seals to be trimmed")
+
+
+def test_past_the_backlog_limit_senders_get_429_until_the_shards_catch_up(site):
+    limits = Limits(backlog_bytes=10_000)
+    with site.serve(limits=limits, ingest_only=True) as served, served.http() as post:
+        first, refused = post(events(1000, at=5), "a"), post(events(7, at=5), "b")
+        assert (first.status_code, refused.status_code) == (200, 429)
+        assert int(refused.headers["Retry-After"]) >= 1
+        assert post(events(1000, at=5), "a").json() == first.json()
+        with site.serve(limits=limits) as closing:
+            closing.until(lambda: post(events(7, at=5), "b").status_code == 200)
+            site.seconds = 10
+            assert closing.counts(1) == [1007]
+
+
+def is_marked_full(site):
+    return site.redis.client.hget("stream-dp:log:s", "full") == b"1"
+
+
+def test_a_shard_at_its_limit_of_cells_refuses_senders_until_a_window_closes_and_drops_nothing(site):
+    with site.serve(limits=Limits(cells=100)) as served:
+        served.send(events(1000, at=5))
+        served.until(lambda: is_marked_full(site))
+        with pytest.raises(BacklogError, match="cells"):
+            served.send(events(1, at=5))
+        site.seconds = 10
+        served.insist(events(3, at=15), "k")
+        site.seconds = 20
+        assert served.counts(2) == [1000, 3]
+
+
+def test_senders_are_let_in_again_even_if_the_reply_to_shutting_them_out_was_lost(site, monkeypatch):
+    with site.serve(limits=Limits(cells=100)) as served:
+        served.reach("leading")
+        moment = [[ShardStatus(cells=100, lag=0)]]
+        lost = lose_reply(monkeypatch, served.ledger.server, "tend_log", UnavailableError("lost"), lambda a: a[-1] == 1)
+        monkeypatch.setattr(ShardSet, "ask", lambda *_: moment.pop() if moment else [ShardStatus(cells=0, lag=0)])
+        served.until(lambda: lost)
+        served.look()
+        assert served.send(events(1, at=5))["accepted"] == 1
+
+
+def test_a_full_redis_refuses_senders_but_still_closes_windows_and_shrinks_the_log(site):
+    client = site.redis.client
+    with site.serve(ingest_only=True) as served:
+        served.send(events(20_000, at=5))
+    client.config_set("maxmemory", 1)
+    with site.serve(lease_seconds=1) as served, served.http() as post:
+        refused = post(events(1, at=5), "k")
+        assert (refused.status_code, "Retry-After" in refused.headers) == (429, True)
+        site.seconds = 10
+        assert served.counts(1) == [20_000]
+        served.until(lambda: served.backlog() < 20_000 * EVENT_BYTES / 100, "the log to shrink")
+        client.config_set("maxmemory", 0)
+        assert post(events(1, at=15), "k").json()["accepted"] == 1
+
+
+def test_receipts_expire(site):
+    with site.serve(limits=Limits(receipt_seconds=500), ingest_only=True) as served:
+        served.send(events(1, at=5), key="k")
+    [receipt] = site.redis.client.keys("*:receipt:*")
+    assert 0 < site.redis.client.ttl(receipt) <= 500

@@ -1,0 +1,46 @@
+"""Shards on a Ray cluster of several nodes, joined by its address."""
+
+import signal
+
+import pytest
+
+from stream_dp.engine import actors
+from stream_dp.engine.limits import Limits
+from tests.support.nodes import Nodes, send_signal
+from tests.support.services import events
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with Nodes(2) as cluster:
+        yield cluster
+
+
+def test_shards_spread_over_the_nodes_and_outlive_a_death_a_pause_and_the_loss_of_a_node(site, nodes, monkeypatch):
+    with site.serve(ray=nodes.address, limits=Limits(backlog_bytes=100_000)) as served:
+
+        def close_despite(fault):
+            """Part of the window is in checkpoints when the fault comes, and part only in the log."""
+            window = len(served.releases())
+            for batch in range(3):
+                served.insist(events(3000, at=site.seconds), f"{window}/{batch}")
+            served.until(lambda: served.backlog() < 9000 * 12, "a checkpoint")
+            served.insist(events(10, at=site.seconds), f"{window}/before")
+            fault()
+            served.insist(events(1, at=site.seconds), f"{window}/after")
+            site.seconds += 10
+            assert served.counts(window + 1)[window] == 9011
+
+        served.reach("leading")
+        assert [len(nodes.shards(node)) for node in nodes.workers] == [1, 1]
+        close_despite(lambda: send_signal(nodes.shards()[0], signal.SIGKILL))
+
+        paused = nodes.shards()[0]
+        with monkeypatch.context() as patch:
+            patch.setattr(actors, "_SILENCE", 2)
+            close_despite(lambda: send_signal(paused, signal.SIGSTOP))
+        close_despite(lambda: send_signal(paused, signal.SIGCONT))
+        served.until(lambda: paused not in nodes.shards(), "the replaced shard to end")
+
+        close_despite(lambda: nodes.lose(next(node for node in nodes.workers if nodes.shards(node))))
+        assert len(nodes.shards()) == 2
