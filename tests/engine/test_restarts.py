@@ -10,7 +10,7 @@ from tests.support.services import events, served_spec
 @pytest.mark.parametrize("shards", [1, 2, 5])
 def test_a_restart_replays_the_log_with_any_number_of_shards(site, shards):
     with site.serve(shards=2) as served:
-        served.send(events(100, at=5) + events(40, at=15))
+        served.send(events(500, at=5) + events(40, at=15))
         site.seconds = 10
         served.releases(1)
         served.until(lambda: len(site.redis.client.keys("*:checkpoint:*")) == 16, "checkpoints")
@@ -18,7 +18,7 @@ def test_a_restart_replays_the_log_with_any_number_of_shards(site, shards):
     with site.serve(shards=shards) as served:
         served.send(events(2, at=15))
         site.seconds = 20
-        assert served.counts(2) == [100, 49]
+        assert served.counts(2) == [500, 49]
 
 
 def test_a_user_is_bounded_once_across_a_restart_with_other_shards(site):

@@ -1,0 +1,44 @@
+"""A Redis's contents as JSON that any version of Redis can take back. Bytes that are not text are in base64."""
+
+import base64
+
+
+def _encode(value):
+    text = value.decode("latin-1")
+    return text if text.isascii() and text.isprintable() else {"base64": base64.b64encode(value).decode()}
+
+
+def _decode(value):
+    return value if isinstance(value, str) else base64.b64decode(value["base64"])
+
+
+def _encode_fields(fields):
+    return {name.decode(): _encode(value) for name, value in sorted(fields.items())}
+
+
+def _decode_fields(fields):
+    return {name: _decode(value) for name, value in fields.items()}
+
+
+def dump(client):
+    read = {
+        b"string": lambda key: _encode(client.get(key)),
+        b"hash": lambda key: _encode_fields(client.hgetall(key)),
+        b"zset": lambda key: {member.decode(): score for member, score in client.zrange(key, 0, -1, withscores=True)},
+        b"stream": lambda key: {entry.decode(): _encode_fields(fields) for entry, fields in client.xrange(key)},
+    }
+    kinds = {key: client.type(key) for key in sorted(client.keys("*"))}
+    return {key.decode(): [kind.decode(), read[kind](key)] for key, kind in kinds.items()}
+
+
+def restore(client, dumped):
+    for key, (kind, value) in dumped.items():
+        if kind == "string":
+            client.set(key, _decode(value))
+        elif kind == "hash":
+            client.hset(key, mapping=_decode_fields(value))
+        elif kind == "zset":
+            client.zadd(key, value)
+        else:
+            for entry, fields in value.items():
+                client.xadd(key, _decode_fields(fields), id=entry)
