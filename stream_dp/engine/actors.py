@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -96,12 +97,23 @@ class ShardActor(_Host):
         pass
 
 
+def _own_node_is_lost() -> bool:
+    """Ray then starts no actor for this process ever again, and does not say so."""
+    import ray
+
+    own = ray.get_runtime_context().get_node_id()
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return any(node["NodeID"] == own and not node["Alive"] for node in nodes)
+
+
 class _RayActor:
     def __init__(self, path: str, args: Sequence[Any]) -> None:
         import ray
 
         if not is_running():
             raise ServiceError("Ray has stopped")
+        if _own_node_is_lost():
+            raise ServiceError("the Ray node that this process belongs to has died; start the process again")
         # A sliver of a CPU keeps shards off a head that offers none, and never makes them wait for one.
         options: dict[str, Any] = {
             "num_cpus": 0.01,
@@ -121,7 +133,11 @@ class _RayActor:
         return answer
 
     def responds(self) -> bool:
-        return bool(wait([self._started], _START).done and wait([self._ping()], _SILENCE).done)
+        deadline = time.monotonic() + _START
+        while not wait([self._started], _PATIENCE).done:
+            if time.monotonic() > deadline or _own_node_is_lost():
+                return False
+        return bool(wait([self._ping()], _SILENCE).done)
 
     def stop(self) -> None:
         import ray

@@ -6,12 +6,19 @@ import pytest
 
 from stream_dp.engine import actors
 from stream_dp.engine.limits import Limits
-from tests.support.nodes import Nodes, send_signal
+from tests.support.nodes import Nodes, descendants, send_signal
+from tests.support.processes import ServeProcess, wait_for
 from tests.support.services import events
+from tests.support.specs import write_spec
+
+# Ray then notices a node that refuses connections within seconds. A slow one keeps its usual time to answer.
+QUICK_CHECKS = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
 
 
-@pytest.fixture(scope="module")
-def nodes():
+@pytest.fixture
+def nodes(monkeypatch):
+    for name, value in QUICK_CHECKS.items():
+        monkeypatch.setenv(name, value)
     with Nodes(2) as cluster:
         yield cluster
 
@@ -44,3 +51,15 @@ def test_shards_spread_over_the_nodes_and_outlive_a_death_a_pause_and_the_loss_o
 
         close_despite(lambda: nodes.lose(next(node for node in nodes.workers if nodes.shards(node))))
         assert len(nodes.shards()) == 2
+
+
+def test_a_service_whose_own_node_dies_exits_and_frees_the_lease(redis, tmp_path):
+    spec = write_spec(tmp_path / "spec.toml", None, {"grace": "0s"}, {"start": None, "period": "1h"}, window="1s")
+    options = ["--redis", redis.url, "--new-budget", "--shards", 1]
+    with ServeProcess(tmp_path / "serve.log", spec, *options, env=QUICK_CHECKS) as service:
+        wait_for(lambda: redis.client.exists("stream-dp:stream:s:releases"))
+        [raylet] = [pid for pid, line in descendants(service.process.pid).items() if "/raylet --" in line]
+        send_signal(raylet, signal.SIGKILL)
+        assert service.process.wait(90) == 1
+    assert "Ray node that this process belongs to has died" in service.log.read_text()
+    assert not redis.client.exists("stream-dp:stream:s:lease")
