@@ -16,16 +16,20 @@ from stream_dp.ingest.cells.texts import KEY, USER
 from stream_dp.ingest.cells.times import Time
 from stream_dp.ingest.cells.vectors import read_vectors, vector_cause
 from stream_dp.ingest.columns import MAX_ERRORS, Columns, Fields, RowError, Vectors
+from stream_dp.ingest.streams import Allowance
 
 
 @dataclass
 class Rejections:
     """How many rows were rejected, and the first few. They are added in the order of their lines."""
 
+    allowance: Allowance | None = None
     count: int = 0
     errors: list[RowError] = field(default_factory=list)
 
     def add(self, line: int, cause: str) -> None:
+        if self.allowance:
+            self.allowance.malformed(cause)
         self.count += 1
         if len(self.errors) < MAX_ERRORS:
             self.errors.append(RowError(line, None, cause))

@@ -44,7 +44,7 @@ _CHARSETS = (
 def expand(names: Sequence[str | os.PathLike[str]]) -> list[Path]:
     """The files that these names, globs and folders stand for, each once. `-` is standard input."""
     files: dict[object, Path] = {}
-    for name in map(os.fspath, names):
+    for name in [os.fspath(each) for each in names]:
         if name == "-":
             files[name] = STANDARD_INPUT
             continue

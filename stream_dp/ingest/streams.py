@@ -26,6 +26,9 @@ from stream_dp.ingest.pieces import PIECE_BYTES, blaming
 
 STANDARD_INPUT = Path("-")
 
+# Each costs microseconds, where a good row costs a fraction of one, and may be as short as two bytes.
+MAX_MALFORMED = 50_000
+
 _LINGER = 0.1
 _MAX_LAYERS = 3
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
@@ -39,7 +42,7 @@ _COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd")
 
 
 class Allowance:
-    """How many bytes a request body may come to, at each stage of its expansion."""
+    """How many bytes a request body may come to, at each stage of its expansion, and how many bad rows."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -50,6 +53,14 @@ class Allowance:
         if self._spent[stage] > self.limit:
             raise InputTooLargeError(
                 f"the request body is over {self.limit:,} bytes once decompressed: send it in smaller parts"
+            )
+
+    def malformed(self, cause: str, count: int = 1, stage: Literal["cutting", "reading"] = "reading") -> None:
+        self._spent[stage] += count
+        if self._spent[stage] > MAX_MALFORMED:
+            raise InputError(
+                f"more than {MAX_MALFORMED:,} rows of one request are malformed, so none of its rows was taken: "
+                f"check the format. One of them {cause}"
             )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +15,16 @@ from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.cells.values import CellError, python_cells
 
-Cells = pa.Array | list[Any]
+Cells: TypeAlias = pa.Array | list[Any]
 
 # Below this many cells, the fixed cost of Arrow's kernels is more than they save.
 _FEW = 24
 _GROUPS = {type(None): 0, str: 1, int: 2, float: 3}
 _OTHER = 4
+
+
+class Shared(list[Any]):
+    """Cells among which one object may stand many times. It is read, and held, once."""
 
 
 class Kind(Protocol):
@@ -43,6 +47,8 @@ class Reading:
 
 
 def read_column(cells: Cells, kind: Kind) -> Reading:
+    if isinstance(cells, Shared):
+        return _read_shared(cells, kind)
     if isinstance(cells, list):
         return _one_by_one(cells, kind) if len(cells) < _FEW else _read_list(cells, kind)
     cells = usual_layout(cells)
@@ -140,6 +146,14 @@ def _read_dictionary(cells: pa.Array, kind: Kind) -> Reading:
         merged = values.dictionary_encode()
         indices, values = merged.indices.take(indices), merged.dictionary
     return Reading(pa.DictionaryArray.from_arrays(indices, values, safe=False), bad)
+
+
+def _read_shared(cells: Shared, kind: Kind) -> Reading:
+    identities = np.fromiter(map(id, cells), np.uint64, len(cells))
+    _, firsts, places = np.unique(identities, return_index=True, return_inverse=True)
+    entries, indices = read_column([cells[row] for row in firsts.tolist()], kind), arrays.from_numpy(places)
+    values = entries.values.dictionary_encode() if kind.type == pa.string() else entries.values
+    return Reading(values.take(indices), entries.bad[places])
 
 
 def _read_list(cells: list[Any], kind: Kind) -> Reading:

@@ -39,7 +39,7 @@ from stream_dp.ingest.lines import (
 from stream_dp.ingest.names import locate, wanted
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
 from stream_dp.ingest.rows import Rejections, read_rows
-from stream_dp.ingest.streams import Input
+from stream_dp.ingest.streams import MAX_MALFORMED, Allowance, Input
 
 # A sender without the spec cannot tell which line is the header. So each body repeats all the lines that
 # may be, and this parameter of its content type says how many of its lines are such repeats and not events.
@@ -68,8 +68,8 @@ def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
     while count_lines(start) < skipped and (block := next(blocks, b"")):
         start += block
     line = skipped + 1
-    for block in _whole_records(chain([start.split(b"\n", skipped)[-1]], blocks), header.dialect):
-        parse = partial(read_block, block, line, header.dialect, places, fields)
+    for block in _whole_records(chain([start.split(b"\n", skipped)[-1]], blocks), header.dialect, source.allowance):
+        parse = partial(read_block, block, line, header.dialect, places, fields, source.allowance)
         yield Deferred(source.name, source.progress.advance(), parse)
         line += count_lines(block)
 
@@ -126,18 +126,25 @@ def _repeated_lines(source: Input) -> int:
     return int(count)
 
 
-def _whole_records(blocks: Iterator[bytes], dialect: Dialect) -> Iterator[bytes]:
+def _whole_records(blocks: Iterator[bytes], dialect: Dialect, allowance: Allowance | None) -> Iterator[bytes]:
     held = b""
     for block in blocks:
         held += block
-        if end := dialect.settled(held):
+        if end := dialect.settled(held, allowance):
             yield held[:end]
             held = held[end:]
     if held:
         yield held
 
 
-def read_block(block: bytes, first_line: int, dialect: Dialect, places: Mapping[str, int], fields: Fields) -> Columns:
+def read_block(
+    block: bytes,
+    first_line: int,
+    dialect: Dialect,
+    places: Mapping[str, int],
+    fields: Fields,
+    allowance: Allowance | None = None,
+) -> Columns:
     block = as_utf8(block)
     offsets = line_offsets(block)
     lines = arrays.from_bytes(block, offsets, pa.binary())
@@ -149,7 +156,7 @@ def read_block(block: bytes, first_line: int, dialect: Dialect, places: Mapping[
     def line_at(number: int) -> bytes:
         return block[offsets[number] : offsets[number + 1]]
 
-    rows, starts, broken, resume = [], [], Rejections(), 0
+    rows, starts, broken, resume = [], [], Rejections(allowance), 0
     for number in np.flatnonzero(filled & ~parsed).tolist():
         if number >= resume:
             record = dialect.record(line_at, number, len(lines))
@@ -190,18 +197,23 @@ def _plain_lines(block: bytes, offsets: Integers, lines: pa.Array, dialect: Dial
 
 
 def _parse_plain(lines: pa.Array, plain: Mask, dialect: Dialect, columns: list[int]) -> dict[int, pa.Array]:
-    """Parse the lines marked in `plain`, and unmark those with the wrong number of cells."""
+    """Parse the lines marked in `plain`, and unmark those with the wrong number of cells.
+
+    If those are very many it unmarks all, because the reference reading can stop at a request's limit.
+    """
+    nothing = dict.fromkeys(columns, pa.nulls(0, pa.string()))
     if not plain.any():
-        return dict.fromkeys(columns, pa.nulls(0, pa.string()))
+        return nothing
     data, _ = arrays.to_bytes(lines if plain.all() else lines.filter(arrays.from_numpy(plain)))
     misfits: list[int] = []
 
     def skip(row: Any) -> str:
         misfits.append(row.number - 1)
-        return "skip"
+        return "skip" if len(misfits) <= MAX_MALFORMED else "error"
 
     labels = list(map(str, columns))
-    table = pyarrow.csv.read_csv(
+    parse = partial(
+        pyarrow.csv.read_csv,
         pa.BufferReader(pa.py_buffer(data)),
         pyarrow.csv.ReadOptions(
             use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(dialect.width)))
@@ -211,6 +223,13 @@ def _parse_plain(lines: pa.Array, plain: Mask, dialect: Dialect, columns: list[i
             check_utf8=False, column_types=dict.fromkeys(labels, pa.string()), include_columns=labels
         ),
     )
+    try:
+        table = parse()
+    except pa.ArrowInvalid:
+        if len(misfits) <= MAX_MALFORMED:
+            raise
+        plain[:] = False
+        return nothing
     if misfits:
         plain[np.flatnonzero(plain)[misfits]] = False
     return {column: arrays.joined(table[str(column)]) for column in columns}

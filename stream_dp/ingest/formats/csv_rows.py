@@ -12,12 +12,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from stream_dp.ingest.lines import LONG_LINE, MAX_LINE, TOO_LONG, line_offsets
+import numpy as np
+
+from stream_dp.ingest.lines import LONG_LINE, MAX_LINE, TOO_LONG, blank_lines, line_offsets
+from stream_dp.ingest.streams import Allowance
 
 MAX_RECORD_LINES = 200
 # A line that closes one cell and opens another may start a record too. This bounds how often it is scanned.
 MAX_SPANNING_CELLS = 5
 
+_LOOK_BACK = 1000
 _UNCLOSED = "has a quote that is not closed"
 
 
@@ -98,6 +102,8 @@ class Dialect:
             line = line_at(number)
             lines.append(line)
             size += len(line)
+            if line.isspace():
+                continue
             parts = split(b'"' + line, self.delimiter, self.width)
             if parts is None or size > MAX_LINE or line.startswith(LONG_LINE) or self.is_row(line):
                 break
@@ -110,17 +116,24 @@ class Dialect:
                 break
         return Record(cause=_UNCLOSED)
 
-    def settled(self, block: bytes) -> int:
+    def settled(self, block: bytes, allowance: Allowance | None = None) -> int:
         """How many bytes of `block`, which starts a record, are read the same whatever follows them."""
         if b'"' not in block or self.is_row(block[block.rfind(b"\n", 0, -1) + 1 :]):
             return len(block)
-        offsets = line_offsets(block).tolist()
+        offsets = line_offsets(block)
         count = len(offsets) - 1
 
         def line_at(number: int) -> bytes:
             return block[offsets[number] : offsets[number + 1]]
 
-        at = next((number for number in reversed(range(count)) if self.is_row(line_at(number))), 0)
-        while at < count and not (record := self.record(line_at, at, count)).may_go_on:
-            at += record.lines
-        return int(offsets[at])
+        filled = np.flatnonzero(~blank_lines(block, offsets))
+        at = next((number for number in filled[::-1][:_LOOK_BACK].tolist() if self.is_row(line_at(number))), 0)
+        for number in filled[filled >= at].tolist():
+            if number >= at:
+                record = self.record(line_at, number, count)
+                if record.may_go_on:
+                    return int(offsets[number])
+                if allowance and record.cause:
+                    allowance.malformed(record.cause, stage="cutting")
+                at = number + record.lines
+        return len(block)

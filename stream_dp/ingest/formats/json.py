@@ -112,4 +112,5 @@ class _Splitter:
         is_quote = quotes[places]
         inside = np.logical_xor.accumulate(is_quote) ^ self.in_string
         self.in_string = bool(inside[-1]) if len(inside) else self.in_string
-        return places[~(inside | is_quote)]
+        outside: Integers = places[~(inside | is_quote)]
+        return outside

@@ -18,12 +18,13 @@ from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.formats.ndjson import SAMPLE, read_size
 from stream_dp.ingest.lines import MAX_LINE, TOO_LONG
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
-from stream_dp.ingest.records import read_records, record_names
-from stream_dp.ingest.streams import Input
+from stream_dp.ingest.records import NOT_AN_OBJECT, read_records, record_names
+from stream_dp.ingest.streams import Allowance, Input
 
 CONTENT_TYPE = "application/msgpack"
 _ARRAY_STARTS = bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
-STARTS = tuple(bytes([first]) for first in [*_ARRAY_STARTS, *range(0x80, 0x90), 0xDE, 0xDF])
+MAP_STARTS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
+STARTS = tuple(bytes([first]) for first in _ARRAY_STARTS + MAP_STARTS)
 
 # A run of events is decoded by one call. One that fails costs a second reading of its run.
 _RUN = 512
@@ -46,7 +47,7 @@ Run = tuple[int, bytes]
 def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
     line = 1
     for runs in _runs(source, PIECE_BYTES):
-        yield Deferred(source.name, source.progress.advance(), partial(_read, runs, line, fields))
+        yield Deferred(source.name, source.progress.advance(), partial(_read, runs, line, fields, source.allowance))
         line += sum(count for count, _ in runs)
 
 
@@ -65,6 +66,19 @@ def names(source: Input) -> list[str]:
 
 def as_array(count: int, elements: bytes) -> bytes:
     return struct.pack(">BI", 0xDD, count) + elements
+
+
+def is_one_event(data: bytes) -> bool:
+    """Whether `data` is one whole value, which can stand in an array without harm to those around it."""
+    if len(data) > MAX_LINE:
+        return False
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data), max_array_len=2**32 - 1)
+    unpacker.feed(data)
+    try:
+        unpacker.skip()
+    except _FAULTS:
+        return False
+    return bool(unpacker.tell() == len(data))
 
 
 def packable(cell: Any) -> Any:
@@ -132,13 +146,16 @@ def _runs(source: Input, size: int) -> Iterator[list[Run]]:
         raise InputError(f"{source.name}: the msgpack is cut short")
 
 
-def _decode(runs: list[Run]) -> list[Any]:
+def _decode(runs: list[Run], allowance: Allowance | None = None) -> list[Any]:
     records = []
     for count, data in runs:
         try:
-            records += _unpack(as_array(count, data))
+            run = _unpack(as_array(count, data))
         except _FAULTS:
-            records += _decode_singly(count, data)
+            run = list(_decode_singly(count, data))
+        if allowance:
+            allowance.malformed(NOT_AN_OBJECT, count - list(map(type, run)).count(dict))
+        records += run
     return records
 
 
@@ -154,5 +171,5 @@ def _decode_singly(count: int, data: bytes) -> Iterator[Any]:
             yield None
 
 
-def _read(runs: list[Run], first_line: int, fields: Fields) -> Columns:
-    return read_records(_decode(runs), fields, first_line)
+def _read(runs: list[Run], first_line: int, fields: Fields, allowance: Allowance | None) -> Columns:
+    return read_records(_decode(runs, allowance), fields, first_line)

@@ -39,7 +39,7 @@ from stream_dp.ingest.names import wanted
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
 from stream_dp.ingest.records import NOT_AN_OBJECT, outer_names, pluck, record_names
 from stream_dp.ingest.rows import Rejections, read_rows
-from stream_dp.ingest.streams import Input
+from stream_dp.ingest.streams import Allowance, Input
 
 MAX_DEPTH = 100
 SAMPLE = 1000
@@ -70,7 +70,7 @@ def read_size(max_bytes: int) -> int:
 def block_pieces(blocks: Iterable[bytes], source: Input, fields: Fields, *, document: bool = False) -> Iterator[Piece]:
     line = 1
     for block in blocks:
-        parse = partial(read_block, block, line, fields, source.name if document else None)
+        parse = partial(read_block, block, line, fields, source.name if document else None, source.allowance)
         yield Deferred(source.name, source.progress.advance(), parse)
         line += count_lines(block)
 
@@ -117,7 +117,7 @@ class _Decoder:
         return self.row(*map(record.get, self.keys))
 
     def many(self, lines: memoryview, count: int) -> list[Any] | None:
-        """Decode lines that each start with `{` and end with `}`.
+        """Decode `count` lines that each start with `{` and end with `}`, with any blank ones between them.
 
         No JSON value holds `}`, a line feed and `{` in a row. So none spans two of these lines, and if
         there are as many values as lines, each line holds one.
@@ -174,18 +174,21 @@ def _runs(braced: Mask) -> Iterator[tuple[int, int]]:
             yield at, min(at + _RUN, end)
 
 
-def read_block(block: bytes, first_line: int, fields: Fields, document: str | None = None) -> Columns:
+def read_block(
+    block: bytes, first_line: int, fields: Fields, document: str | None = None, allowance: Allowance | None = None
+) -> Columns:
     """`document` names the JSON document that the lines were cut from, which one syntax error spoils."""
     block = as_utf8(block)
     offsets, view = line_offsets(block), memoryview(block)
     field_names = wanted(fields)
     decoder = _decoder(tuple(field_names))
-    braced = _braced_lines(block, offsets)
     rows: list[Any] = []
     has_row = ~blank_lines(block, offsets)
-    broken = Rejections()
+    braced = _braced_lines(block, offsets) | ~has_row
+    broken = Rejections(allowance)
     for start, end in _runs(braced):
-        if braced[start] and decoder.fast and (run := decoder.many(view[offsets[start] : offsets[end]], end - start)):
+        lines, count = view[offsets[start] : offsets[end]], int(np.count_nonzero(has_row[start:end]))
+        if braced[start] and decoder.fast and (run := decoder.many(lines, count)):
             rows += run
             continue
         for number in (start + np.flatnonzero(has_row[start:end])).tolist():

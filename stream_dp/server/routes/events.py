@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.sources import body_pieces
 from stream_dp.server.context import Context
+from stream_dp.server.routes import otlp
 
 _TYPES = ("application/x-ndjson", "application/json", "text/csv", "application/msgpack")
 _DESCRIPTION: dict[str, Any] = {
@@ -31,4 +32,7 @@ def routes(context: Context) -> APIRouter:
 
         return JSONResponse(await context.doorway.admit(request, context.stream(stream).intake, read))
 
-    return router
+    both = APIRouter()
+    both.include_router(router)
+    both.include_router(otlp.routes(context))
+    return both

@@ -1,0 +1,95 @@
+"""OpenTelemetry exporters: OTLP/HTTP logs, with the protocol's own replies."""
+
+import hashlib
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, cast
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from stream_dp.engine import intake
+from stream_dp.errors import StreamDPError, UnsupportedFormatError
+from stream_dp.ingest.otlp import json, protobuf
+from stream_dp.ingest.otlp.encoding import Encoding
+from stream_dp.ingest.otlp.export import Export, encoding_for
+from stream_dp.server import faults
+from stream_dp.server.context import Context
+
+_DESCRIPTION: dict[str, Any] = {
+    "requestBody": {"required": True, "content": {protobuf.CONTENT_TYPE: {}, json.CONTENT_TYPE: {}}}
+}
+# Exporters retry on 429, 502, 503 and 504 only, and the protocol's one status for bad data is 400.
+_STATUSES = {408: 503, 422: 400}
+_LOSSES = {
+    "rejected": "rejected",
+    "late": "late (their window had closed)",
+    "skipped": "skipped (no user, no time, or a time outside the budget's period)",
+}
+
+
+class _StatusRoute(APIRoute):
+    """Errors are `Status` messages in the request's encoding, also those from the check of the token."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_or_explain(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except (StreamDPError, HTTPException) as error:
+                status, message, headers = faults.describe(error)
+                encoding = encoding_for(request.headers.get("content-type")) or protobuf
+                content = encoding.status(message.encode(errors="replace").decode())
+                return Response(content, _STATUSES.get(status, status), headers, encoding.CONTENT_TYPE)
+
+        return handle_or_explain
+
+
+@dataclass(frozen=True)
+class _ExportIntake:
+    """Stands before an intake, on the worker thread, because an export's idempotency key depends on its records."""
+
+    into: intake.Intake
+    encoding: Encoding
+    compression: str | None
+    limit: int
+
+    def accept(self, request: intake.Request) -> intake.Reply:
+        export, key = Export(request.body, self.encoding, self.compression, self.limit), request.key
+        if key is None and export.is_unrepeatable():
+            key = f"otlp:{hashlib.sha256(request.body).hexdigest()}"
+        reply = self.into.accept(intake.Request(request.body, export.read, key))
+        empty = not any(reply[fate] for fate in ("accepted", *_LOSSES))
+        return reply | {"misspelled": empty and export.is_misspelled()}
+
+
+def _explanation(reply: intake.Reply) -> str:
+    notes = [f"{reply[fate]:,} {words}" for fate, words in _LOSSES.items() if reply[fate]]
+    if partly_late := reply.get("partly_late"):
+        notes.append(f"{partly_late:,} accepted, but too late for some metrics")
+    if reply["misspelled"]:
+        notes.append("no record was found: in OTLP's JSON, keys are in lowerCamelCase, such as resourceLogs")
+    for error in reply["errors"]:
+        field = f"{error['field']}: " if error["field"] else ""
+        notes.append(f"record {error['line']}: {field}{error['cause']}")
+    return "; ".join(notes)
+
+
+def routes(context: Context) -> APIRouter:
+    router = context.router("ingest", route_class=_StatusRoute)
+
+    @router.post("/v1/streams/{stream}/otlp/v1/logs", openapi_extra=_DESCRIPTION)
+    async def export_logs(stream: str, request: Request) -> Response:
+        """Store OpenTelemetry log records as events. Those that are not accepted are a partial success."""
+        into, encoding = context.stream(stream).intake, encoding_for(request.headers.get("content-type"))
+        if encoding is None:
+            raise UnsupportedFormatError(f"OTLP has the Content-Type {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
+        compression, limit = request.headers.get("content-encoding"), context.service.limits.body_bytes
+        exports = cast(intake.Intake, _ExportIntake(into, encoding, compression, limit))
+        reply = await context.doorway.admit(request, exports, lambda *_: ())
+        content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply))
+        return Response(content, media_type=encoding.CONTENT_TYPE)
+
+    return router
