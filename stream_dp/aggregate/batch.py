@@ -37,8 +37,12 @@ class Batch:
         """The same events, without the texts that none of them uses."""
         if self.texts is None:
             return self
-        used, key = np.unique(self.key, return_inverse=True)
-        return Batch(self.user, self.window, key.astype(np.int32), self.value, self.texts.take(used))
+        if len(self.texts) > 16 * len(self):
+            used, key = np.unique(self.key, return_inverse=True)
+        else:
+            present = np.bincount(self.key, minlength=len(self.texts)) > 0
+            used, key = np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[self.key]
+        return Batch(self.user, self.window, key.astype(np.int32, copy=False), self.value, self.texts.take(used))
 
     def by_partition(self, partitions: int) -> Iterator[tuple[int, Batch]]:
         """One user lives in one partition."""
@@ -59,8 +63,8 @@ class Batch:
             if len(self):
                 yield names[0], self
             return
-        order, starts = group(labels, len(names))
-        ordered = self.take(order)
+        (user, window, key, value), starts = group(labels, len(names), self.user, self.window, self.key, self.value)
+        ordered = Batch(user, window, key, value, self.texts)
         for label in np.flatnonzero(np.diff(starts)).tolist():
             yield names[label], ordered.take(slice(starts[label], starts[label + 1])).compact()
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.aggregate.kernels import texts as kernels
-from stream_dp.aggregate.kernels.compiled import frozen
 from stream_dp.aggregate.kernels.siphash import siphash
+from stream_dp.compiled import frozen
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from stream_dp.aggregate import lattice
 from stream_dp.aggregate.batch import Batch
 from stream_dp.aggregate.kernels import bounding, cells
-from stream_dp.aggregate.kernels.compiled import frozen
 from stream_dp.aggregate.kernels.grouping import group_users
 from stream_dp.aggregate.parts import Gate, Part, parts_of, total_width
 from stream_dp.aggregate.texts import TextIndex, Texts
 from stream_dp.aggregate.totals import Totals
+from stream_dp.compiled import frozen
 from stream_dp.spec.metric import Metric
 
 
@@ -102,9 +102,13 @@ class WindowState:
     def _make_room(self, more: int) -> None:
         needed = self.size + more
         if needed > len(self._cells):
-            larger = np.empty((max(needed, 2 * self.size), self._cells.shape[1]), np.int64)
-            larger[: self.size] = self._cells[: self.size]
-            self._cells = larger
+            shape = max(needed, self.size + self.size // 4), self._cells.shape[1]
+            try:
+                # The system moves the pages of a large array, without copying them.
+                self._cells.resize(shape)
+            except ValueError:
+                # Something still holds a view of it.
+                self._cells = np.concatenate([self._cells, np.zeros((shape[0] - len(self._cells), shape[1]), np.int64)])
         if 2 * needed > len(self._table):
             self._table = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
             cells.index_cells(self._table, self._cells, self.size)

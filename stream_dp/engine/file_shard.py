@@ -2,17 +2,41 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stream_dp.aggregate.batch import Batch
+from stream_dp.aggregate.parts import total_width
 from stream_dp.aggregate.totals import Totals
+from stream_dp.aggregate.window_state import Layout
 from stream_dp.engine.actors import Parcel
-from stream_dp.engine.tally import Tally, layouts_of
+from stream_dp.engine.tally import WAITING_NUMBERS, Tally, layouts_of
+from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import InputTooLargeError
 from stream_dp.ingest.columns import Piece
 from stream_dp.ingest.events import Admission, EventReader
 from stream_dp.spec.model import Spec
+
+# Partition to metric to events.
+Share = dict[int, dict[str, Batch]]
+
+
+def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int) -> int:
+    """Enough that closing one works within the cache, unless short windows see to that already.
+
+    Each has totals of its own, and its own copy of discovered keys, so large releases get fewer.
+    """
+    return max(
+        1,
+        min(
+            min(
+                64 * layout.metric.window.typical // (length * shards),
+                4 if layout.metric.discover else 2**22 // (layout.keys * total_width(layout.parts)),
+            )
+            for layout in layouts.values()
+        ),
+    )
 
 
 class FileShard:
@@ -22,41 +46,54 @@ class FileShard:
         self._admission = admission
         self._index, self._shards = place
         self._max_cells = cells
-        self._tally = Tally(layouts_of(spec))
+        self._layouts = layouts_of(spec)
+        each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
+        self._partitions = each * self._shards
+        self._tallies = {
+            partition: Tally(self._layouts, most_waiting=WAITING_NUMBERS // each)
+            for partition in range(self._index, self._partitions, self._shards)
+        }
+
+    def prepare(self) -> None:
+        warm_up(self._layouts)
 
     def read(self, piece: Piece) -> tuple[Any, ...]:
         """The piece's report, then for each shard a parcel of its events or None."""
         batches, report = self._reader.read(piece.read(), self._admission)
-        split: list[dict[str, Batch]] = [{} for _ in range(self._shards)]
+        shares: list[Share] = [defaultdict(dict) for _ in range(self._shards)]
         for metric, batch in batches.items():
-            for shard, part in batch.by_partition(self._shards):
-                split[shard][metric] = part
-        self.add(split[self._index])
-        return report, *(Parcel(part) if part and i != self._index else None for i, part in enumerate(split))
+            for partition, part in batch.by_partition(self._partitions):
+                shares[partition % self._shards][partition][metric] = part
+        self.add(shares[self._index])
+        return report, *(Parcel(share) if share and i != self._index else None for i, share in enumerate(shares))
 
-    def add(self, batches: Mapping[str, Batch]) -> None:
-        self._tally.add(batches)
+    def add(self, share: Share) -> None:
+        for partition, batches in share.items():
+            self._tallies[partition].add(batches)
         self._check_size()
 
     def finish(self) -> None:
-        self._tally.settle()
+        for tally in self._tallies.values():
+            tally.settle()
         self._check_size()
 
+    @property
+    def cells(self) -> int:
+        return sum(tally.cells for tally in self._tallies.values())
+
     def _check_size(self) -> None:
-        if self._tally.cells > self._max_cells:
-            self._tally.shed()
-        if self._tally.cells > self._max_cells:
+        if self.cells <= self._max_cells:
+            return
+        for tally in self._tallies.values():
+            tally.shed()
+        if self.cells > self._max_cells:
             raise InputTooLargeError(
                 f"a shard would hold more than {self._max_cells:,} cells. Run a shorter range, add --shards, "
                 "or raise --max-cells. Nothing was spent"
             )
 
     def close(self, windows: Sequence[tuple[str, int]]) -> list[Totals]:
-        totals = []
-        for metric, window in windows:
-            totals.append(self._tally.totals(metric, window))
-            self._tally.forget(metric, window)
-        return totals
+        return [Totals.merge([tally.close(*window) for tally in self._tallies.values()]) for window in windows]
 
     def stop(self) -> None:
-        self._tally = Tally({})
+        self._tallies = {}

@@ -23,7 +23,7 @@ from stream_dp.errors import InputError, LeaseError, UsageError
 from stream_dp.ingest.columns import MAX_ERRORS, Piece
 from stream_dp.ingest.events import Admission
 from stream_dp.ingest.report import Report
-from stream_dp.privacy.sampler import ExactSampler, Sampler
+from stream_dp.privacy.sampler import OPENDP_LARGEST, ExactSampler, Sampler
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant
 from stream_dp.store.accountant import Accountant
@@ -89,6 +89,10 @@ class Job:
                 )
                 shards.append(cluster.start("stream_dp.engine.file_shard.FileShard", *args))
                 stack.callback(shards[-1].stop)
+            ready = [(shard, shard.call("prepare")) for shard in shards]
+            self._warm_sampler()
+            for call in ready:
+                result(*call)
             with progress or nullcontext(lambda size: None) as advance:
                 report = _read_all(pieces, shards, checks, advance)
             check_input(self._spec, report, checks.allow_empty, checks.dry_run)
@@ -100,6 +104,13 @@ class Job:
             [registration] = self._registrar.register([self._spec])
             self._refuse_served_windows(registration)
             yield from self._publish(Accountant(self._ledger, registration, lease.epoch), shards)
+
+    def _warm_sampler(self) -> None:
+        """Loading a sampler takes most of a second, which is better spent while the shards start."""
+        for name, metric in self._spec.metrics.items():
+            for part in parts_of(metric).values():
+                large = metric.discover or self._spec.key_count(name) * part.width > OPENDP_LARGEST
+                ExactSampler().draw(metric.noise, 2.0, OPENDP_LARGEST + 1 if large else 1)
 
     def _refuse_served_windows(self, registration: Registration) -> None:
         for name, windows in self._windows.items():

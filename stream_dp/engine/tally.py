@@ -11,7 +11,7 @@ from stream_dp.aggregate.window_state import Layout, Snapshot, WindowState
 from stream_dp.spec.model import Spec
 
 # Small batches wait until they make this many numbers, since each call of the kernel has a fixed cost.
-_WAITING_NUMBERS = 2**20
+WAITING_NUMBERS = 2**20
 
 
 def layouts_of(spec: Spec) -> dict[str, Layout]:
@@ -20,8 +20,12 @@ def layouts_of(spec: Spec) -> dict[str, Layout]:
 
 class Tally:
     def __init__(
-        self, layouts: Mapping[str, Layout], snapshots: Mapping[tuple[str, int], Snapshot] | None = None
+        self,
+        layouts: Mapping[str, Layout],
+        snapshots: Mapping[tuple[str, int], Snapshot] | None = None,
+        most_waiting: int = WAITING_NUMBERS // 16,
     ) -> None:
+        self._most_waiting = most_waiting
         self._layouts = layouts
         self._waiting: defaultdict[str, list[Batch]] = defaultdict(list)
         self._waiting_numbers = 0
@@ -42,7 +46,7 @@ class Tally:
         for metric in batches.keys() & self._layouts.keys():
             self._waiting[metric].append(batches[metric])
             self._waiting_numbers += 3 * len(batches[metric]) + batches[metric].value.size + 100
-        if self._waiting_numbers >= _WAITING_NUMBERS:
+        if self._waiting_numbers >= self._most_waiting:
             self.settle()
 
     def settle(self) -> None:
@@ -67,7 +71,12 @@ class Tally:
         self.settle()
         return (self._windows.get((metric, window)) or WindowState(self._layouts[metric])).totals()
 
-    def forget(self, metric: str, window: int) -> None:
+    def close(self, metric: str, window: int) -> Totals:
+        totals = self.totals(metric, window)
+        self._forget(metric, window)
+        return totals
+
+    def _forget(self, metric: str, window: int) -> None:
         if state := self._windows.pop((metric, window), None):
             self._weight -= state.weight
 
@@ -76,7 +85,7 @@ class Tally:
         self.settle()
         past = [(metric, window) for metric, window in self._windows if window < first_kept.get(metric, 0)]
         for metric, window in past:
-            self.forget(metric, window)
+            self._forget(metric, window)
         return bool(past)
 
     def snapshots(self) -> dict[tuple[str, int], Snapshot]:

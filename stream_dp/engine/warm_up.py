@@ -19,8 +19,9 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     """The kernels of ingestion, and with layouts those of a shard."""
     texts = Texts.of(bytes(16), ["key"])
     TextIndex().add(texts)
-    list(_batch(0, texts).by_partition(2))
+    list(_batch(1, texts).by_partition(2))
     for layout in (layouts or {}).values():
         state = WindowState(layout)
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
         state.totals()
+        WindowState(layout, state.snapshot())

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.cost import Noise
 
+# OpenDP takes up to about 50 ms for this many.
+OPENDP_LARGEST = 2048
+
 
 class Sampler(Protocol):
     def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:
@@ -16,6 +19,17 @@ class Sampler(Protocol):
 
 
 class ExactSampler:
+    """OpenDP's sampler wherever it is fast enough, and our compiled one for large vectors."""
+
+    def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:
+        if size <= OPENDP_LARGEST or scale < 1:
+            return OpenDPSampler().draw(noise, scale, size)
+        from stream_dp.privacy.bulk_sampler import draw_bulk
+
+        return draw_bulk(noise, scale, size)
+
+
+class OpenDPSampler:
     """OpenDP's discrete Gaussian and discrete Laplace, applied to a vector of zeros."""
 
     def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_dp.aggregate.kernels.cells import EVENTS, MEASURES, SLOT, USER
-from stream_dp.aggregate.kernels.compiled import inline, kernel, mix, prefetch
 from stream_dp.aggregate.parts import STEP, TOTAL_LIMIT
+from stream_dp.compiled import inline, kernel, mix, prefetch
 
 _SHRINK = 1 - 2.0**-40
 # A sum of n floats is off by at most n·2⁻⁵³ of itself, and no user's vectors have 2³² entries.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.aggregate.kernels.compiled import inline, kernel, mix, prefetch
+from stream_dp.compiled import inline, kernel, mix, prefetch
 
 USER, SLOT, EVENTS, MEASURES = range(4)
 _AHEAD = 16

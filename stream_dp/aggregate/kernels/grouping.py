@@ -7,35 +7,50 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.aggregate.kernels.compiled import frozen, kernel, mix, prefetch
+from stream_dp.compiled import frozen, kernel, mix, prefetch
 
-Groups = tuple[NDArray[np.int64], NDArray[np.int64]]
-
-
-def group(labels: NDArray[np.int64], count: int) -> Groups:
-    """(order, starts): the rows labelled g are order[starts[g]:starts[g + 1]], in their first order."""
-    order, starts = np.empty(len(labels), np.int64), np.zeros(count + 2, np.int64)
-    _counting_sort(frozen(labels), order, starts)
-    return order, starts[:-1]
+Starts = NDArray[np.int64]
 
 
-def group_users(cells: NDArray[np.int64]) -> Groups:
-    """The same for the user in column 0 of each cell."""
+def group(labels: NDArray[np.int64], count: int, *columns: NDArray[Any]) -> tuple[list[NDArray[Any]], Starts]:
+    """The columns sorted by label, stably: the rows labelled g come from starts[g] up to starts[g + 1]."""
+    places, starts = np.empty(len(labels), np.int64), np.zeros(count + 2, np.int64)
+    _counting_sort(frozen(labels), places, starts)
+    moved = [np.empty(column.shape, column.dtype) for column in columns]
+    for column, into in zip(columns, moved, strict=True):
+        if column.size == len(labels):
+            # Scattering reads each cache line once. Gathering would read it once for each label in it.
+            bits = f"u{column.itemsize}"
+            _scatter(frozen(places), frozen(column).reshape(-1).view(bits), into.reshape(-1).view(bits))
+        elif column.size:
+            into[places] = column
+    return moved, starts[:-1]
+
+
+def group_users(cells: NDArray[np.int64]) -> tuple[NDArray[np.int64], Starts]:
+    """(order, starts): the cells of user u, who is in column 0, are order[starts[u]:starts[u + 1]]."""
     labels = np.empty(len(cells), np.int64)
     table = np.zeros(1 << (2 * len(cells)).bit_length(), np.uint32)
-    return group(labels, _label_users(frozen(cells), table, labels))
+    [order], starts = group(labels, _label_users(frozen(cells), table, labels), np.arange(len(cells)))
+    return order, starts
 
 
 @kernel
-def _counting_sort(labels: Any, order: Any, starts: Any) -> None:
+def _counting_sort(labels: Any, places: Any, starts: Any) -> None:
     for label in labels:
         starts[label + 2] += 1
     for i in range(2, len(starts)):
         starts[i] += starts[i - 1]
     for row in range(len(labels)):
         at = labels[row] + 1
-        order[starts[at]] = row
+        places[row] = starts[at]
         starts[at] += 1
+
+
+@kernel
+def _scatter(places: Any, column: Any, into: Any) -> None:
+    for row in range(len(places)):
+        into[np.uint64(places[row])] = column[row]
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.aggregate.kernels.compiled import frozen, inline, kernel
+from stream_dp.compiled import frozen, inline, kernel
 
 
 def siphash(secret: bytes, offsets: NDArray[np.int64], data: NDArray[np.uint8]) -> NDArray[np.uint64]:

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.aggregate.kernels.compiled import kernel
+from stream_dp.compiled import kernel, prefetch
+
+# Up to this many texts stay in the cache by themselves.
+_CACHED = 2**14
 
 
 @kernel
@@ -20,6 +23,12 @@ def look_up(table: Any, known: Any, size: int, asked: Any, add: bool, found: Any
     asked_offsets, asked_data, asked_hashes = asked
     mask = np.uint64(len(table) - 1)
     for row in range(len(found)):
+        if row + 24 < len(found) and size > _CACHED:
+            prefetch(table, np.int64(asked_hashes[row + 24] & mask))
+            likely = np.int64(table[asked_hashes[row + 12] & mask]) - 1
+            prefetch(hashes, likely)
+            prefetch(offsets, likely)
+            prefetch(data, offsets[max(np.int64(table[asked_hashes[row + 4] & mask]) - 1, 0)])
         start, length = asked_offsets[row], asked_offsets[row + 1] - asked_offsets[row]
         at = asked_hashes[row] & mask
         position = np.int64(table[at]) - 1

@@ -1,4 +1,4 @@
-"""What the kernels share: the decorator, read-only inputs, a bit mixer and a cache hint."""
+"""What compiled kernels share: the decorator, read-only inputs, a bit mixer and a cache hint."""
 
 from __future__ import annotations
 

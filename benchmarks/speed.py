@@ -1,0 +1,145 @@
+"""Measures stream-dp beside its peers, and prints each ratio with its target.
+
+python -m benchmarks.speed [SECTION…] [--chart FILE]
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import time
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks import files, service
+from benchmarks.peers.environments import peer_seconds
+from benchmarks.workload import WORK, Workload
+from stream_dp.privacy.sampler import ExactSampler, OpenDPSampler
+
+FULL = Workload()
+# The private peers would take minutes on all of it. Fewer events and users only make their tables smaller.
+SUBSET = Workload(events=2_000_000, users=200_000)
+REPEATS = 3
+BATCH = 50_000
+
+rates: dict[str, float] = {}
+
+
+def show(name: str, figure: str, target: str = "") -> None:
+    print(f"{name:<52}{figure:<58}{f'target: {target}' if target else ''}".rstrip(), flush=True)
+
+
+def median_run(workload: Workload, repeats: int = REPEATS) -> files.Run:
+    return sorted((files.run(workload) for _ in range(repeats)), key=lambda run: run.steady)[repeats // 2]
+
+
+def peers() -> None:
+    ours = median_run(FULL)
+    rate = rates["stream-dp"] = FULL.events / ours.steady
+    show("run, Parquet", f"{rate / 1e6:.2f} M events/s, and {ours.startup:.1f} s to start and stop")
+    for label, name, workload, repeats, target in (
+        ("DuckDB (not private)", "duckdb", FULL, REPEATS, 0.8),
+        ("OpenDP", "opendp", SUBSET, REPEATS, 10),
+        ("PipelineDP", "pipeline_dp", SUBSET, 1, 50),
+    ):
+        rates[label] = workload.events / statistics.median(peer_seconds(name, workload) for _ in range(repeats))
+        show(
+            f"  against {label}", f"{rate / rates[label]:.2f} times its {rates[label] / 1e6:.3f} M/s", f"{target} times"
+        )
+
+
+def shapes() -> None:
+    for name, workload in (
+        ("1,440 windows of 100 keys", replace(FULL, window="1m", keys=100)),
+        ("a million discovered keys", replace(FULL, keys=1_000_000, discover=True)),
+        ("one user sends half", replace(FULL, whale=True)),
+    ):
+        show(f"run, {name}", f"{workload.events / median_run(workload, 1).steady / 1e6:.2f} M events/s")
+
+
+def growth() -> None:
+    full = median_run(FULL, 1)
+    for name in ("events", "users", "keys"):
+        tenth = median_run(replace(FULL, **{name: getattr(FULL, name) // 10}), 1)
+        figure = f"{full.steady / tenth.steady:.1f} times the time, {full.memory / tenth.memory:.1f} the memory"
+        show(f"ten times the {name}", figure, "12 times")
+
+
+def memory() -> None:
+    once, thrice = (files.bytes_a_cell(FULL, times) for times in (1, 3))
+    show("a shard's memory", f"{once:.0f} bytes a cell; {thrice:.0f} with three times the events", "64, flat")
+
+
+def startup() -> None:
+    ours, bare = files.start_up(REPEATS)
+    show(
+        "run on a tiny file, start to exit",
+        f"{ours:.1f} s, {ours / bare:.2f} times a bare Ray's {bare:.1f} s",
+        "1.5 times",
+    )
+
+
+def serve() -> None:
+    table = service.current(pq.read_table(FULL.parquet()))
+    ndjson = service.bodies(table, service.NDJSON, BATCH)
+    parsing = len(table) / service.parse_seconds(ndjson, table.schema)
+    top = service.ingest_rate(FULL, ndjson, service.NDJSON, 3)
+    figure = f"{top / 1e6:.2f} M events/s, {top / parsing:.2f} times pyarrow's {parsing / 1e6:.2f} M/s"
+    show("serve, NDJSON", figure, "0.4 times")
+
+    pause = 2 * BATCH / top
+    delays = service.release_delays(replace(FULL, window="2s"), ndjson[: int(40 / pause)], pause, 100)
+    median, p99 = np.percentile(delays, [50, 99])
+    show("close to subscriber, at half that rate", f"p99 {p99:.2f} s, median {median:.2f} s, of {len(delays):,}", "1 s")
+
+    for name, kind, size, count, senders in (
+        ("Arrow", service.ARROW, 2 * BATCH, len(table), 3),
+        ("requests of 100 events", service.NDJSON, 100, 500_000, 16),
+        ("requests of 1 event", service.NDJSON, 1, 10_000, 16),
+    ):
+        rate = service.ingest_rate(FULL, service.bodies(table.slice(0, count), kind, size), kind, senders)
+        show(f"serve, {name}", f"{rate:,.0f} events/s")
+
+
+def sampler() -> None:
+    found = []
+    for each, size in ((ExactSampler(), 4_000_000), (OpenDPSampler(), 100_000)):
+        each.draw("gaussian", 5e7, 10_000)
+        began = time.perf_counter()
+        each.draw("gaussian", 5e7, size)
+        found.append(size / (time.perf_counter() - began))
+    figure = f"{found[0] / 1e6:.1f} M/s, {found[0] / found[1]:.0f} times OpenDP's {found[1]:,.0f}"
+    show("exact Gaussian draws", figure, "50 times")
+
+
+def chart(path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 2.4), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#2563eb" if name == "stream-dp" else "#9ca3af" for name in rates]
+    bars = axes.barh(list(rates), [rate / 1e6 for rate in rates.values()], color=colours)
+    axes.bar_label(bars, fmt="%.3g", padding=4)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel(f"million events a second from Parquet, on {os.cpu_count()} cores")
+    figure.savefig(path, dpi=130)
+
+
+SECTIONS = {section.__name__: section for section in (peers, shapes, growth, memory, startup, serve, sampler)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
+    parser.add_argument("--chart", help="write the peers' chart to this PNG file")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no section {unknown.pop()}")
+    WORK.mkdir(exist_ok=True)
+    for chosen in arguments.sections or SECTIONS:
+        SECTIONS[chosen]()
+    if arguments.chart and rates:
+        chart(arguments.chart)
