@@ -110,6 +110,17 @@ def test_noise_drawn_for_a_price_that_has_since_changed_is_dropped(ledger, redis
     assert spent(redis.client) == WHOLE // 20
 
 
+@pytest.mark.parametrize(("revision", "sequence"), [("1", 2), ("2", 1), ("2", 3)])
+def test_a_release_that_would_misstate_the_spend_or_its_number_is_not_written(ledger, redis, revision, sequence):
+    """Registering and one charge have brought the budget to revision 2."""
+    term = Term(ledger, make_spec())
+    term.release(0)
+    before = everything(redis.client)
+    assert term.accountant._offer("m", 1, [revision, sequence, WHOLE, 1, 0, 0, "{}", "{}"]) is None
+    assert everything(redis.client) == before
+    assert term.accountant._offer("m", 1, ["2", 2, WHOLE, 1, 0, 0, "{}", "{}"]).fresh
+
+
 def test_stored_ids_are_sequence_numbers_and_not_times(ledger, redis):
     Term(ledger, make_spec()).statuses(range(3))
     assert [entry for entry, _ in redis.client.xrange("stream-dp:stream:s:releases")] == [b"1-0", b"2-0", b"3-0"]
