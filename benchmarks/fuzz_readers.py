@@ -1,10 +1,12 @@
 """Feeds damaged input to the readers. Any error but InputError, a hang, or much memory is a finding.
 
 python benchmarks/fuzz_readers.py --seconds 600
+python benchmarks/fuzz_readers.py --only otlp     # or kafka, or a file format
 python benchmarks/fuzz_readers.py --case 1234     # one finding again, with its traceback
 """
 
 import argparse
+import base64
 import faulthandler
 import gzip
 import io
@@ -25,13 +27,18 @@ from pathlib import Path
 import msgpack
 import pyarrow as pa
 import pyarrow.parquet as pq
+from google.protobuf import json_format
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from stream_dp.errors import InputError
 from stream_dp.ingest.bodies import file_bodies
 from stream_dp.ingest.columns import MAX_ERRORS, Fields
+from stream_dp.ingest.kafka.messages import message_bodies
+from stream_dp.ingest.otlp.export import ENCODINGS, Export
 from stream_dp.ingest.sources import body_pieces, field_names, file_pieces
 
 LIMIT = 1 << 22
+MESSAGE_END = b"\x1e\x1e"
 MAX_SECONDS = 20
 MAX_MEBIBYTES = 1000
 
@@ -40,6 +47,7 @@ FIELDS = [
     Fields("user", "time", ("device.os",), ("value",), timezone="America/New_York", decimal=","),
     Fields("value", "key", ("time", "vector"), ("user",), time_format="%d/%m/%Y %H:%M"),
     Fields("key", "value", ("user",), ("time",), {"device.os": 1}),
+    Fields("user", "ts", ("severity", "trace_id", "scope.name", "raw", "body"), ("severity_number",)),
 ]
 TOKENS = [
     *(bytes([byte]) for byte in b"\"',;\t|\n\r\\{}[]:.-+eE 0\x00\xff\x80\xc1\xdd\xdf\x7f"),
@@ -80,6 +88,26 @@ def write_zip(data, file):
         archive.writestr(zipfile.ZipInfo("events"), data, zipfile.ZIP_DEFLATED)
 
 
+def any_value(value):
+    if isinstance(value, dict):
+        return {"kvlistValue": {"values": [{"key": key, "value": any_value(item)} for key, item in value.items()]}}
+    if isinstance(value, list):
+        return {"arrayValue": {"values": list(map(any_value, value))}}
+    if isinstance(value, bytes):
+        return {"bytesValue": base64.b64encode(value).decode()}
+    return {{str: "stringValue", int: "intValue", float: "doubleValue"}[type(value)]: value}
+
+
+def make_export(events):
+    def described(event):
+        return {"attributes": any_value(event | {"raw": b"id"})["kvlistValue"]["values"]}
+
+    own = {"timeUnixNano": "1700000000123456789", "severityNumber": 9, "traceId": "ab" * 16}
+    records = [own | (described(e) if n % 2 else {"body": any_value(e)}) for n, e in enumerate(events)]
+    scopes = [{"scope": {"name": "shop"}, "logRecords": [*records[:15], {}, {"body": any_value("text")}]}]
+    return {"resourceLogs": [{"resource": described(events[0]), "scopeLogs": scopes}] * 2}
+
+
 def make_samples():
     events = make_events()
     rows = [["user", "time", "key", "value", "vector", "device.os"], *map(dict.values, events)]
@@ -93,7 +121,11 @@ def make_samples():
     mapped = table.set_column(5, "device", pa.array([{"os": "ios"}] * 40, pa.map_(pa.string(), pa.string())))
     viewed = mapped.set_column(0, "user", table["user"].cast(pa.string_view()))
     viewed = viewed.set_column(2, "key", pa.RunEndEncodedArray.from_arrays([9, 40], ["a", "b"]))
+    export = make_export(events)
     return [
+        ("otlp.json", json.dumps(export).encode()),
+        ("otlp.x-protobuf", json_format.ParseDict(export, ExportLogsServiceRequest()).SerializeToString()),
+        ("kafka", MESSAGE_END.join([json.dumps(e, indent=1).encode() for e in events] + [*map(msgpack.packb, events)])),
         ("parquet", written(pq.write_table, mapped, compression="none", store_schema=False)),
         ("arrow", written(write_arrow, viewed, new=pa.ipc.new_stream)),
         ("csv", text.encode()),
@@ -145,8 +177,14 @@ def make_case(case, samples):
 
 
 def read_all(pieces):
-    for piece in pieces:
-        columns = piece.read()
+    return check(piece.read() for piece in pieces)
+
+
+def check(all_columns):
+    """Returns how many rows there were, whatever their fate."""
+    rows = 0
+    for columns in all_columns:
+        rows += len(columns.lines) + columns.no_user + columns.no_time + columns.rejected
         count = len(columns.lines)
         for strings in (columns.user, *columns.texts.values()):
             strings.validate(full=True)
@@ -157,8 +195,33 @@ def read_all(pieces):
         assert len(columns.errors) == min(columns.rejected, MAX_ERRORS)
         assert all(error.cause.isprintable() and error.cause != "cannot be read" for error in columns.errors)
 
+    return rows
+
+
+def read_export(data, encoding, fields):
+    compression = "gzip" if data.startswith((b"\x1f\x8b", b"\x28\xb5", b"PK")) else None
+    export = Export(data, ENCODINGS[f"application/{encoding}"], compression, LIMIT)
+    export.is_unrepeatable()
+    check(export.read(fields))
+
+
+def read_messages(data, fields):
+    """No message may refuse its batch, or be more or less than one row."""
+    for _, body in message_bodies(list(enumerate(data.split(MESSAGE_END)))):
+        try:
+            rows = read_all(body_pieces(body.content, body.content_type, None, fields, limit=LIMIT))
+        except InputError as error:
+            raise AssertionError(error) from error
+        assert rows == len(body.places)
+
 
 def attempts(path, data, fields, max_bytes):
+    if ".otlp." in path.name:
+        yield lambda: read_export(data, path.suffix[1:], fields)
+        return
+    if path.suffix == ".kafka":
+        yield lambda: read_messages(data, fields)
+        return
     yield lambda: read_all(body_pieces(data, None, None, fields, limit=LIMIT))
     yield lambda: read_all(file_pieces(path, fields))
     yield lambda: field_names(path)
@@ -187,10 +250,11 @@ def main():
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     parser.add_argument("--case", type=int)
+    parser.add_argument("--only", default="", help="a kind of input; a case's number holds only with the same kind")
     arguments = parser.parse_args()
     warnings.simplefilter("error")
     faulthandler.enable()
-    samples, findings = make_samples(), Counter()
+    samples, findings = [sample for sample in make_samples() if sample[0].startswith(arguments.only)], Counter()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if arguments.case is not None:

@@ -29,6 +29,12 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 # A service that has never answered is more likely a wrong address than a restart.
 _FIRST_CONTACT_SECONDS = 15.0
 _MAX_ERRORS = 10
+
+
+class _UnprocessableError(UsageError):
+    """For a batch of events, it means that the service has taken another body under the same key."""
+
+
 _FAULTS: dict[int, type[errors.StreamDPError]] = {
     400: errors.InputError,
     401: errors.AccessError,
@@ -37,7 +43,7 @@ _FAULTS: dict[int, type[errors.StreamDPError]] = {
     409: errors.RollupError,
     413: errors.InputTooLargeError,
     415: errors.UnsupportedFormatError,
-    422: UsageError,
+    422: _UnprocessableError,
 }
 
 
@@ -56,10 +62,10 @@ class SendResult:
     partly_late: int = 0
     errors: list[dict[str, Any]] = field(default_factory=list)
 
-    def _add(self, reply: Mapping[str, Any], source: str, line_offset: int) -> None:
+    def _add(self, reply: Mapping[str, Any], source: str, body: Body) -> None:
         for fate in ("accepted", "late", "skipped", "rejected", "partly_late"):
             setattr(self, fate, getattr(self, fate) + reply.get(fate, 0))
-        located = [{"source": source, **error, "line": error["line"] + line_offset} for error in reply["errors"]]
+        located = [{"source": source, **error, "line": body.locate(error["line"])} for error in reply["errors"]]
         self.errors = [*self.errors, *located][:_MAX_ERRORS]
 
 
@@ -150,7 +156,7 @@ class Client:
             reply = self._json("POST", _route(stream, "events"), content=body.content, headers=headers)
         except errors.InputError as error:
             raise type(error)(f"{source}: {error}") from None
-        result._add(reply, source, body.line_offset)
+        result._add(reply, source, body)
 
     def releases(self, stream: str, *, metric: str | None = None, after: int = 0) -> Iterator[Release]:
         """The releases that are there now, with a sequence number above `after`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -31,13 +31,17 @@ class Body:
     """One request's worth of a file or table.
 
     `size` is how many bytes of the source it stands for. A line that the service reports, plus
-    `line_offset`, is the line in the source.
+    `line_offset`, is the line in the source, or its index in `places` if there are any.
     """
 
     content: bytes
     content_type: str
     size: int
     line_offset: int
+    places: Sequence[int] = ()
+
+    def locate(self, line: int) -> int:
+        return self.places[line + self.line_offset] if self.places else line + self.line_offset
 
 
 @dataclass(frozen=True)
