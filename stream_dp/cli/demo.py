@@ -10,13 +10,13 @@ from typing import Annotated
 import typer
 
 from stream_dp.cli import terminal
-from stream_dp.cli.budget import show_budget
+from stream_dp.cli.budget_report import show_budget
 from stream_dp.cli.output import Format, Printer
 
 
 def demo(
     keep_running: Annotated[
-        bool, typer.Option("--keep-running", help="Renew the budget and go on until Ctrl-C.")
+        bool, typer.Option("--keep-running", help="Leave it up, with a budget that renews, until Ctrl-C.")
     ] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="Default: a free one.", show_default=False)] = 0,
 ) -> None:
@@ -55,13 +55,16 @@ def demo(
         stack.callback(sender.join)
         stack.callback(done.set)
 
-        terminal.say(f"Serving at {listener.url}. {telemetry.STORY}")
+        terminal.say(telemetry.story(keep_running))
+        terminal.say(f"The dashboard, with two more metrics, is at {listener.url}/", "bold")
         terminal.say("")
         printer, seen, withheld = Printer(Format.TABLE), 0, False
         while keep_running or not withheld:
             service.check(0.1)
-            for release in client.releases("demo", after=seen):
+            for release in client.releases("demo", metric=telemetry.PRINTED, after=seen):
                 printer.print(release)
-                seen, withheld = seen + 1, release.status == "withheld"
+                seen, withheld = release.sequence or seen, release.status == "withheld"
         show_budget(client.budgets()[0])
-    terminal.say("The budget was spent, so the last window was withheld. For your own events: stream-dp init FILE")
+    terminal.say(f"The share of {telemetry.PRINTED} was spent, so its last window was withheld.")
+    terminal.say("To browse the dashboard at leisure: stream-dp demo --keep-running")
+    terminal.say("For your own events: stream-dp init FILE")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -13,31 +15,59 @@ from stream_dp.errors import ServiceError
 from stream_dp.spec.load import load_spec
 from stream_dp.spec.model import Spec
 
+# The metric that the terminal shows. The dashboard shows all.
+PRINTED = "page_loads"
+
 # A region's part of the traffic, and its median latency in milliseconds.
 _REGIONS = {"americas": (0.40, 180), "europe": (0.33, 150), "asia": (0.24, 260), "oceania": (0.03, 340)}
+_DEVICES = {"phone": 0.55, "desktop": 0.33, "tablet": 0.118, "watch": 0.002}
 _USERS = 200_000
 _EVENTS_A_BATCH = 1500
+_BATCH_SECONDS = 0.25
+# Each region's traffic rises and falls once in this many seconds.
+_DAY = 60
 
-STORY = "Made-up page loads are coming in. Every 3 s a noisy release goes out, and the budget pays for six."
+
+def story(renew: bool) -> str:
+    pays = "Its share pays for 35 of every 40, and is then renewed" if renew else "Its share pays for six"
+    return f"Made-up page loads are coming in. Every 3 s a noisy release of {PRINTED} goes out. {pays}."
 
 
 def spec(renew: bool) -> Spec:
-    metric = {
-        "window": "3s",
-        "by": ["region"],
-        "keys": {"region": list(_REGIONS)},
-        "value": "latency_ms",
-        "range": [0, 2000],
-        "stats": ["count", "mean", "p95"],
-        "max_events": 2,
-        "epsilon": 1.1,
-        "delta": 1e-6,
+    """The printed metric fixes its cost a window, so that its share runs out before the period does."""
+    period, epsilon = ("2m", 0.33) if renew else ("21s", 0.84)
+    metrics: dict[str, dict[str, object]] = {
+        PRINTED: {
+            "by": ["region"],
+            "keys": {"region": list(_REGIONS)},
+            "value": "latency_ms",
+            "range": [0, 1000],
+            "stats": ["count", "mean"],
+            "max_events": 2,
+            "share": 0.6,
+            "epsilon": epsilon,
+            "delta": 1e-6,
+        },
+        "latency": {
+            "value": "latency_ms",
+            "range": [0, 1000],
+            "buckets": 40,
+            "stats": ["histogram", "median", "p95"],
+            "max_events": 2,
+            "share": 0.25,
+        },
+        "checkouts": {
+            "by": ["device"],
+            "keys": {"device": list(_DEVICES)},
+            "where": {"page": ["checkout"]},
+            "stats": ["users"],
+        },
     }
     return load_spec(
         {
             "stream": {"name": "demo", "user": "user", "grace": "0.5s"},
-            "budget": {"epsilon": 3, "delta": 1e-6, "period": "21s", "renew": renew},
-            "metrics": {"page_loads": metric},
+            "budget": {"epsilon": 3, "delta": 1e-6, "period": period, "renew": renew},
+            "metrics": {name: metric | {"window": "3s"} for name, metric in metrics.items()},
         }
     )
 
@@ -46,14 +76,19 @@ def send_until(done: threading.Event, client: Client) -> None:
     random = np.random.default_rng()
     weights, medians = (np.array(column) for column in zip(*_REGIONS.values(), strict=True))
     homes = random.choice(len(_REGIONS), _USERS, p=weights)
+    devices = random.choice(list(_DEVICES), _USERS, p=list(_DEVICES.values()))
     while True:
-        users = random.integers(_USERS, size=_EVENTS_A_BATCH)
+        busy = 1 + 0.25 * np.sin(math.tau * time.monotonic() / _DAY + np.arange(len(_REGIONS)))
+        users = random.integers(_USERS, size=2 * _EVENTS_A_BATCH)
+        users = users[random.random(len(users)) < busy[homes[users]] / 2]
         events = {
             "user": users,
             "region": np.array(list(_REGIONS))[homes[users]],
-            "latency_ms": medians[homes[users]] * random.lognormal(0, 0.6, len(users)),
+            "device": devices[users],
+            "page": random.choice(["home", "checkout"], len(users), p=[0.94, 0.06]),
+            "latency_ms": (medians * np.sqrt(busy))[homes[users]] * random.lognormal(0, 0.5, len(users)),
         }
         with contextlib.suppress(ServiceError):
             client.send("demo", pa.table(events))
-        if done.wait(0.25):
+        if done.wait(_BATCH_SECONDS - time.monotonic() % _BATCH_SECONDS):
             return

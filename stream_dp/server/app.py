@@ -9,9 +9,9 @@ from fastapi.responses import JSONResponse
 
 from stream_dp.server import faults
 from stream_dp.server.context import Context
-from stream_dp.server.routes import budgets, events, health, releases
+from stream_dp.server.routes import accounting, budgets, dashboard, events, health, monitoring, releases, streams
 
-_ROUTES = (events, releases, budgets, health)
+_ROUTES = (events, streams, releases, budgets, accounting, monitoring, health, dashboard)
 
 
 def build_app(context: Context) -> FastAPI:

@@ -10,6 +10,8 @@ from stream_dp.engine.service import Service, Stream
 from stream_dp.server.access import Access, Role
 from stream_dp.server.doorway import Doorway
 from stream_dp.server.feed import Feed
+from stream_dp.store.budgets import budget_names
+from stream_dp.store.spending import Spending
 
 
 class Context:
@@ -18,6 +20,7 @@ class Context:
         self.access = access
         self.doorway = Doorway(service.limits)
         self.feeds = {name: Feed(stream.releases) for name, stream in service.streams.items()}
+        self.spending = Spending(service.ledger)
         self.subscribers = 0
         self.draining = False
 
@@ -29,6 +32,16 @@ class Context:
         if name not in self.service.streams:
             raise HTTPException(404, f"no stream {name[:64]!r} is served here, only {', '.join(self.service.streams)}")
         return self.service.streams[name]
+
+    def check_metric(self, stream: str, metric: str) -> None:
+        known = self.stream(stream).releases.metrics()
+        if metric not in known:
+            raise HTTPException(404, f"{stream} has no metric {metric[:64]!r}, only {', '.join(known)}")
+
+    def check_budget(self, name: str) -> None:
+        known = budget_names(self.service.ledger)
+        if name not in known:
+            raise HTTPException(404, f"the ledger has no budget {name[:64]!r}, only {', '.join(known)}")
 
     def drain(self) -> None:
         self.draining = True

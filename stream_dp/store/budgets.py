@@ -35,12 +35,20 @@ def budget_statuses(ledger: Ledger) -> list[dict[str, Any]]:
     return [_status(ledger, Accounts.read(ledger, name)) for name in budget_names(ledger)]
 
 
+def shown_period(ledger: Ledger, accounts: Accounts) -> int:
+    """The latest period that has a release, or that `serve` is about to release in."""
+    return _period(accounts, _upcoming(ledger, accounts))
+
+
+def _period(accounts: Accounts, upcoming: dict[str, int]) -> int:
+    served = [accounts.schedule(account).period_of(window) for account, window in upcoming.items()]
+    return max([*accounts.periods, min(served, default=0)]) if accounts.budget.renew else 0
+
+
 def _status(ledger: Ledger, accounts: Accounts) -> dict[str, Any]:
-    """The period shown is the latest that has a release, or that `serve` is about to release in."""
     budget, grid = accounts.budget, accounts.grid
     upcoming = _upcoming(ledger, accounts)
-    served = [accounts.schedule(account).period_of(window) for account, window in upcoming.items()]
-    period = max([*accounts.periods, min(served, default=0)]) if budget.renew else 0
+    period = _period(accounts, upcoming)
     names = sorted({*accounts.terms, *accounts.spenders(period)})
     metrics = [_metric_status(accounts, period, name, upcoming.get(name, 0)) for name in names]
     ends = [(end, metric) for metric, end in metrics if end is not None]

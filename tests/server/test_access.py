@@ -16,10 +16,21 @@ TOKENS = {
 }
 ROLES = {
     "/v1/streams/{stream}/events": "ingest",
+    "/v1/streams/{stream}/otlp/v1/logs": "ingest",
     "/v1/streams/{stream}/releases": "read",
     "/v1/streams/{stream}/subscribe": "read",
     "/v1/streams/{stream}/rollup": "read",
+    "/v1/streams/{stream}/recent": "read",
+    "/v1/streams/{stream}/releases.csv": "read",
+    "/v1/streams": "read",
     "/v1/budgets": "read",
+    "/v1/budgets/{name}/spending": "read",
+    "/v1/budgets/{name}/charges": "read",
+    "/v1/budgets/{name}/verification": "admin",
+    "/v1/pipeline": "admin",
+    "/metrics": "admin",
+    "/metrics/releases": "read",
+    "/": None,
     "/healthz": None,
     "/readyz": None,
 }

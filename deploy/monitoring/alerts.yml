@@ -1,0 +1,64 @@
+# Every process of a service reports the same figures, so each rule takes their maximum and never their sum.
+groups:
+  - name: stream-dp
+    rules:
+      - alert: StreamDPDown
+        expr: max(up{job="stream-dp"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No stream-dp process answers with its figures. Check the service, its Redis and the token.
+
+      # It follows the projection and not the part left, which falls to nothing in every well-planned period.
+      - alert: StreamDPBudgetEndsEarly
+        expr: >
+          max by (budget) (stream_dp_budget_ends_early) == 1
+          and max by (budget) (stream_dp_budget_period_end_timestamp_seconds) > time()
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A share of budget {{ $labels.budget }} runs out before the period ends. See `stream-dp budget`.
+
+      # The counter catches a withheld window that a published one followed between two scrapes.
+      - alert: StreamDPWindowWithheld
+        expr: >
+          max by (stream, metric) (stream_dp_last_release_withheld) == 1
+          or max by (stream, metric) (increase(stream_dp_releases_total{status="withheld"}[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A window of {{ $labels.stream }}/{{ $labels.metric }} was withheld. Its release gives the reason.
+
+      - alert: StreamDPReleaseOverdue
+        expr: max by (stream, metric) (stream_dp_release_overdue_seconds) > 120
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A release of {{ $labels.stream }}/{{ $labels.metric }} is overdue. Check the lease and the shards.
+
+      - alert: StreamDPShardLag
+        expr: max by (stream) (stream_dp_shard_lag_bytes) > 64 * 1024 * 1024
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A shard of {{ $labels.stream }} is more than 64 MiB behind its log. Add shards or workers.
+
+      - record: stream_fate:stream_dp_rows:rate10m
+        expr: sum by (stream, fate) (max by (stream, fate, cause) (rate(stream_dp_rows_total[10m])))
+
+      - alert: StreamDPManyLateRows
+        expr: >
+          sum by (stream) (stream_fate:stream_dp_rows:rate10m{fate="late"})
+          / sum by (stream) (stream_fate:stream_dp_rows:rate10m) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 5% of the rows for {{ $labels.stream }} come late. Raise grace, or send sooner.
+
+      - alert: StreamDPManyRejectedRows
+        expr: >
+          sum by (stream) (stream_fate:stream_dp_rows:rate10m{fate="rejected"})
+          / sum by (stream) (stream_fate:stream_dp_rows:rate10m) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 1% of the rows for {{ $labels.stream }} are rejected. The replies to senders say why.

@@ -1,0 +1,45 @@
+// Requests to the service. The token travels in a header, and is kept only for the life of the tab.
+
+const TOKEN = "stream-dp-token";
+const PATIENCE = 60_000;
+let skew = 0;
+
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+
+/** The service's time, which a viewer's clock may be far from. */
+export const now = () => Date.now() + skew;
+
+async function request(path, signal) {
+  const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
+  const reply = await fetch(path, { headers, signal, cache: "no-store" });
+  if (!reply.ok) {
+    const body = await reply.json().catch(() => ({}));
+    throw new Refusal(reply.status, body.error ?? `the service answered with status ${reply.status}`);
+  }
+  // The header is only good to a second or two.
+  const difference = Date.parse(reply.headers.get("Date")) - Date.now();
+  skew = Math.abs(difference) > 5000 ? difference : 0;
+  return reply;
+}
+
+export async function get(path) {
+  return (await request(path, AbortSignal.timeout(PATIENCE))).json();
+}
+
+/** A link cannot carry the token, so the file is fetched first. */
+export async function download(path, name) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await (await request(path)).blob());
+  link.download = name;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), PATIENCE);
+}

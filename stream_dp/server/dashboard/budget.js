@@ -1,0 +1,153 @@
+// One budget: how much is left, what spent it, and when it runs out.
+
+import * as api from "./api.js";
+import { paintBurnDown } from "./burn-down.js";
+import { colour, fact, fill, html, swatch, table } from "./dom.js";
+import * as format from "./format.js";
+import { explainMode } from "./modes.js";
+import { Chart } from "./plot.js";
+
+const RULES = { basic: "Basic", advanced: "Advanced", zcdp: "zCDP", gaussian: "Gaussian" };
+
+/** A metric's stream is named only where several share the budget. */
+function nameOf(metric, status) {
+  const shared = status.metrics.some((other) => other.stream !== metric.stream);
+  return shared ? `${metric.stream}/${metric.metric}` : metric.metric;
+}
+
+const endsEarly = (metric, status) => Date.parse(metric.projected_end) < Date.parse(status.period_end);
+
+/** Judged by the projection alone: a share that is paid up front leaves little, and yet lasts. */
+function verdict(status, now) {
+  const [end, runsOut] = [status.period_end, status.projected_end].map(Date.parse);
+  if (end <= now && !status.renew) return ["over", "The period is over", `It ended ${format.relative(end, now)}.`];
+  if (!status.ends_early)
+    return ["good", "Lasts the whole period", `Every window is paid for until ${format.moment(end)}.`];
+  const first = status.metrics.filter((metric) => metric.projected_end === status.projected_end);
+  const names = first.map((metric) => nameOf(metric, status)).join(", ");
+  const when = `${format.relative(runsOut, now)}${first.length < status.metrics.length ? ` for ${names}` : ""}`;
+  const detail = `Windows are withheld from ${format.moment(runsOut)}, ${format.duration(end - runsOut)} early.`;
+  return runsOut > now ? ["warning", `Runs out ${when}`, detail] : ["bad", `Ran out ${when}`, detail];
+}
+
+function headline(status, now) {
+  const [tone, title, detail] = verdict(status, now);
+  const prepaid = status.metrics.reduce((sum, metric) => sum + (metric.mode ? metric.fraction_spent : 0), 0);
+  const segments = status.metrics.map((metric, index) =>
+    html("span", { class: colour(index), style: { width: `${metric.fraction_spent * 100}%` } }),
+  );
+  return [
+    html("h2", {}, html("small", {}, "Privacy budget"), " ", status.name),
+    html(
+      "p",
+      { class: "left-over" },
+      html("strong", {}, format.percent(status.fraction_left)),
+      " left",
+      prepaid > 0 && html("small", {}, `, after ${format.percent(prepaid)} paid up front`),
+    ),
+    html("div", { class: "meter", "aria-hidden": "true" }, segments),
+    html("p", { class: `verdict ${tone}` }, html("strong", {}, title), " ", html("span", {}, detail)),
+  ];
+}
+
+function facts(status, now) {
+  const { lifetime } = status;
+  const end = Date.parse(status.period_end);
+  const ending = status.renew ? "Renews" : end > now ? "Period ends" : "Period ended";
+  return [
+    fact(
+      "ε spent",
+      `${format.number(status.epsilon_spent)} of ${format.number(status.epsilon)}`,
+      `δ = ${format.number(status.delta)}`,
+    ),
+    fact(ending, status.renew && end <= now ? "next release" : format.relative(end, now), format.moment(end)),
+    fact(
+      "Lifetime loss",
+      `ε ${format.number(lifetime.epsilon)}`,
+      `δ = ${format.number(lifetime.delta)}, ${format.plural(lifetime.periods, "period")}`,
+    ),
+  ];
+}
+
+function spenders(status) {
+  const until = (metric) => {
+    if (metric.projected_end === null) return "removed";
+    return endsEarly(metric, status)
+      ? html("span", { class: "warning" }, format.moment(Date.parse(metric.projected_end)))
+      : "period's end";
+  };
+  const rows = status.metrics.map((metric, index) => [
+    [swatch(index), nameOf(metric, status), metric.mode && html("span", { class: "tag" }, "up front")],
+    html("strong", {}, format.percent(metric.fraction_spent)),
+    format.percent(metric.share),
+    format.whole(metric.windows_left),
+    until(metric),
+  ]);
+  const notes = status.metrics
+    .filter((metric) => metric.mode)
+    .map((metric) =>
+      html("p", { class: "note" }, html("strong", {}, nameOf(metric, status)), ": ", explainMode(metric)),
+    );
+  return [
+    html("h3", {}, "What spent it"),
+    table(["Metric", "Spent", "Share", "Windows left", "Paid until"], rows),
+    notes,
+  ];
+}
+
+function comparison(status, costs) {
+  const most = Math.max(...Object.values(costs));
+  const rows = Object.entries(costs).map(([rule, epsilon]) =>
+    html(
+      "li",
+      { class: rule === status.composition && "own" },
+      html("span", {}, RULES[rule] ?? rule, rule === status.composition && html("span", { class: "tag" }, "in use")),
+      html("span", { class: "track" }, html("span", { style: { width: `${(100 * epsilon) / most}%` } })),
+      html("span", {}, `ε ${format.number(epsilon)}`),
+    ),
+  );
+  return [
+    html("h3", {}, "The same releases under each composition rule"),
+    rows.length
+      ? html("ul", { class: "rules" }, rows)
+      : html("p", { class: "quiet" }, "Nothing is spent in this period yet."),
+  ];
+}
+
+export class BudgetCard {
+  #seen = "";
+  #spending = null;
+  #headline = html("div");
+  #facts = html("dl", { class: "facts" });
+  #spenders = html("div", { class: "spenders" });
+  #comparison = html("div");
+  #chart = new Chart({ "aria-label": "Budget left over the period, by metric, with its projection" });
+
+  element = html(
+    "article",
+    { class: "card budget" },
+    html("div", {}, this.#headline, this.#facts),
+    html(
+      "div",
+      { class: "charted" },
+      html("h3", {}, "Budget left ", html("small", {}, "dashed: projected")),
+      this.#chart.element,
+    ),
+    this.#spenders,
+    this.#comparison,
+  );
+
+  async refresh(status) {
+    const state = JSON.stringify(status);
+    const now = api.now();
+    fill(this.#headline, headline(status, now));
+    fill(this.#facts, facts(status, now));
+    if (state !== this.#seen) {
+      fill(this.#spenders, spenders(status));
+      this.#spending = await api.get(`v1/budgets/${status.name}/spending`);
+      fill(this.#comparison, comparison(status, this.#spending.epsilon_by_rule));
+      this.#seen = state;
+    }
+    this.#chart.draw((width, height) => paintBurnDown(status, this.#spending, now, width, height));
+  }
+}

@@ -1,0 +1,56 @@
+// Numbers and times as text. Times are in UTC, as they are in releases.
+
+const digits = (options) => new Intl.NumberFormat("en", options).format;
+const three = digits({ maximumSignificantDigits: 3 });
+const short = digits({ notation: "compact", maximumSignificantDigits: 4 });
+export const whole = digits({ maximumFractionDigits: 0 });
+
+const isExtreme = (value) => value !== 0 && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e15);
+const scientific = (value) => Number(value.toPrecision(3)).toExponential();
+export const number = (value) => (isExtreme(value) ? scientific(value) : three(value));
+export const compact = (value) => (isExtreme(value) ? scientific(value) : short(value));
+export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** With as many decimals as the margin leaves meaningful. */
+export function measured(value, margin) {
+  if (Math.abs(value) >= 1e15) return scientific(value);
+  const decimals = margin > 0 ? Math.min(Math.max(1 - Math.floor(Math.log10(margin)), 0), 9) : 3;
+  return digits({ maximumFractionDigits: decimals, signDisplay: "negative" })(value);
+}
+
+/** A little never shows as nothing, nor nearly all as all. Less than a millionth is rounding. */
+export function percent(fraction) {
+  if (fraction > 1e-6 && fraction < 0.001) return "<0.1%";
+  if (fraction > 0.999 && fraction < 1 - 1e-6) return ">99.9%";
+  return `${Number((fraction * 100).toFixed(1))}%`;
+}
+
+export function bytes(count) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 3);
+  return `${three(count / 1024 ** power)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+export const DAY = 86_400_000;
+const UNITS = [
+  [DAY, "day"],
+  [3_600_000, "hour"],
+  [60_000, "minute"],
+  [1000, "second"],
+];
+
+export function duration(milliseconds) {
+  const [size, name] = UNITS.find(([each]) => milliseconds >= 2 * each) ?? UNITS.at(-1);
+  return plural(Math.round(milliseconds / size), name);
+}
+
+export const relative = (time, now) => (time > now ? `in ${duration(time - now)}` : `${duration(now - time)} ago`);
+
+const MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+export const day = (time) => `${new Date(time).getUTCDate()} ${MONTHS[new Date(time).getUTCMonth()]}`;
+export const month = (time) => `${MONTHS[new Date(time).getUTCMonth()]} ${new Date(time).getUTCFullYear()}`;
+export const clock = (time, seconds = time % 60_000 !== 0) => new Date(time).toISOString().slice(11, seconds ? 19 : 16);
+
+export function moment(time) {
+  const date = `${day(time)} ${new Date(time).getUTCFullYear()}`;
+  return time % DAY === 0 ? date : `${date}, ${clock(time)} UTC`;
+}

@@ -1,0 +1,69 @@
+"""The series of `/metrics/releases`: noisy values, which readers may see."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from stream_dp.server.prometheus.exposition import Page
+from stream_dp.spec.times import SECOND, parse_instant
+
+_COLUMNS = {
+    "value": "A noisy statistic of the metric's latest window.",
+    "low": "The low end of its 95% interval.",
+    "high": "The high end of its 95% interval.",
+}
+
+
+def add_releases(page: Page, documents: Sequence[bytes], limit: int) -> None:
+    """`limit` series are shared out equally, and what a small release leaves over goes to the larger ones."""
+    releases = sorted((msgspec.json.decode(document) for document in documents), key=_size)
+    room = limit // len(_COLUMNS)
+    for position, release in enumerate(releases):
+        labels = {"stream": release["stream"], "metric": release["metric"]}
+        shown = min(_size(release), room // (len(releases) - position))
+        room -= shown
+        for more, numbers in islice(_entries(release), shown):
+            for (column, meaning), number in zip(_COLUMNS.items(), numbers, strict=True):
+                if number is not None:
+                    page.add(f"release_{column}", meaning, labels | more, number)
+        end, omitted = parse_instant(release["end"]) / SECOND, (_size(release) - shown) * len(_COLUMNS)
+        page.add("release_end_timestamp_seconds", "The end of the window that the values are for.", labels, end)
+        page.add(
+            "release_withheld", "1 if that window was withheld, and has no values.", labels, "stats" not in release
+        )
+        page.add("release_omitted_series", "Series left out to keep within the limit.", labels, omitted)
+
+
+def _size(release: Mapping[str, Any]) -> int:
+    columns = [stat["value"] for stat in release.get("stats", {}).values()]
+    return sum(len(rows) * (len(rows[0]) if isinstance(rows[0], list) else 1) for rows in columns if rows)
+
+
+def _label_names(fields: Sequence[str]) -> list[str]:
+    """The prefix keeps a field from taking the place of `stream`, `job` or any other label."""
+    names: list[str] = []
+    for field in fields:
+        name = "key_" + re.sub("[^a-zA-Z0-9_]", "_", field)
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _entries(release: Mapping[str, Any]) -> Iterator[tuple[dict[str, str], list[float | None]]]:
+    """Key by key, in the release's order. `index` is a bucket's lower edge or a vector's dimension."""
+    keys = dict(zip(_label_names(list(release["keys"])), release["keys"].values(), strict=True))
+    for row in range(len(next(iter(release["stats"].values()))["value"])):
+        key = {name: values[row] for name, values in keys.items()}
+        for stat, columns in release["stats"].items():
+            numbers = [columns[name][row] for name in _COLUMNS]
+            if isinstance(numbers[0], list):
+                for index, *entry in zip(columns.get("edges") or range(len(numbers[0])), *numbers, strict=False):
+                    yield key | {"stat": stat, "index": str(index)}, entry
+            else:
+                yield key | {"stat": stat}, numbers

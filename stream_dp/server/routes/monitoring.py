@@ -1,0 +1,61 @@
+"""Prometheus, and the operator's exact figures."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+
+from stream_dp.server.context import Context
+from stream_dp.server.prometheus import exposition, latest, service
+from stream_dp.store.budgets import budget_statuses
+from stream_dp.store.pipeline import Pipeline, read_pipeline
+
+
+def routes(context: Context) -> APIRouter:
+    read, admin = context.router("read"), context.router("admin")
+    ledger, streams = context.service.ledger, context.service.streams
+
+    def pipelines() -> list[Pipeline]:
+        return [read_pipeline(ledger, stream.registration, stream.logs) for stream in streams.values()]
+
+    @admin.get("/v1/pipeline")
+    def pipeline() -> JSONResponse:
+        """Exact figures for each stream: rows by fate and cause, shard lag, overdue releases and the lease."""
+        return JSONResponse([asdict(each) for each in pipelines()])
+
+    @admin.get("/metrics", response_class=PlainTextResponse)
+    def service_metrics() -> Response:
+        """Budgets, releases and the pipeline, for Prometheus. Every process of a service gives the same figures."""
+        page = exposition.Page()
+        for status in budget_statuses(ledger):
+            service.add_budget(page, status, *context.spending.releases(status["name"]))
+        for each in pipelines():
+            service.add_pipeline(page, each)
+        return Response(page.encode(), media_type=exposition.CONTENT_TYPE)
+
+    @read.get("/metrics/releases", response_class=PlainTextResponse)
+    def latest_values(
+        stream: str | None = None,
+        metric: str | None = None,
+        limit: Annotated[int, Query(ge=0, le=100_000, description="The most series of noisy values.")] = 3000,
+    ) -> Response:
+        """The noisy values of each metric's latest window, for Prometheus."""
+        chosen = [
+            (each.releases, name)
+            for each in (streams.values() if stream is None else [context.stream(stream)])
+            for name in each.registration.spec.metrics
+            if metric in (None, name)
+        ]
+        if metric is not None and not chosen:
+            raise HTTPException(404, f"no metric {metric[:64]!r} is served here; /v1/streams lists those that are")
+        page = exposition.Page()
+        latest.add_releases(
+            page, [store.get(n) for store, name in chosen for n in store.last_sequences(name, 1)], limit
+        )
+        return Response(page.encode(), media_type=exposition.CONTENT_TYPE)
+
+    router = APIRouter()
+    router.include_router(read)
+    router.include_router(admin)
+    return router
