@@ -20,7 +20,7 @@ from benchmarks.workload import WORK, Workload
 from stream_dp.privacy.sampler import ExactSampler, OpenDPSampler
 
 FULL = Workload()
-# The private peers would take minutes on all of it. Fewer events and users only make their tables smaller.
+# PipelineDP would take many minutes on all of it. Fewer events and users only make its tables smaller.
 SUBSET = Workload(events=2_000_000, users=200_000)
 REPEATS = 3
 BATCH = 50_000
@@ -42,7 +42,7 @@ def peers() -> None:
     show("run, Parquet", f"{rate / 1e6:.2f} M events/s, and {ours.startup:.1f} s to start and stop")
     for label, name, workload, repeats, target in (
         ("DuckDB (not private)", "duckdb", FULL, REPEATS, 0.8),
-        ("OpenDP", "opendp", SUBSET, REPEATS, 10),
+        ("OpenDP", "opendp", FULL, 1, 10),
         ("PipelineDP", "pipeline_dp", SUBSET, 1, 50),
     ):
         rates[label] = workload.events / statistics.median(peer_seconds(name, workload) for _ in range(repeats))

@@ -40,9 +40,11 @@ def opendp() -> Query:
             split_evenly_over=1,
             margins=[dp.polars.Margin(max_length=10**8)],
         )
-        bounded = context.query().truncate_per_group(MAX_EVENTS, by=["key"]).truncate_num_groups(MAX_KEYS, by=["key"])
+        bounded = context.query().truncate_per_group(MAX_EVENTS, by=["key"])
+        # The default, keep="sample", fails in this release.
+        bounded = bounded.truncate_num_groups(MAX_KEYS, by=["key"], keep="first")
         total = pl.col("value").fill_null(LOW).fill_nan(LOW).dp.sum((LOW, HIGH))
-        grouped = bounded.group_by("key").agg(dp.len(), total).with_keys(pl.LazyFrame({"key": keys}))
+        grouped = bounded.group_by("key").agg(dp.len(signed=True), total).with_keys(pl.LazyFrame({"key": keys}))
         return len(grouped.release().collect().with_columns(mean=pl.col("value") / pl.col("len")))
 
     return query
