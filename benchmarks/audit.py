@@ -1,6 +1,6 @@
 """The long privacy audit. It exits with 1 if the real code passes its claim, or a planted fault goes unseen.
 
-python -m benchmarks.audit [--trials N]
+python -m benchmarks.audit [--trials N] [--only NAME ...]
 """
 
 from __future__ import annotations
@@ -30,7 +30,10 @@ def _heading(*names: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40_000, help="for each input; planted faults get a quarter")
-    trials = parser.parse_args().trials
+    names = [*attacks.METRICS, "threshold"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    options = parser.parse_args()
+    trials = options.trials
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
     sampler, error, passed = ExactSampler(), ERROR / (len(attacks.CASES) + len(GATES)), []
@@ -38,14 +41,14 @@ def main() -> int:
 
     faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING)
     _heading("statistic", "noise", "claimed ε", "real code", *faults)
-    for name, noise in attacks.CASES:
+    for name, noise in (case for case in attacks.CASES if case[0] in options.only):
         real = attacks.audit_statistic(name, noise, trials, error, sampler)
         faulty = [attacks.audit_statistic(name, noise, trials // 4, error, sampler, fault) for fault in faults]
         passed.append(_row([name, noise], attacks.EPSILON[noise], real, faulty, 2))
 
     faults = (attacks.UNCAPPED_KEYS, attacks.UNCAPPED_THRESHOLD)
     _heading("threshold on", "claimed δ", "real code", *faults)
-    for stat in GATES:
+    for stat in GATES if "threshold" in options.only else ():
         real = attacks.audit_threshold(stat, trials, error, sampler)
         faulty = [attacks.audit_threshold(stat, trials // 4, error, sampler, fault) for fault in faults]
         passed.append(_row([stat], attacks.THRESHOLD_DELTA, real, faulty, 4))

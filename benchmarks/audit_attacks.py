@@ -56,8 +56,7 @@ CASES = [
     (name, noise) for noise in EPSILON for name in METRICS if noise == "gaussian" or "discover" not in METRICS[name]
 ]
 
-# A trial has two keys. The user floods one of them, or both.
-_SHAPES = ([0] * 12, [0, 1] * 6)
+_FAR = -1e9
 # Enough other users on a key that discovery always shows it.
 _CROWD = 50
 _LONE_KEYS = 128
@@ -83,11 +82,10 @@ def _spec(budget: dict[str, Any], metric: dict[str, Any]) -> Spec:
     )
 
 
-def _totals(spec: Spec, users: NDArray[np.int64], keys: NDArray[np.int64], value: list[float]) -> Totals:
+def _totals(spec: Spec, users: NDArray[np.int64], keys: NDArray[np.int64], values: Floats) -> Totals:
     texts = None
     if spec.metrics["m"].discover:
         texts = Texts.of(bytes(16), [f"{key:09}" for key in range(keys.max() + 1)])
-    values = np.tile(np.array(value, np.float64), (len(users), 1))
     tally = Tally(layouts_of(spec))
     tally.add({"m": Batch(users.astype(np.uint64), np.zeros_like(users), keys.astype(np.int32), values, texts)})
     return tally.totals("m", 0)
@@ -98,6 +96,16 @@ def _release(spec: Spec, totals: Totals, sampler: Sampler) -> Any:
     return json.loads(msgspec.json.encode(draft.fields))
 
 
+def _floods(width: int) -> list[tuple[NDArray[np.int64], Floats]]:
+    """The keys and values of a user's events. A trial has two keys, and the user floods one of them or both."""
+    one, both, far = np.zeros(12, np.int64), np.arange(12) % 2, np.full((12, width), _FAR)
+    floods = [(one, far), (both, far)]
+    if width > 1:
+        # Laplace noise gives most away when the whole of a vector's length is in one entry.
+        floods.append((both, far * np.outer(both, np.arange(width) == 0)))
+    return floods
+
+
 def audit_statistic(name: str, noise: Noise, trials: int, error: float, sampler: Sampler, fault: str = "") -> float:
     """A lower bound on ε, to set against `EPSILON[noise]`. It is too high with chance at most `error`."""
     table = METRICS[name] | {"noise": noise, "max_keys": 2, "max_events": 2}
@@ -105,15 +113,16 @@ def audit_statistic(name: str, noise: Noise, trials: int, error: float, sampler:
     listed = {} if "discover" in table else {"keys": {"key": list(range(2 * trials))}}
     spec = _spec(budget if noise == "gaussian" else {"epsilon": EPSILON[noise], "delta": 0}, table | listed)
     crowd = np.repeat(np.arange(2 * trials), 1 if listed else _CROWD)
-    value = [-1e9] * table.get("dimensions", int("value" in table))
+    width = table.get("dimensions", int("value" in table))
     sampler = _Scaled(sampler, 0.7) if fault == SMALL_NOISE else sampler
 
-    def observe(shape: list[int]) -> tuple[Floats, Floats]:
+    def observe(own_keys: NDArray[np.int64], own_values: Floats) -> tuple[Floats, Floats]:
         """Each trial's published numbers in standard deviations, and what they would be without noise."""
-        users = np.repeat(np.arange(trials), len(shape))
-        keys = np.concatenate([crowd, 2 * users + np.tile(np.array(shape, np.int64), trials)])
+        users = np.repeat(np.arange(trials), len(own_keys))
+        keys = np.concatenate([crowd, 2 * users + np.tile(own_keys, trials)])
+        values = np.vstack([np.full((len(crowd), width), _FAR), np.tile(own_values, (trials, 1))])
         users = np.concatenate([trials + np.arange(len(crowd)), users])
-        totals = _totals(spec, np.arange(len(users)) if fault == NO_CLIPPING else users, keys, value)
+        totals = _totals(spec, np.arange(len(users)) if fault == NO_CLIPPING else users, keys, values)
         noisy, exact = (
             np.hstack([part.value.reshape(trials, -1) / part.stddev for part in found.parts.values()])
             for found in (read_content(_release(spec, totals, each)) for each in (sampler, _Scaled(sampler, 0)))
@@ -121,13 +130,13 @@ def audit_statistic(name: str, noise: Noise, trials: int, error: float, sampler:
         return noisy, exact[0]
 
     power = 2 if noise == "gaussian" else 1
-    without, absent = observe([])
-    bounds = []
-    for shape in _SHAPES:
-        seen, present = observe(shape)
+    without, absent = observe(np.empty(0, np.int64), np.empty((0, width)))
+    floods, bounds = _floods(width), []
+    for flood in floods:
+        seen, present = observe(*flood)
         # The log-likelihood ratio, up to a factor. Rounding lets equal ratios compare equal.
         scores = [(abs(x - absent) ** power - abs(x - present) ** power).sum(axis=1).round(9) for x in (without, seen)]
-        bounds.append(least_epsilon(scores[0], scores[1], noise, DELTA, error / len(_SHAPES)))
+        bounds.append(least_epsilon(scores[0], scores[1], noise, DELTA, error / len(floods)))
     return max(bounds)
 
 
@@ -140,7 +149,7 @@ def audit_threshold(stat: str, trials: int, error: float, sampler: Sampler, faul
     budget = {"epsilon": 0.05, "delta": THRESHOLD_DELTA + DELTA, "threshold_delta": THRESHOLD_DELTA}
     spec, keys = _spec(budget, {"stats": [stat], "discover": True}), np.arange(trials * _LONE_KEYS)
     with _cap_of(_LONE_KEYS, fault == UNCAPPED_KEYS):
-        totals = _totals(spec, keys // _LONE_KEYS, keys, [])
+        totals = _totals(spec, keys // _LONE_KEYS, keys, np.empty((len(keys), 0)))
     with _cap_of(1, fault == UNCAPPED_THRESHOLD):
         release = _release(spec, totals, sampler)
     exposed = {int(key) // _LONE_KEYS for key in release["keys"]["key"]}

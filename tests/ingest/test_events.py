@@ -151,7 +151,7 @@ def test_an_event_that_is_late_for_one_metric_still_counts_in_another():
     serving = Admission(START, START + 10 * DAY, now=START + DAY - 1, first_open={"hourly": 13, "daily": 0})
     batches, report = read(spec, [{}, {"time": "2024-01-01T13:00:00Z"}], serving)
     assert {name: batch.window.tolist() for name, batch in batches.items()} == {"hourly": [13], "daily": [0, 0]}
-    assert fates(report) == {"accepted": 1, "late": 1}
+    assert fates(report) == {"accepted": 2, "partly_late": 1}
 
 
 def test_without_a_time_field_an_event_is_in_the_window_of_its_arrival():
