@@ -226,6 +226,8 @@ class Client:
             try:
                 response = self._open(method, route, **request)
                 response.read()
+                # A response and its stream refer to each other, which would keep each sent body until a collection.
+                response.stream = httpx.ByteStream(b"")
                 return response.json()
             except httpx.TransportError as error:
                 backoff.wait(self._unreachable(error))
