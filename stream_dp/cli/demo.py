@@ -65,6 +65,6 @@ def demo(
                 printer.print(release)
                 seen, withheld = release.sequence or seen, release.status == "withheld"
         show_budget(client.budgets()[0])
-    terminal.say(f"The share of {telemetry.PRINTED} was spent, so its last window was withheld.")
+    terminal.say("The budget was spent, so the last window was withheld.")
     terminal.say("To browse the dashboard at leisure: stream-dp demo --keep-running")
     terminal.say("For your own events: stream-dp init FILE")

@@ -26,16 +26,18 @@ _EVENTS_A_BATCH = 1500
 _BATCH_SECONDS = 0.25
 # Each region's traffic rises and falls once in this many seconds.
 _DAY = 60
+# A period, and fixed costs a window that make shares run out before it ends: all of them, or only one.
+_ONCE = "21s", {PRINTED: 0.85, "latency": 0.53, "checkouts": 0.4}
+_RENEWED = "2m", {PRINTED: 0.33}
 
 
 def story(renew: bool) -> str:
-    pays = "Its share pays for 35 of every 40, and is then renewed" if renew else "Its share pays for six"
+    pays = "Its share pays for 35 of every 40, and is then renewed" if renew else "The budget pays for six"
     return f"Made-up page loads are coming in. Every 3 s a noisy release of {PRINTED} goes out. {pays}."
 
 
 def spec(renew: bool) -> Spec:
-    """The printed metric fixes its cost a window, so that its share runs out before the period does."""
-    period, epsilon = ("2m", 0.33) if renew else ("21s", 0.84)
+    period, epsilons = _RENEWED if renew else _ONCE
     metrics: dict[str, dict[str, object]] = {
         PRINTED: {
             "by": ["region"],
@@ -45,8 +47,6 @@ def spec(renew: bool) -> Spec:
             "stats": ["count", "mean"],
             "max_events": 2,
             "share": 0.6,
-            "epsilon": epsilon,
-            "delta": 1e-6,
         },
         "latency": {
             "value": "latency_ms",
@@ -63,6 +63,8 @@ def spec(renew: bool) -> Spec:
             "stats": ["users"],
         },
     }
+    for name, epsilon in epsilons.items():
+        metrics[name] |= {"epsilon": epsilon, "delta": 1e-6}
     return load_spec(
         {
             "stream": {"name": "demo", "user": "user", "grace": "0.5s"},

@@ -29,9 +29,10 @@ function densities(bars) {
 export function paintDistribution(all, quantiles, index, width, height) {
   const bars = quantiles ? densities(merged(all)) : all.slice(0, MAX_BARS);
   const isNoise = (bar) => bar.low <= 0 && bar.high >= 0;
-  // The noise of a very narrow bucket is scaled up with it, and must not set the axis.
-  const clear = bars.some((bar) => !isNoise(bar)) ? bars.filter((bar) => !isNoise(bar)) : bars;
-  const highest = Math.max(0, ...clear.map((bar) => bar.high));
+  // The noise of a very narrow bucket is scaled up with it, so a bucket may claim only thrice what it surely holds.
+  const clear = quantiles ? bars.filter((bar) => bar.low > 0) : [];
+  const tops = clear.length > 0 ? clear.map((bar) => Math.min(bar.high, 3 * bar.low)) : bars.map((bar) => bar.high);
+  const highest = Math.max(0, ...tops);
   const lowest = Math.max(Math.min(0, ...bars.map((bar) => bar.low)), quantiles ? -highest / 4 : -Infinity);
   const plot = frame(width, height, numberAxis(bars[0].from, bars.at(-1).to), numberAxis(lowest, highest * 1.05));
   const shapes = bars.map((bar) => {
@@ -46,10 +47,13 @@ export function paintDistribution(all, quantiles, index, width, height) {
   let labelled = -Infinity;
   const marks = (quantiles ?? [])
     .toSorted((a, b) => a[1].value - b[1].value)
-    .map(([name, { value, low, high }]) => {
+    .map(([name, { value, low, high, mostlyNoise }]) => {
       const hasRoom = plot.x(value) - labelled > 38;
       if (hasRoom) labelled = plot.x(value);
-      return [plot.column(low, high, "quantile-band"), plot.marker(value, "quantile", hasRoom ? name : null)];
+      return [
+        !mostlyNoise && plot.column(low, high, "quantile-band"),
+        plot.marker(value, "quantile", hasRoom ? name : null),
+      ];
     });
   return [plot.axes, svg("g", { class: colour(index) }, shapes), marks];
 }

@@ -10,7 +10,7 @@ import { Chart } from "./plot.js";
 import { paintSeries } from "./series.js";
 
 const isQuantile = (stat) => stat === "median" || /^p\d/.test(stat);
-const keyLabel = (key) => html("bdi", { title: keyText(key) }, keyText(key));
+const keyLabel = (key) => html("bdi", {}, keyText(key));
 
 function cells(estimate, window) {
   if (!estimate) return [html("span", { class: "quiet" }, window.withheld ? "withheld" : "not shown"), ""];
