@@ -1,5 +1,6 @@
 # First time: sh deploy/make-secrets.sh && docker compose run --rm register
 # Then:       docker compose up --detach --scale ray-worker=2
+# Monitoring: docker compose --profile monitoring up --detach
 name: stream-dp
 
 x-node: &node
@@ -31,6 +32,12 @@ x-checks: &checks
   timeout: 8s
   retries: 3
   start_period: 60s
+
+x-monitor: &monitor
+  profiles: [monitoring]
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
 
 services:
   redis:
@@ -97,7 +104,7 @@ services:
     volumes:
       - *spec
       - seen:/home/stream-dp/.local/state/stream-dp
-    networks: [inside, outside]
+    networks: [inside, outside, monitoring]
     ports: ["${STREAM_DP_PUBLISH:-127.0.0.1:8000}:8000"]
     stop_grace_period: 45s
     depends_on:
@@ -107,13 +114,42 @@ services:
       <<: *checks
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
 
+  # It holds exact row counts and asks for no password, so it is not published.
+  prometheus:
+    <<: *monitor
+    image: prom/prometheus:v2.53.0
+    volumes:
+      - ./deploy/monitoring:/etc/prometheus:ro
+      - prometheus:/prometheus
+    networks: [monitoring]
+    secrets: [read_tokens, admin_tokens]
+
+  # Sign in as `admin`, with the admin token.
+  grafana:
+    <<: *monitor
+    image: grafana/grafana:11.1.0
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /run/secrets/admin_tokens
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/stream-dp.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+    volumes:
+      - ./deploy/monitoring/grafana:/etc/grafana/provisioning:ro
+    networks: [monitoring, outside]
+    ports: ["127.0.0.1:3000:3000"]
+    secrets: [admin_tokens]
+
 networks:
   inside: { internal: true }
+  monitoring: { internal: true }
   outside: {}
 
 volumes:
   redis: {}
   seen: {}
+  prometheus: {}
 
 secrets:
   redis_password: { file: deploy/secrets/redis_password }
