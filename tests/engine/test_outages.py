@@ -46,7 +46,7 @@ def test_a_redis_that_comes_back_without_durability_stops_the_service(site):
         site.seconds = 10
         with pytest.raises(LedgerError, match="appendfsync everysec"):
             served.failure()
-        assert served.releases() == []
+    assert not site.redis.client.exists("stream-dp:stream:s:releases")
 
 
 def is_refused(port):
