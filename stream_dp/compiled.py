@@ -15,12 +15,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=np.generic)
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: bool) -> F:
     """Compile on first use, and keep the result on disk if there is anywhere to write it."""
     try:
-        return cast(F, numba.njit(cache=True, nogil=True)(function))
+        return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
     except RuntimeError:
-        return cast(F, numba.njit(nogil=True)(function))
+        return cast(F, numba.njit(nogil=True, **options)(function))
+
+
+def plain_kernel(function: F) -> F:
+    """A kernel that allocates nothing, and so need not count references to arrays in its loop."""
+    return kernel(function, _nrt=False)
 
 
 def inline(function: F) -> F:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,8 @@ class Batch:
         """The same events, without the texts that none of them uses."""
         if self.texts is None:
             return self
+        used: NDArray[Any]
+        key: NDArray[Any]
         if len(self.texts) > 16 * len(self):
             used, key = np.unique(self.key, return_inverse=True)
         else:

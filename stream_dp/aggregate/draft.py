@@ -12,20 +12,35 @@ from stream_dp.privacy.cost import Cost
 from stream_dp.privacy.mechanism import Mechanism
 
 
+@dataclass(frozen=True)
+class JournalStep:
+    """Moves a journal's head from `was` to `head`, and adds step `number`. An empty head ends the journal."""
+
+    was: bytes = b""
+    head: bytes = b""
+    number: int = 0
+    entry: bytes = b""
+
+
 @dataclass(frozen=True, repr=False)
 class Draft:
     """`fields` are the release's own, already encoded. `cost` is that of the noise in them."""
 
     cost: Cost
     fields: Mapping[str, msgspec.Raw]
+    step: JournalStep = JournalStep()
 
     @classmethod
     def published(cls, mechanism: Mechanism, content: Mapping[str, Any]) -> Draft:
-        return cls(mechanism.cost, _encoded({"status": "published", "noise": mechanism.noise, **content}))
+        return cls(mechanism.charge, _encoded({"status": "published", "noise": mechanism.noise, **content}))
 
     @classmethod
     def withheld(cls, reason: str) -> Draft:
         return cls(Cost(), _encoded({"status": "withheld", "reason": reason}))
+
+    @classmethod
+    def state_lost(cls) -> Draft:
+        return cls.withheld("the record of what users have contributed in this period is lost")
 
 
 def _encoded(fields: Mapping[str, Any]) -> dict[str, msgspec.Raw]:

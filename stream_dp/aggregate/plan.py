@@ -16,8 +16,9 @@ from stream_dp.aggregate.statistics import estimate
 from stream_dp.aggregate.statistics.noisy import reach
 from stream_dp.aggregate.windows import Schedule
 from stream_dp.privacy.cost import UNITS
+from stream_dp.privacy.factorisation import MAX_WINDOWS
 from stream_dp.privacy.mechanism import Mechanism
-from stream_dp.privacy.rules import RULES
+from stream_dp.privacy.rules import PREPAID_RULES, RULES
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 
@@ -62,6 +63,8 @@ class MetricPlan(Outcome):
     noise: str
     values: int | None
     rules: dict[str, Outcome]
+    mode: str | None
+    note: str | None
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,18 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         )
     scheduled = len(Schedule.of(spec, name).in_period(0))
     rules = {}
-    for rule in RULES if spec.budget.delta else ("basic",):
-        mechanism = pricing.mechanism_for(spec.budget, metric, reserved // scheduled, rule)
+    if metric.cumulative and scheduled > MAX_WINDOWS:
+        fault = f"gives {scheduled:,} windows a period, and running totals allow {MAX_WINDOWS:,}"
+        raise spec.error(f"{path}.window", f"{fault}; lengthen it")
+    for rule in PREPAID_RULES if metric.mode else RULES if spec.budget.delta else ("basic",):
+        mechanism = (
+            pricing.prepaid_mechanism(spec, name, reserved, scheduled, composition=rule)
+            if metric.mode
+            else pricing.mechanism_for(spec.budget, metric, reserved // scheduled, rule)
+        )
         if pricing.is_drawable(mechanism, metric):
-            rules[rule] = _outcome(metric, mechanism, min(reserved // mechanism.cost.largest, scheduled))
+            windows = scheduled if metric.mode else min(reserved // mechanism.cost.largest, scheduled)
+            rules[rule] = _outcome(metric, mechanism, windows)
     chosen = rules.get(spec.budget.composition)
     if chosen is None:
         raise spec.error(
@@ -123,6 +134,23 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         noise=metric.noise,
         values=None if metric.discover else keys * width,
         rules=rules,
+        mode=metric.mode,
+        note=_note(metric, scheduled),
+    )
+
+
+def _note(metric: Metric, scheduled: int) -> str | None:
+    if metric.mode is None:
+        return None
+    rule = (
+        "Releases are running totals since the period began, and the figures are for the last, which is the "
+        "noisiest. max_keys and max_events bound a user over the whole period."
+        if metric.cumulative
+        else f"Each user has an allowance of {metric.max_windows:,} full windows of the {scheduled:,}."
+    )
+    return (
+        f"{rule} The whole share is charged with the first release. Late windows can run low, as regular users "
+        "reach their limit and stop counting."
     )
 
 

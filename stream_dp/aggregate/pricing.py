@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from stream_dp.aggregate.parts import STEP, Part, parts_of
+from stream_dp.aggregate.parts import CAP_FACTOR, STEP, Part, parts_of
 from stream_dp.aggregate.statistics.noisy import Floats, Noisy, NoisyParts
 from stream_dp.errors import SpecError
 from stream_dp.privacy.cost import UNITS, as_written
+from stream_dp.privacy.factorisation import Factorisation
 from stream_dp.privacy.mechanism import MAX_SCALE, Mechanism
+from stream_dp.privacy.prepaid import AllowanceMechanism, Prepaid, RunningMechanism
 from stream_dp.privacy.shares import reserve
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget, Spec
@@ -50,6 +53,20 @@ def mechanism_for(budget: Budget, metric: Metric, units: int, composition: str |
     else:
         mechanism = Mechanism.for_guarantee(rule, metric.noise, metric.epsilon, metric.delta or 0, parts)
     return mechanism.discovering(budget.threshold_delta) if metric.discover else mechanism
+
+
+def prepaid_mechanism(
+    spec: Spec, name: str, units: int, windows: int, paid: bool = False, composition: str | None = None
+) -> Prepaid:
+    """The mechanism of a metric with a mode, which spends `units` on a period of this many windows."""
+    metric = spec.metrics[name]
+    whole = mechanism_for(spec.budget, metric, units, composition)
+    # Any window may show a key that it should not, so the threshold's δ is still divided among them.
+    fields: dict[str, Any] = vars(whole) | {"threshold_delta": whole.threshold_delta / windows, "paid": paid}
+    if metric.max_windows:
+        return AllowanceMechanism(**fields, max_windows=min(metric.max_windows, windows))
+    keys = CAP_FACTOR * metric.max_keys if metric.discover else spec.key_count(name)
+    return RunningMechanism(**fields, factorisation=Factorisation.for_windows(windows), keys=keys, step=windows - 1)
 
 
 def is_drawable(mechanism: Mechanism, metric: Metric) -> bool:

@@ -82,6 +82,8 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
                 f"some of these windows hide the key {odd!r}, and a hidden key's value is unknown, not zero; "
                 "use `where` to choose keys that every window shows"
             )
+        if total is not None and "cumulative" in release:
+            raise RollupError("running totals hold the earlier windows already; take the last, and add only its keys")
         keys, total = found, parts if total is None else _add(total, parts)
         spans.append((parse_instant(release["start"]), parse_instant(release["end"]), release["start"], release["end"]))
         windows += release.get("windows", 1)
@@ -109,7 +111,7 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         "windows": windows,
         "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
         **write_content(stats, total),
-        **{name: first[name] for name in ("dimensions", "threshold") if name in first},
+        **{name: first[name] for name in ("dimensions", "threshold", "cumulative") if name in first},
     }
 
 

@@ -61,10 +61,10 @@ def _offsets(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     return offsets
 
 
-def _grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
+def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
     if needed <= len(array):
         return array
-    larger = np.empty(max(needed, 2 * len(array)), array.dtype)
+    larger = np.empty((max(needed, 2 * len(array)), *array.shape[1:]), array.dtype)
     larger[:used] = array[:used]
     return larger
 
@@ -94,9 +94,9 @@ class TextIndex:
 
     def add(self, texts: Texts) -> NDArray[np.int32]:
         most, used = self._size + len(texts), self.bytes
-        self._offsets = _grown(self._offsets, self._size + 1, most + 1)
-        self._hashes = _grown(self._hashes, self._size, most)
-        self._data = _grown(self._data, used, used + int(texts.offsets[-1] - texts.offsets[0]))
+        self._offsets = grown(self._offsets, self._size + 1, most + 1)
+        self._hashes = grown(self._hashes, self._size, most)
+        self._data = grown(self._data, used, used + int(texts.offsets[-1] - texts.offsets[0]))
         if 2 * most > len(self._table):
             self._table = np.zeros(1 << (2 * most).bit_length(), np.uint32)
             kernels.index_hashes(self._table, self._hashes, self._size)

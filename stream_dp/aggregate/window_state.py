@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.aggregate import lattice
 from stream_dp.aggregate.batch import Batch
+from stream_dp.aggregate.cell_table import CellTable
 from stream_dp.aggregate.kernels import bounding, cells
 from stream_dp.aggregate.kernels.grouping import group_users
 from stream_dp.aggregate.parts import Gate, Part, parts_of, total_width
@@ -56,20 +59,54 @@ class Snapshot:
     texts: Texts | None
 
 
+@dataclass(frozen=True, repr=False)
+class UserCells:
+    """A closing window: user u has the cells order[starts[u]:starts[u + 1]]. A hash stands for each key."""
+
+    layout: Layout
+    cells: NDArray[np.int64]
+    order: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    key_hashes: NDArray[np.uint64]
+
+    @property
+    def for_kernel(self) -> tuple[Any, Any, Any, Any, bounding.Bounds]:
+        return self.cells, self.order, self.starts, self.key_hashes, self.layout.bounds
+
+    @property
+    def users(self) -> NDArray[np.int64]:
+        users: NDArray[np.int64] = self.cells[self.order[self.starts[:-1]], cells.USER]
+        return users
+
+    def within_cap(self) -> NDArray[np.bool_]:
+        kept = np.ones(len(self.cells), np.bool_)
+        if self.layout.bounds.cap:
+            bounding.mark_past_cap(*self.for_kernel, kept)
+        return kept
+
+
+# Bounds each user, adds them to the sums, and marks the keys that got anything.
+Bounder = Callable[[UserCells, NDArray[np.int64], NDArray[np.bool_]], None]
+
+
+def bound_by_window(window: UserCells, sums: NDArray[np.int64], touched: NDArray[np.bool_]) -> None:
+    bounding.add_users(*window.for_kernel, np.empty(0), sums, touched)
+
+
 class WindowState:
     """One metric's cells in one window, for any set of users. Order and batching leave no trace in totals."""
 
     def __init__(self, layout: Layout, snapshot: Snapshot | None = None) -> None:
         self._layout = layout
         self._keys = TextIndex() if layout.metric.discover else None
-        self._cells: NDArray[np.int64] = np.empty((0, cells.MEASURES + layout.bounds.measures), np.int64)
-        self._table = np.zeros(2, np.uint32)
-        self.size = self._shed_at = 0
-        if snapshot is not None:
-            if self._keys is not None and snapshot.texts is not None:
-                self._keys.add(snapshot.texts)
-            self._cells, self.size = snapshot.cells.copy(), len(snapshot.cells)
-            self._make_room(0)
+        self._table = CellTable(layout.bounds.measures, snapshot.cells.copy() if snapshot else None)
+        self._shed_at = 0
+        if self._keys is not None and snapshot is not None and snapshot.texts is not None:
+            self._keys.add(snapshot.texts)
+
+    @property
+    def size(self) -> int:
+        return self._table.size
 
     @property
     def weight(self) -> int:
@@ -79,66 +116,43 @@ class WindowState:
 
     def snapshot(self) -> Snapshot:
         """A view that is valid until the next `add`."""
-        return Snapshot(self._cells[: self.size], self._keys.texts if self._keys else None)
+        return Snapshot(self._table.rows, self._keys.texts if self._keys else None)
 
     def add(self, batch: Batch) -> None:
         layout = self._layout
-        keys = batch.key if self._keys is None or batch.texts is None else self._keys.add(batch.texts)[batch.key]
-        slots = keys.astype(np.int64)
+        if self._keys is not None and batch.texts is not None:
+            slots = self._keys.add(batch.texts)[batch.key].astype(np.int64)
+        else:
+            slots = batch.key.astype(np.int64)
+            assert len(batch) == 0 or 0 <= slots.min() <= slots.max() < layout.keys
         if layout.bounds.buckets > 1:
             slots = slots * layout.bounds.buckets + lattice.buckets(layout.edges, batch.value)
-        measures = lattice.measures(layout.metric, layout.parts, batch.value)
-        # The kernels do not check their indices, and a stray one would reach another user's cell.
-        assert measures.shape == (len(batch), layout.bounds.measures)
-        assert len(batch) == 0 or self._keys is not None or 0 <= keys.min() <= keys.max() < layout.keys
-        columns = frozen(batch.user.view(np.int64)), frozen(slots), frozen(measures)
-        done = 0
-        while True:
-            self.size, done = cells.add_events(self._table, self._cells, self.size, *columns, done)
-            if done == len(batch):
-                return
-            self._make_room(min(len(batch) - done, max(4096 // self._cells.shape[1], 1)))
+        self._table.add(batch.user.view(np.int64), slots, lattice.measures(layout.metric, layout.parts, batch.value))
 
-    def _make_room(self, more: int) -> None:
-        needed = self.size + more
-        if needed > len(self._cells):
-            shape = max(needed, self.size + self.size // 4), self._cells.shape[1]
-            try:
-                # The system moves the pages of a large array, without copying them.
-                self._cells.resize(shape)
-            except ValueError:
-                # Something still holds a view of it.
-                self._cells = np.concatenate([self._cells, np.zeros((shape[0] - len(self._cells), shape[1]), np.int64)])
-        if 2 * needed > len(self._table):
-            self._table = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
-            cells.index_cells(self._table, self._cells, self.size)
+    def _by_user(self) -> UserCells:
+        rows, hashes = self._table.rows, self._keys.texts.hashes if self._keys else np.empty(0, np.uint64)
+        return UserCells(self._layout, rows, *group_users(rows), frozen(hashes))
 
     def shed(self) -> None:
         """Drop the cells that are past their user's cap. More events could only push them further out."""
         if self._keys is None or self.size == self._shed_at:
             return
-        used, texts, buckets = frozen(self._cells[: self.size]), self._keys.texts, self._layout.bounds.buckets
-        kept = np.ones(self.size, np.bool_)
-        bounding.mark_past_cap(used, *group_users(used), frozen(texts.hashes), self._layout.bounds, kept)
+        kept, buckets = self._by_user().within_cap(), self._layout.bounds.buckets
         if not kept.all():
-            self._cells = used[kept]
-            slots = self._cells[:, cells.SLOT]
-            keys, renumbered = np.unique(slots // buckets, return_inverse=True)
-            slots[:] = renumbered * buckets + slots % buckets
-            self._keys, self._table, self.size = TextIndex(), np.zeros(2, np.uint32), len(self._cells)
+            rows, texts = self._table.rows[kept], self._keys.texts
+            keys, renumbered = np.unique(rows[:, cells.SLOT] // buckets, return_inverse=True)
+            rows[:, cells.SLOT] = renumbered * buckets + rows[:, cells.SLOT] % buckets
+            self._keys, self._table = TextIndex(), CellTable(self._layout.bounds.measures, rows)
             self._keys.add(texts.take(keys))
-            self._make_room(0)
         self._shed_at = self.size
 
-    def totals(self) -> Totals:
+    def totals(self, bound: Bounder = bound_by_window) -> Totals:
         texts = self._keys.texts if self._keys else None
         keys = self._layout.keys if texts is None else len(texts)
         sums = np.zeros((keys, total_width(self._layout.parts)), np.int64)
         touched = np.zeros(keys, np.bool_)
         if self.size:
-            used = frozen(self._cells[: self.size])
-            hashes = frozen(np.empty(0, np.uint64) if texts is None else texts.hashes)
-            bounding.add_users(used, *group_users(used), hashes, self._layout.bounds, sums, touched)
+            bound(self._by_user(), sums, touched)
         if texts is None:
             return Totals(sums)
         # A key that every user's cap cut away must not get a draw at the threshold.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -62,6 +63,8 @@ def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
     ratios = [stat for stat in metric.margin if stat not in metric.stddev]
     about = f"; for {', '.join(ratios)}, that of a key with {TYPICAL_EVENTS:,} events" if ratios else ""
     terminal.show(f"  ± is half a 95% interval{about}.", "dim")
+    for line in textwrap.wrap(metric.note or "", 100):
+        terminal.show(f"  {line}")
     if found := metric.discovery:
         terminal.show(
             f"  A key is shown once its noisy {found.statistic} reaches {found.threshold:,.1f}: half the time with "

@@ -159,5 +159,8 @@ class Coordinator:
         # 1. Seal every log. 2. The shards read up to the seals. 3. Noise, charge and publish.
         for each in self._logs:
             each.seal(epoch, Seal(metric, window + 1))
-        publisher.publish(metric, window, lambda: shards.ask("close", metric, window))
+        if self._registration.spec.metrics[metric].mode:
+            publisher.publish_carried(metric, window, shards.ask)
+        else:
+            publisher.publish(metric, window, lambda: shards.ask("close", metric, window))
         return 0

@@ -9,8 +9,9 @@ from typing import Any
 from stream_dp.aggregate.batch import Batch
 from stream_dp.aggregate.parts import total_width
 from stream_dp.aggregate.totals import Totals
-from stream_dp.aggregate.window_state import Layout
+from stream_dp.aggregate.window_state import Bounder, Layout
 from stream_dp.engine.actors import Parcel
+from stream_dp.engine.shard_debits import DebitingShard
 from stream_dp.engine.tally import WAITING_NUMBERS, Tally, layouts_of
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import InputTooLargeError
@@ -39,7 +40,7 @@ def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int)
     )
 
 
-class FileShard:
+class FileShard(DebitingShard):
     def __init__(self, spec: Spec, secret: bytes, admission: Admission, place: tuple[int, int], cells: int) -> None:
         """`place` is (this shard, how many there are)."""
         self._reader = EventReader(spec, secret)
@@ -53,6 +54,7 @@ class FileShard:
             partition: Tally(self._layouts, most_waiting=WAITING_NUMBERS // each)
             for partition in range(self._index, self._partitions, self._shards)
         }
+        super().__init__(self._layouts, self._tallies, self._partitions)
 
     def prepare(self) -> None:
         warm_up(self._layouts)
@@ -94,6 +96,11 @@ class FileShard:
 
     def close(self, windows: Sequence[tuple[str, int]]) -> list[Totals]:
         return [Totals.merge([tally.close(*window) for tally in self._tallies.values()]) for window in windows]
+
+    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
+        for tally in self._tallies.values():
+            tally.forget(metric, window - 1)
+        return Totals.merge([tally.totals(metric, window, bound) for tally in self._tallies.values()])
 
     def stop(self) -> None:
         self._tallies = {}

@@ -19,19 +19,17 @@ from stream_dp.engine.input_check import check_input, describe
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.publisher import Publisher
 from stream_dp.engine.time_range import in_release_order, windows_in
-from stream_dp.errors import InputError, LeaseError, UsageError
+from stream_dp.engine.window_check import check_windows
+from stream_dp.errors import InputError, LeaseError
 from stream_dp.ingest.columns import MAX_ERRORS, Piece
 from stream_dp.ingest.events import Admission
 from stream_dp.ingest.report import Report
 from stream_dp.privacy.sampler import OPENDP_LARGEST, ExactSampler, Sampler
 from stream_dp.spec.model import Spec
-from stream_dp.spec.times import format_instant
 from stream_dp.store.accountant import Accountant
 from stream_dp.store.lease import Lease
 from stream_dp.store.ledger import Ledger
-from stream_dp.store.registry import Registrar, Registration
-from stream_dp.store.releases import ReleaseStore
-from stream_dp.store.serving import opened_windows
+from stream_dp.store.registry import Registrar
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +60,7 @@ class Job:
         [self._preview] = self._registrar.preview([spec])
         self._spec = self._preview.spec
         self._windows = windows_in(self._spec, start, end, ledger.server.now())
-        self._refuse_served_windows(self._preview)
+        check_windows(ledger, self._preview, self._windows)
         self.withheld = 0
 
     def run(
@@ -102,7 +100,10 @@ class Job:
             lease = self._take_lease()
             stack.callback(lease.leave)
             [registration] = self._registrar.register([self._spec])
-            self._refuse_served_windows(registration)
+            check_windows(self._ledger, registration, self._windows)
+            if registration.secret != self._preview.secret and any(m.mode for m in self._spec.metrics.values()):
+                # Users would be unknown to the windows before and after, and get their allowance twice.
+                raise LeaseError("another process registered the stream meanwhile; run again. Nothing was spent")
             yield from self._publish(Accountant(self._ledger, registration, lease.epoch), shards)
 
     def _warm_sampler(self) -> None:
@@ -111,16 +112,6 @@ class Job:
             for part in parts_of(metric).values():
                 large = metric.discover or self._spec.key_count(name) * part.width > OPENDP_LARGEST
                 ExactSampler().draw(metric.noise, 2.0, OPENDP_LARGEST + 1 if large else 1)
-
-    def _refuse_served_windows(self, registration: Registration) -> None:
-        for name, windows in self._windows.items():
-            opened = opened_windows(self._ledger, registration, name)
-            both = range(max(opened.start, windows.start), min(opened.stop, windows.stop))
-            if len(both) > len(ReleaseStore(self._ledger, registration.name).released_windows(name, both)):
-                raise UsageError(
-                    f"`serve` has opened windows of {name} between {format_instant(self._admission.start)} and "
-                    f"{format_instant(self._admission.end)}, and may hold their events; start it to release them"
-                )
 
     def _take_lease(self) -> Lease:
         """Another `run` is waited for, and so is a `serve` that may have crashed."""
@@ -148,10 +139,13 @@ class Job:
         step = min(max(_FETCH_NUMBERS // largest, 1), 256)
         for first in range(0, len(order), step):
             windows = order[first : first + step]
-            calls = [(shard, shard.call("close", windows)) for shard in shards]
-            by_window = zip(*(result(*call) for call in calls), strict=True)
-            for (metric, window), totals in zip(windows, by_window, strict=True):
-                outcome = publisher.publish(metric, window, partial(list, totals))
+            alone = [(metric, window) for metric, window in windows if not spec.metrics[metric].mode]
+            totals = dict(zip(alone, zip(*_ask(shards, "close", alone), strict=True), strict=True))
+            for metric, window in windows:
+                if (metric, window) in totals:
+                    outcome = publisher.publish(metric, window, partial(list, totals[metric, window]))
+                else:
+                    outcome = publisher.publish_carried(metric, window, partial(_ask, shards))
                 stored += not outcome.fresh
                 self.withheld += outcome.withheld
                 yield outcome.document
@@ -162,6 +156,10 @@ class Job:
                 f"{stored:,}",
                 f"{len(order):,}",
             )
+
+
+def _ask(shards: Sequence[Actor], method: str, *args: Any) -> list[Any]:
+    return [result(*call) for call in [(shard, shard.call(method, *args)) for shard in shards]]
 
 
 def _read_all(
@@ -196,6 +194,5 @@ def _read_all(
         raise InputError(f"{bad[0][2]}. Nothing was spent. Mend the row, or pass --skip-bad-rows")
     for _, _, message in bad:
         log.warning("skipped %s", message)
-    for shard, call in [(shard, shard.call("finish")) for shard in shards]:
-        result(shard, call)
+    _ask(shards, "finish")
     return report

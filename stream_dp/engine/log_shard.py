@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stream_dp.aggregate.totals import Totals
+from stream_dp.aggregate.window_state import Bounder, bound_by_window
 from stream_dp.engine.partition import Assignment, Partition
+from stream_dp.engine.shard_debits import DebitingShard
 from stream_dp.engine.tally import layouts_of
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import UnavailableError
@@ -23,11 +25,12 @@ class ShardStatus:
     lag: int
 
 
-class LogShard:
+class LogShard(DebitingShard):
     def __init__(self, assignment: Assignment, partitions: Sequence[int]) -> None:
         self._logs = assignment.logs
         self._max_cells = assignment.limits.cells
         layouts = layouts_of(assignment.registration.spec)
+        super().__init__(layouts, partitions, assignment.registration.partitions)
         warm_up(layouts)
         self._partitions = [Partition(assignment, index, layouts) for index in partitions]
         self._first_unreleased: Mapping[str, int] = {}
@@ -89,6 +92,9 @@ class LogShard:
 
     def close(self, metric: str, window: int) -> Totals:
         """The totals of a sealed window. Asking again gives the same, until the window is released."""
+        return self._totals(metric, window, bound_by_window)
+
+    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
         with self._turn, self._state:
             self._check()
             heads = self._heads()
@@ -100,7 +106,7 @@ class LogShard:
                     if not partition.is_sealed(log, metric, window)
                 ]:
                     partition.read(*behind[0])
-                totals.append(partition.tally.totals(metric, window))
+                totals.append(partition.tally.totals(metric, window, bound))
                 if totals[-1].texts is None:
                     totals = [Totals.merge(totals)]
             return Totals.merge(totals)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from stream_dp.aggregate.batch import Batch
 from stream_dp.aggregate.totals import Totals
-from stream_dp.aggregate.window_state import Layout, Snapshot, WindowState
+from stream_dp.aggregate.window_state import Bounder, Layout, Snapshot, WindowState, bound_by_window
 from stream_dp.spec.model import Spec
 
 # Small batches wait until they make this many numbers, since each call of the kernel has a fixed cost.
@@ -67,16 +67,16 @@ class Tally:
             state.shed()
         self._weight = sum(state.weight for state in self._windows.values())
 
-    def totals(self, metric: str, window: int) -> Totals:
+    def totals(self, metric: str, window: int, bound: Bounder = bound_by_window) -> Totals:
         self.settle()
-        return (self._windows.get((metric, window)) or WindowState(self._layouts[metric])).totals()
+        return (self._windows.get((metric, window)) or WindowState(self._layouts[metric])).totals(bound)
 
     def close(self, metric: str, window: int) -> Totals:
         totals = self.totals(metric, window)
-        self._forget(metric, window)
+        self.forget(metric, window)
         return totals
 
-    def _forget(self, metric: str, window: int) -> None:
+    def forget(self, metric: str, window: int) -> None:
         if state := self._windows.pop((metric, window), None):
             self._weight -= state.weight
 
@@ -85,7 +85,7 @@ class Tally:
         self.settle()
         past = [(metric, window) for metric, window in self._windows if window < first_kept.get(metric, 0)]
         for metric, window in past:
-            self._forget(metric, window)
+            self.forget(metric, window)
         return bool(past)
 
     def snapshots(self) -> dict[tuple[str, int], Snapshot]:

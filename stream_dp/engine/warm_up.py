@@ -9,6 +9,7 @@ import numpy as np
 from stream_dp.aggregate.batch import Batch
 from stream_dp.aggregate.texts import TextIndex, Texts
 from stream_dp.aggregate.window_state import Layout, WindowState
+from stream_dp.engine.shard_debits import debits_for
 
 
 def _batch(width: int, texts: Texts | None) -> Batch:
@@ -24,4 +25,6 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
         state = WindowState(layout)
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
         state.totals()
+        if layout.metric.mode:
+            state.totals(debits_for(layout.metric).bound)
         WindowState(layout, state.snapshot())

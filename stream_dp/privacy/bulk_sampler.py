@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.compiled import frozen, inline, kernel
+from stream_dp.compiled import frozen, inline, plain_kernel
 from stream_dp.privacy.cost import Noise
 from stream_dp.privacy.mechanism import MAX_SCALE
 
@@ -87,7 +87,7 @@ def _exp_chance(source: Any, at: int, p: Any, q: Any, r: Any, s: Any) -> Any:
         k += 1
 
 
-@kernel
+@plain_kernel
 def _fill(source: Any, t: int, d: int, m: int, draws: Any, done: int) -> Any:
     """Gaussian draws if m is set, or else Laplace of scale t/d. Returns (draws done, bytes that they used)."""
     one, mask, used, at = np.int64(1), np.int64(0), 0, 0

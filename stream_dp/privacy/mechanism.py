@@ -41,6 +41,11 @@ class Mechanism:
         cost = rule.gaussian_cost(epsilon, delta) if noise == "gaussian" else rule.laplace_cost(epsilon)
         return cls(rule, noise, cost, parts)
 
+    @property
+    def charge(self) -> Cost:
+        """What the ledger must take before this noise is shown."""
+        return self.cost
+
     def discovering(self, budget_threshold_delta: float) -> Mechanism:
         """Also pay for a threshold, with the same fraction of its δ as of the rest of the budget."""
         return replace(

@@ -158,3 +158,5 @@ RULES: dict[str, type[Rule]] = {
     "zcdp": Concentrated,
     "gaussian": Gaussian,
 }
+# Those under which Gaussian releases add up user by user, as mechanisms that span a period need.
+PREPAID_RULES = ("zcdp", "gaussian")

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from stream_dp.errors import SpecError
 from stream_dp.privacy.cost import as_written
+from stream_dp.privacy.rules import PREPAID_RULES
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
@@ -146,6 +147,9 @@ def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
         raise FieldError(f"{path}.noise", 'Gaussian noise needs a budget with delta above 0; use "laplace"')
     if metric.discover and budget.threshold_delta == 0:
         raise FieldError(f"{path}.discover", "needs budget.threshold_delta above 0; remove that setting")
+    if metric.mode and budget.composition not in PREPAID_RULES:
+        field = "cumulative" if metric.cumulative else "max_windows"
+        raise FieldError(f"{path}.{field}", 'needs budget.composition "gaussian" or "zcdp"')
     # A month or a year of mean length is up to a tenth longer than the shortest real one.
     slack = 1.1 if bool(metric.window.months) != bool(budget.period.months) else 1
     if metric.window.typical > budget.period.typical * slack:

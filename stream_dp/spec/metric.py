@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
@@ -79,10 +79,17 @@ class Metric(Table):
     max_norm: Annotated[float, fields.between(1e-100, 1e100)] | None = None
     max_keys: Annotated[int, fields.whole(1_000_000)] = 1
     max_events: Annotated[int, fields.whole(1_000_000)] = 1
+    max_windows: Annotated[int, fields.whole(1_000_000)] | None = None
+    cumulative: bool = False
     share: Annotated[float, fields.between(1e-9, 1)] | None = None
     epsilon: fields.Epsilon | None = None
     delta: fields.Delta | None = None
     noise: Annotated[Noise, fields.one_of(("gaussian", "laplace"))] = "gaussian"
+
+    @property
+    def mode(self) -> Literal["allowance", "cumulative"] | None:
+        """How users are bounded across windows, if they are. Either way the whole share is charged up front."""
+        return "cumulative" if self.cumulative else "allowance" if self.max_windows else None
 
     @property
     def quantiles(self) -> tuple[str, ...]:
@@ -169,6 +176,23 @@ class Metric(Table):
             raise FieldError("delta", "must be above 0 for a fixed cost with Gaussian noise; add delta = 1e-9")
         if self.noise == "laplace" and self.delta:
             raise FieldError("delta", "has no use with Laplace noise, which is pure; remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _a_mode_has_what_it_needs(self) -> Self:
+        if self.mode is None:
+            return self
+        name = "cumulative" if self.cumulative else "max_windows"
+        if self.cumulative and self.max_windows:
+            raise FieldError("max_windows", "has no use with cumulative, whose bounds cover the period; remove it")
+        if self.noise != "gaussian":
+            raise FieldError(name, "needs Gaussian noise, and a budget with delta above 0")
+        if self.epsilon is not None:
+            raise FieldError("epsilon", f"cannot stand beside {name}, which is charged its whole share; use share")
+        if self.cumulative and (self.dimensions or set(self.stats) - {"count", "sum", "mean"}):
+            raise FieldError("stats", "running totals are of count, and of sum and mean of a single number")
+        if self.cumulative and self.max_events**2 * self.max_keys > 2**40:
+            raise FieldError("max_events", "times the root of max_keys can be at most 1,048,576 here; lower one")
         return self
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from stream_dp.aggregate import pricing
-from stream_dp.aggregate.draft import Draft
+from stream_dp.aggregate.draft import Draft, JournalStep
 from stream_dp.aggregate.windows import Schedule
 from stream_dp.errors import LedgerError
 from stream_dp.privacy.cost import UNITS
@@ -17,6 +17,7 @@ from stream_dp.privacy.mechanism import Mechanism
 from stream_dp.spec.times import format_instant
 from stream_dp.store.accounts import Accounts
 from stream_dp.store.budgets import gauge
+from stream_dp.store.journal import Journal
 from stream_dp.store.keys import BudgetKeys
 from stream_dp.store.ledger import Ledger
 from stream_dp.store.registry import Registration
@@ -50,24 +51,38 @@ class Accountant:
 
     def release(self, metric: str, window: int, draft_with: Callable[[Mechanism], Draft]) -> Outcome:
         """The window's one release. `draft_with` is called only if it is new and can be paid for."""
-        schedule, account = Schedule.of(self._spec, metric), self._account(metric)
+        schedule = Schedule.of(self._spec, metric)
         period = schedule.period_of(window)
         outcome = self._offer(metric, window, None)
-        drawn: Draft | None = None
+        drawn: tuple[Mechanism, Draft] | None = None
         while outcome is None:
             accounts, _ = self._read(period)
-            units = accounts.window_units(period, account, len(schedule.in_period(period)))
-            mechanism = pricing.mechanism_for(self._spec.budget, self._spec.metrics[metric], units)
+            mechanism = self._mechanism(accounts, period, metric, len(schedule.in_period(period)))
             if not self._affordable(accounts, period, metric, mechanism):
                 draft = Draft.withheld(f"the metric's share of budget {self._spec.budget.name} is spent")
-            elif drawn is not None and drawn.cost == mechanism.cost:
-                draft = drawn
+            elif drawn is not None and drawn[0] == mechanism:
+                draft = drawn[1]
             else:
-                drawn = draft_with(mechanism)
+                drawn = mechanism, draft_with(mechanism)
                 # Drawing takes time, in which another stream may have spent. Look again.
                 continue
             outcome = self.publish(metric, window, draft, accounts.fields["revision"])
         return outcome
+
+    def journal(self, metric: str, period: int) -> tuple[Journal, int]:
+        """A metric's journal, and one past the latest window that the accounts say is released."""
+        through = self._read(period)[0].through(period, self._account(metric))
+        return Journal(self._ledger, self._registration, self._epoch, metric, period), through
+
+    def _mechanism(self, accounts: Accounts, period: int, name: str, windows: int) -> Mechanism:
+        account, metric = self._account(name), self._spec.metrics[name]
+        if metric.mode is None:
+            return pricing.mechanism_for(self._spec.budget, metric, accounts.window_units(period, account, windows))
+        # Once paid for, the noise follows from what was charged, whatever the share has become.
+        paid = accounts.spent(period, account).loss
+        return pricing.prepaid_mechanism(
+            self._spec, name, paid or accounts.reserved(period, account), windows, paid > 0
+        )
 
     def publish(self, metric: str, window: int, draft: Draft, revision: str | None = None) -> Outcome | None:
         """Offer a draft. None means that the budget has moved on since `revision`, and nothing was written."""
@@ -88,7 +103,7 @@ class Accountant:
         charge = identity | {"status": draft.fields["status"], "period": period, **asdict(draft.cost)}
         document = msgspec.json.encode({**identity, **draft.fields, "budget": budget})
         offer = [revision or accounts.fields["revision"], sequence, UNITS, *astuple(draft.cost)]
-        return self._offer(metric, window, [*offer, msgspec.json.encode(charge), document])
+        return self._offer(metric, window, [*offer, msgspec.json.encode(charge), document], draft.step)
 
     def _account(self, metric: str) -> str:
         return pricing.account_name(self._registration.name, metric)
@@ -105,11 +120,13 @@ class Accountant:
         account = self._account(metric)
         return (
             pricing.is_drawable(mechanism, self._spec.metrics[metric])
-            and (accounts.spent(period, account) + mechanism.cost).largest <= accounts.reserved(period, account)
-            and (accounts.spent(period) + mechanism.cost).largest <= UNITS
+            and (accounts.spent(period, account) + mechanism.charge).largest <= accounts.reserved(period, account)
+            and (accounts.spent(period) + mechanism.charge).largest <= UNITS
         )
 
-    def _offer(self, metric: str, window: int, offer: list[Any] | None) -> Outcome | None:
+    def _offer(
+        self, metric: str, window: int, offer: list[Any] | None, step: JournalStep | None = None
+    ) -> Outcome | None:
         """Run the script. With no offer it only answers with what is stored."""
         stream, budget = self._registration.keys, self._budget_keys
         period = Schedule.of(self._spec, metric).period_of(window)
@@ -117,8 +134,8 @@ class Accountant:
         args = [self._epoch, self._registration.fingerprint, metric, window, self._account(metric), period]
         verdict, reply = self._ledger.script(
             "publish",
-            [*keys, stream.by_window(metric), stream.by_sequence(metric)],
-            [*args, int(self._serving), *(offer or ["", 0, 0, 0, 0, 0, "", ""])],
+            [*keys, stream.by_window(metric), stream.by_sequence(metric), stream.journal(metric, period)],
+            [*args, int(self._serving), *(offer or ["", 0, 0, 0, 0, 0, "", ""]), *astuple(step or JournalStep())],
         )
         if verdict == "overspent":
             raise LedgerError(f"the ledger refused a charge that would overspend budget {budget.name}")

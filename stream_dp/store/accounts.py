@@ -28,6 +28,8 @@ class Terms:
     window: str
     timezone: str
     fixed: int | None
+    mode: str | None = None
+    max_windows: int | None = None
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import secrets
 
 from stream_dp.store.envelope import Checkpoint, pack_checkpoint, unpack_checkpoint
+from stream_dp.store.keys import CHUNK_BYTES
 from stream_dp.store.ledger import Ledger
 from stream_dp.store.registry import Registration
-
-# Small enough that Redis is never busy for long with one.
-CHUNK_BYTES = 8 * 2**20
 
 
 class CheckpointStore:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 # The version of all that is stored: these keys, their fields, log envelopes and checkpoints.
 FORMAT = 1
 
+# Large values are stored in chunks, small enough that Redis is never busy for long with one.
+CHUNK_BYTES = 8 * 2**20
+
 LEDGER = "stream-dp:ledger"
 
 
@@ -51,6 +54,9 @@ class StreamKeys:
 
     def by_sequence(self, metric: str) -> str:
         return f"{self.stream}:by-sequence:{metric}"
+
+    def journal(self, metric: str, period: int) -> str:
+        return f"{self.stream}:journal:{metric}:{period}"
 
     def checkpoint(self, partition: int) -> str:
         return f"{self.stream}:checkpoint:{partition}"

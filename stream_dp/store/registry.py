@@ -64,6 +64,8 @@ class Registrar:
     start: int
     serving_at: int | None = None
     partitions: int = DEFAULT_PARTITIONS
+    # For new streams, so that `register` stores the secret that `preview` gave.
+    _secrets: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def preview(self, specs: Sequence[Spec]) -> list[Registration]:
         """Raise whatever `register` would, and write nothing."""
@@ -148,7 +150,7 @@ class Registrar:
             spec,
             pins.digest([pins.budget_pin(spec), current]),
             int(stored.get("partitions", self.partitions)),
-            bytes.fromhex(stored.get("secret") or secrets.token_hex(16)),
+            bytes.fromhex(stored.get("secret") or self._secrets.setdefault(key, secrets.token_hex(16))),
         )
         amendment.expected[key, "fingerprint"] = stored.get("fingerprint", "")
         amendment.set(key, stored, "fingerprint", registration.fingerprint)
@@ -179,13 +181,18 @@ class Registrar:
             for name, metric in spec.metrics.items():
                 account, schedule = pricing.account_name(spec.stream.name, name), Schedule.of(spec, name)
                 fixed = pricing.mechanism_for(spec.budget, metric, 0).cost.largest or None
-                terms = Terms(metric.share, str(metric.window), spec.stream.timezone, fixed)
+                terms = Terms(
+                    metric.share, str(metric.window), spec.stream.timezone, fixed, metric.mode, metric.max_windows
+                )
                 amendment.changes[key, f"terms:{account}"] = json.dumps(asdict(terms))
                 amendment.changes[key, f"reserved:{account}"] = str(reserved[account])
                 first = 0 if self.serving_at is None else schedule.windows.index(self.serving_at)
                 upcoming[account] = schedule, min(first, int(stored.get(f"next:{name}", first)))
+        prepaid = [pricing.account_name(s.stream.name, n) for s in specs for n, m in s.metrics.items() if m.mode]
         for period in accounts.periods:
-            self._replan(period, shares, upcoming, ours, accounts, amendment)
+            # A metric that has paid for its period has no use for more of it.
+            settled = {account: 0.0 for account in prepaid if accounts.spent(period, account).loss}
+            self._replan(period, shares | settled, upcoming, ours, accounts, amendment)
         if accounts.periods:
             amendment.notices.append(
                 f"the shares of budget {accounts.name} changed: what is unspent is planned over the windows left"

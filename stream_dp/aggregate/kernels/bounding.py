@@ -21,7 +21,7 @@ _SHRINK = 1 - 2.0**-40
 # A sum of n floats is off by at most n·2⁻⁵³ of itself, and no user's vectors have 2³² entries.
 _SHRINK_LONG = 1 - 2.0**-20
 # A user whose counts are longer than this is dropped, so that squares and float products stay exact.
-_LONGEST = 2**31 - 1
+LONGEST = 2**31 - 1
 
 
 class Bounds(NamedTuple):
@@ -116,48 +116,71 @@ def mark_past_cap(cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: 
 
 
 @kernel
-def _add_vectors(cells: Any, rows: Any, bounds: Bounds, totals: Any) -> None:
-    """One user's vectors, all keys together, clipped to length STEP."""
+def _vector_size(cells: Any, rows: Any, bounds: Bounds) -> float:
+    """The length of one user's vectors, all keys together, in units of STEP; squared in L2."""
     size = 0.0
     for row in rows:
         for i in range(bounds.measures):
-            entry = float(cells[row, MEASURES + i])
+            entry = cells[row, MEASURES + i] / STEP
             size += entry * entry if bounds.l2 else abs(entry)
-    limit = float(STEP) ** 2 if bounds.l2 else float(STEP)
-    # Up to the limit, `size` is a sum of integers below 2⁵³ and so exact.
-    weight = _weight(size, limit, bounds.l2) * (_SHRINK_LONG if size > limit else 1.0)
+    return size
+
+
+@kernel
+def _add_vectors(cells: Any, rows: Any, bounds: Bounds, scale: float, totals: Any) -> None:
+    size = _vector_size(cells, rows, bounds)
+    # Up to 1, `size` is a sum of multiples of 2⁻⁴⁰ and so exact.
+    weight = scale * _weight(size, 1.0, bounds.l2) * (_SHRINK_LONG if size > 1 else 1.0)
     for row in rows:
         for i in range(bounds.measures):
             _add(totals, cells[row, SLOT], bounds.vector + i, weight * cells[row, MEASURES + i])
 
 
-@kernel
-def add_users(cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, totals: Any, touched: Any) -> None:
-    """Add every user to `totals`, and mark in `touched` the keys that survive some user's cap."""
-    limit = bounds.max_keys * bounds.max_events * (bounds.max_events if bounds.l2 else 1)
-    needs_order = bounds.buckets > 1 or bounds.vector >= 0
-    for user in range(len(starts) - 1):
-        first, stop = starts[user], starts[user + 1]
-        if stop - first > 1 and (needs_order or 0 < bounds.cap < stop - first):
-            stop = first + _arrange(cells, order[first:stop], key_hashes, bounds)
+@inline
+def _ends_key(cells: Any, order: Any, i: int, stop: int, buckets: int) -> bool:
+    """Whether cell order[i] is the last of its key."""
+    return bool(
+        buckets == 1 or i + 1 == stop or cells[order[i + 1], SLOT] // buckets != cells[order[i], SLOT] // buckets
+    )
 
-        # ‖c‖, squared in L2, and the number of keys.
-        size, keys, events = 0, 0, 0
-        for i in range(first, stop):
-            prefetch(cells, order[min(i + 24, len(order) - 1)])
-            events = min(events + cells[order[i], EVENTS], _LONGEST)
-            if (
-                bounds.buckets == 1
-                or i + 1 == stop
-                or cells[order[i + 1], SLOT] // bounds.buckets != cells[order[i], SLOT] // bounds.buckets
-            ):
-                size = min(size + (events * events if bounds.l2 else events), _LONGEST * _LONGEST)
-                keys += 1
-                events = 0
-        if size >= (_LONGEST * _LONGEST if bounds.l2 else _LONGEST):
+
+@inline
+def _limit(bounds: Bounds) -> int:
+    """R, squared in L2."""
+    return bounds.max_keys * bounds.max_events * (bounds.max_events if bounds.l2 else 1)
+
+
+@inline
+def _weigh(cells: Any, order: Any, first: int, stop: int, key_hashes: Any, bounds: Bounds) -> Any:
+    """For the user of order[first:stop]: (where the cells that count stop, ‖c‖ squared in L2, keys)."""
+    if stop - first > 1 and (bounds.buckets > 1 or bounds.vector >= 0 or 0 < bounds.cap < stop - first):
+        stop = first + _arrange(cells, order[first:stop], key_hashes, bounds)
+    size, keys, events = 0, 0, 0
+    for i in range(first, stop):
+        prefetch(cells, order[min(i + 24, len(order) - 1)])
+        events = min(events + cells[order[i], EVENTS], LONGEST)
+        if _ends_key(cells, order, i, stop, bounds.buckets):
+            size = min(size + (events * events if bounds.l2 else events), LONGEST * LONGEST)
+            keys += 1
+            events = 0
+    return (stop if size < (LONGEST * LONGEST if bounds.l2 else LONGEST) else first), size, keys
+
+
+@kernel
+def add_users(
+    cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, scales: Any, totals: Any, touched: Any
+) -> None:
+    """Add every user to `totals`, and mark in `touched` the keys that survive some user's cap.
+
+    `scales` is empty, or has a further factor of at most 1 for each user.
+    """
+    for user in range(len(starts) - 1):
+        scale, first = scales[user] if len(scales) else 1.0, starts[user]
+        if scale == 0:
             continue
-        weight = _weight(size, limit, bounds.l2)
-        presence = _weight(keys, bounds.max_keys, bounds.l2) * STEP
+        stop, size, keys = _weigh(cells, order, first, starts[user + 1], key_hashes, bounds)
+        weight = scale * _weight(size, _limit(bounds), bounds.l2)
+        presence = scale * _weight(keys, bounds.max_keys, bounds.l2) * STEP
 
         previous = -1
         for i in range(first, stop):
@@ -175,4 +198,33 @@ def add_users(cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Boun
                 _add(totals, key, bounds.sums + j, weight * cells[row, MEASURES + j])
             previous = key
         if bounds.vector >= 0:
-            _add_vectors(cells, order[first:stop], bounds, totals)
+            _add_vectors(cells, order[first:stop], bounds, scale, totals)
+
+
+@kernel
+def measure_users(cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, usage: Any) -> None:
+    """For each user, an upper bound on Σ over parts of (length of what `add_users` adds / sensitivity)².
+
+    A key's sum adds up its buckets, each cut toward zero on its own, so their absolute values are taken.
+    """
+    sums = np.zeros(2)
+    for user in range(len(starts) - 1):
+        first = starts[user]
+        stop, size, keys = _weigh(cells, order, first, starts[user + 1], key_hashes, bounds)
+        if stop - first > 1 and bounds.buckets == 1 and bounds.vector < 0:
+            # Floats are summed below, so their order must not depend on arrival.
+            _arrange(cells, order[first:stop], key_hashes, bounds)
+        squares = float(size) if bounds.counts >= 0 else 0.0
+        for i in range(first, stop):
+            if bounds.histogram >= 0:
+                squares += float(cells[order[i], EVENTS]) ** 2
+            for j in range(bounds.measures if bounds.sums >= 0 else 0):
+                sums[j] += abs(cells[order[i], MEASURES + j]) / STEP
+            if _ends_key(cells, order, i, stop, bounds.buckets):
+                squares += sums[0] ** 2 + sums[1] ** 2
+                sums[0] = sums[1] = 0.0
+        usage[user] = squares / max(size, _limit(bounds)) if stop > first else 0.0
+        if bounds.users >= 0:
+            usage[user] += min(keys / bounds.max_keys, 1.0)
+        if bounds.vector >= 0:
+            usage[user] += min(_vector_size(cells, order[first:stop], bounds), 1.0)

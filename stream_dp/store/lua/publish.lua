@@ -1,5 +1,5 @@
 -- Checks, then charges, then appends one release. Nothing else writes a charge or a release.
-local ledger, stream, budget, period, charges, releases, by_window, by_sequence = unpack(KEYS)
+local ledger, stream, budget, period, charges, releases, by_window, by_sequence, journal = unpack(KEYS)
 local refusal = doubt() or deposed(stream)
 if refusal then return refusal end
 
@@ -8,6 +8,7 @@ local revision, sequence, whole = arg(), arg(), tonumber(arg())
 local counters = {'loss', 'delta', 'threshold'}
 local cost = {arg(), arg(), arg()}
 local charge, release = arg(), arg()
+local head_was, head, step, step_entry = arg(), arg(), arg(), arg()
 
 local function move_on()
   if served == '1' and number(stream, 'next:' .. metric) <= tonumber(window) then
@@ -32,6 +33,8 @@ if release == '' then return {'absent'} end
 if redis.call('HGET', budget, 'revision') ~= revision then return {'stale'} end
 if number(stream, 'sequence') + 1 ~= tonumber(sequence) then return {'stale'} end
 if number(budget, 'charges:' .. period_index) ~= number(period, 'charges') then return {'damaged'} end
+-- A release that builds on earlier ones is valid only on the state that it was computed from.
+if step_entry ~= '' and (redis.call('HGET', journal, 'head') or '') ~= head_was then return {'deposed'} end
 
 local reserved = tonumber(
   redis.call('HGET', period, 'reserved:' .. account) or redis.call('HGET', budget, 'reserved:' .. account) or '0')
@@ -55,6 +58,11 @@ end
 redis.call('HINCRBY', budget, 'charges:' .. period_index, 1)
 redis.call('XADD', charges, text(redis.call('HINCRBY', budget, 'revision', 1)) .. '-0', 'charge', charge)
 local ledger_revision = redis.call('HINCRBY', ledger, 'revision', 1)
+if head ~= '' then
+  redis.call('HSET', journal, 'head', head, 'step:' .. step, step_entry)
+elseif step_entry ~= '' then
+  redis.call('UNLINK', journal)
+end
 
 -- Ids are sequence numbers: Redis's own would record how long the window took to compute.
 redis.call('HSET', stream, 'sequence', sequence)

@@ -1,0 +1,56 @@
+"""A growing table of cells, found by (user, slot)."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.aggregate.kernels import cells
+from stream_dp.compiled import frozen
+
+Integers = NDArray[np.int64]
+
+
+class CellTable:
+    def __init__(self, measures: int, rows: Integers | None = None) -> None:
+        """`rows` are cells to start with. The table takes them over."""
+        self._cells = np.empty((0, cells.MEASURES + measures), np.int64) if rows is None else rows
+        self._index = np.zeros(2, np.uint32)
+        self.size = len(self._cells)
+        self._make_room(0)
+
+    @property
+    def rows(self) -> Integers:
+        """A read-only view, which is out of date after the next `add`."""
+        return frozen(self._cells[: self.size])
+
+    def add(self, users: Integers, slots: Integers, measures: Integers) -> None:
+        """Count one event for each (user, slot), and add its measures."""
+        # The kernel does not check its indices, and a stray one would reach another user's cell.
+        assert measures.shape == (len(users), self._cells.shape[1] - cells.MEASURES)
+        columns, done = (frozen(users), frozen(slots), frozen(measures)), 0
+        while True:
+            self.size, done = cells.add_events(self._index, self._cells, self.size, *columns, done)
+            if done == len(users):
+                return
+            self._make_room(min(len(users) - done, max(4096 // self._cells.shape[1], 1)))
+
+    def find(self, users: Integers, slots: Integers) -> Integers:
+        """A copy of each cell from its column of events on, or zeros where there is none."""
+        found = np.zeros((len(users), self._cells.shape[1] - cells.EVENTS), np.int64)
+        cells.find_cells(self._index, self._cells, frozen(users), frozen(slots), found)
+        return found
+
+    def _make_room(self, more: int) -> None:
+        needed = self.size + more
+        if needed > len(self._cells):
+            shape = max(needed, self.size + self.size // 4), self._cells.shape[1]
+            try:
+                # The system moves the pages of a large array, without copying them.
+                self._cells.resize(shape)
+            except ValueError:
+                # Something still holds a view of it.
+                self._cells = np.concatenate([self._cells, np.zeros((shape[0] - len(self._cells), shape[1]), np.int64)])
+        if 2 * needed > len(self._index):
+            self._index = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
+            cells.index_cells(self._index, self._cells, self.size)
