@@ -28,9 +28,9 @@ def tool():
     """The path of a program that a test needs. Without it the test is skipped, except in CI."""
 
     def find(name):
-        if path := shutil.which(name):
-            return path
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
 
     return find
 

@@ -105,11 +105,9 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         fault = f"gives {scheduled:,} windows a period, and running totals allow {MAX_WINDOWS:,}"
         raise spec.error(f"{path}.window", f"{fault}; lengthen it")
     for rule in PREPAID_RULES if metric.mode else RULES if spec.budget.delta else ("basic",):
-        mechanism = (
-            pricing.prepaid_mechanism(spec, name, reserved, scheduled, composition=rule)
-            if metric.mode
-            else pricing.mechanism_for(spec.budget, metric, reserved // scheduled, rule)
-        )
+        mechanism = pricing.mechanism_for(spec.budget, metric, reserved if metric.mode else reserved // scheduled, rule)
+        if metric.mode:
+            mechanism = pricing.prepaid_mechanism(mechanism, metric, keys, scheduled)
         if pricing.is_drawable(mechanism, metric):
             windows = scheduled if metric.mode else min(reserved // mechanism.cost.largest, scheduled)
             rules[rule] = _outcome(metric, mechanism, windows)

@@ -55,17 +55,13 @@ def mechanism_for(budget: Budget, metric: Metric, units: int, composition: str |
     return mechanism.discovering(budget.threshold_delta) if metric.discover else mechanism
 
 
-def prepaid_mechanism(
-    spec: Spec, name: str, units: int, windows: int, paid: bool = False, composition: str | None = None
-) -> Prepaid:
-    """The mechanism of a metric with a mode, which spends `units` on a period of this many windows."""
-    metric = spec.metrics[name]
-    whole = mechanism_for(spec.budget, metric, units, composition)
+def prepaid_mechanism(whole: Mechanism, metric: Metric, listed_keys: int, windows: int, paid: bool = False) -> Prepaid:
+    """For a metric with a mode: spreads the mechanism that its whole share pays for over a period's windows."""
     # Any window may show a key that it should not, so the threshold's δ is still divided among them.
     fields: dict[str, Any] = vars(whole) | {"threshold_delta": whole.threshold_delta / windows, "paid": paid}
     if metric.max_windows:
         return AllowanceMechanism(**fields, max_windows=min(metric.max_windows, windows))
-    keys = CAP_FACTOR * metric.max_keys if metric.discover else spec.key_count(name)
+    keys = CAP_FACTOR * metric.max_keys if metric.discover else listed_keys
     return RunningMechanism(**fields, factorisation=Factorisation.for_windows(windows), keys=keys, step=windows - 1)
 
 

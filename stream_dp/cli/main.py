@@ -49,7 +49,7 @@ def _program(
     """Differentially private windowed aggregates of event streams, under one budget.
 
     Start with `stream-dp demo`. Exit codes: 0 done, 1 a service failed, 2 bad spec, arguments or input,
-    3 a window is withheld.
+    3 a window is withheld, or a budget is below `--fail-below`.
     """
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from stream_dp.privacy.cost import Cost
@@ -16,7 +17,7 @@ _ROUNDING = 0.51
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prepaid(Mechanism):
+class Prepaid(Mechanism, ABC):
     """`paid` says that an earlier release of the period has been charged `cost`."""
 
     paid: bool
@@ -24,6 +25,13 @@ class Prepaid(Mechanism):
     @property
     def charge(self) -> Cost:
         return Cost() if self.paid else self.cost
+
+    @abstractmethod
+    def over_the_period(self, sensitivity: float) -> float:
+        """How far one user can move everything that gets noise in the period, given a part's own sensitivity."""
+
+    def scale(self, sensitivity: float) -> float:
+        return super().scale(self.over_the_period(sensitivity))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +44,8 @@ class AllowanceMechanism(Prepaid):
 
     max_windows: int
 
-    def scale(self, sensitivity: float) -> float:
-        return super().scale(sensitivity * math.sqrt(self.max_windows))
+    def over_the_period(self, sensitivity: float) -> float:
+        return sensitivity * math.sqrt(self.max_windows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +60,9 @@ class RunningMechanism(Prepaid):
     keys: int
     step: int
 
-    def scale(self, sensitivity: float) -> float:
+    def over_the_period(self, sensitivity: float) -> float:
         rounding = 2 * _ROUNDING * math.sqrt(self.keys * self.factorisation.windows)
-        return super().scale(_MARGIN * sensitivity * self.factorisation.column_norm + rounding)
+        return _MARGIN * sensitivity * self.factorisation.column_norm + rounding
 
     def stddev(self, sensitivity: float) -> float:
         return self.scale(sensitivity) * float(self.factorisation.gains[self.step])

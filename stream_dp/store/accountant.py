@@ -80,9 +80,8 @@ class Accountant:
             return pricing.mechanism_for(self._spec.budget, metric, accounts.window_units(period, account, windows))
         # Once paid for, the noise follows from what was charged, whatever the share has become.
         paid = accounts.spent(period, account).loss
-        return pricing.prepaid_mechanism(
-            self._spec, name, paid or accounts.reserved(period, account), windows, paid > 0
-        )
+        whole = pricing.mechanism_for(self._spec.budget, metric, paid or accounts.reserved(period, account))
+        return pricing.prepaid_mechanism(whole, metric, self._spec.key_count(name), windows, paid > 0)
 
     def publish(self, metric: str, window: int, draft: Draft, revision: str | None = None) -> Outcome | None:
         """Offer a draft. None means that the budget has moved on since `revision`, and nothing was written."""

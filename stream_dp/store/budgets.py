@@ -92,6 +92,8 @@ def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int)
         each = terms.fixed or accounts.window_units(period, account, len(windows))
         first = min(max(windows.start, accounts.through(period, account), upcoming), windows.stop)
         left = min((reserved - spent) // each if each else 0, windows.stop - first)
+        if terms.mode:
+            each, left = 0, windows.stop - first if reserved else 0
         end = schedule.windows.start(first + left)
         if terms.fixed and reserved - spent < each:
             # Withheld windows have moved `first` on, but the share ran out before them.
@@ -100,6 +102,8 @@ def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int)
         "stream": stream,
         "metric": metric,
         "window": window,
+        "mode": terms.mode if terms else None,
+        "max_windows": terms.max_windows if terms else None,
         "share": reserved / UNITS,
         "fraction_spent": spent / UNITS,
         "fraction_per_window": each / UNITS,

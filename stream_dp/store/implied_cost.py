@@ -5,16 +5,21 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any
 
+from stream_dp.aggregate import pricing
 from stream_dp.aggregate.content import read_content
 from stream_dp.aggregate.parts import STEP, Gate, parts_of
+from stream_dp.aggregate.windows import Schedule
 from stream_dp.privacy.cost import UNITS, Cost
-from stream_dp.privacy.mechanism import ROUNDING_VARIANCE
+from stream_dp.privacy.mechanism import ROUNDING_VARIANCE, Mechanism
+from stream_dp.privacy.prepaid import RunningMechanism
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 from stream_dp.spec.pins import Pin
+from stream_dp.spec.times import parse_instant
 
 # A stated scale is a float that was rounded up, by far less than this.
 _TOLERANCE = 1e-9
@@ -39,14 +44,18 @@ FREE = CostRange(Cost(), Cost())
 
 
 class Appraiser:
-    """For the releases of one metric."""
+    """For the releases of one metric, in the order of their sequence numbers."""
 
-    def __init__(self, budget: Budget, pin: Pin) -> None:
+    def __init__(self, budget: Budget, pin: Pin, schedule: Schedule) -> None:
         # A pin holds only a digest of listed keys, and sensitivity does not depend on them.
         unpinned = () if pin.get("discover") else ("by", "keys")
         self._metric = Metric.model_validate({name: value for name, value in pin.items() if name not in unpinned})
         self._parts = parts_of(self._metric)
         self._budget, self._rule = budget, budget.rule()
+        self._schedule = schedule
+        self._listed_keys = int(pin.get("keys", "0").split()[0])
+        # For a metric that pays up front: each period's releases so far, and what the first of them cost.
+        self._prepaid: dict[int, tuple[int, CostRange]] = {}
         self._known: dict[tuple[Any, ...], CostRange] = {}
 
     def cost(self, release: Mapping[str, Any]) -> CostRange:
@@ -55,12 +64,43 @@ class Appraiser:
         stated = read_content(release).parts
         stddevs = {name: stated[name].stddev * STEP / part.unit for name, part in self._parts.items()}
         threshold = release["threshold"] * STEP if self._metric.discover else 0
+        if self._metric.mode:
+            return self._prepaid_cost(self._schedule.periods.index(parse_instant(release["start"])), stddevs, threshold)
         noise = (threshold, *stddevs.values())
         if noise not in self._known:
             self._known[noise] = CostRange(
                 self._cost(stddevs, threshold - _FEWEST_STEPS, -1), self._cost(stddevs, threshold - _MOST_STEPS, 1)
             )
         return self._known[noise]
+
+    def _prepaid_cost(self, period: int, stddevs: dict[str, float], threshold: float) -> CostRange:
+        """The first release costs the whole. A later one is free, if its noise is what the first paid for."""
+        step, paid = self._prepaid.get(period, (0, None))
+
+        def mechanism(units: int) -> Mechanism:
+            whole = pricing.mechanism_for(self._budget, self._metric, units)
+            windows = len(self._schedule.in_period(period))
+            spread = pricing.prepaid_mechanism(whole, self._metric, self._listed_keys, windows)
+            return replace(spread, step=step) if isinstance(spread, RunningMechanism) else spread
+
+        def explains(units: int, lean: float) -> bool:
+            """Whether this many units allow as little noise, and as low a threshold, as is stated."""
+            found = mechanism(units)
+            enough = all(found.stddev(part.sensitivity) <= stddevs[name] * lean for name, part in self._parts.items())
+            if enough and self._metric.discover:
+                gate = Gate.of(self._metric, self._parts)
+                return found.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) <= threshold * lean
+            return enough
+
+        if paid is not None and explains(paid.most.loss, 1 + _TOLERANCE):
+            self._prepaid[period] = step + 1, paid
+            return FREE
+        least, most = (
+            mechanism(bisect_left(range(2 * UNITS), True, 1, key=partial(explains, lean=1 + side * _TOLERANCE))).cost
+            for side in (1, -1)
+        )
+        self._prepaid[period] = step + 1, paid or CostRange(least, most)
+        return CostRange(least, most)
 
     def _cost(self, stddevs: dict[str, float], threshold: float, side: int) -> Cost:
         """The least cost for a `side` of -1, and the most for 1."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from stream_dp.aggregate.windows import Schedule
 from stream_dp.privacy.cost import UNITS, Cost
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.accounts import Accounts, with_prefix
@@ -17,6 +18,7 @@ from stream_dp.store.charges import Charge, charges_after
 from stream_dp.store.implied_cost import FREE, Appraiser, CostRange
 from stream_dp.store.keys import BudgetKeys, StreamKeys
 from stream_dp.store.ledger import Ledger
+from stream_dp.store.releases import ReleaseStore
 
 _MAX_PROBLEMS = 20
 # Releases are fetched a few at a time, since one may be many megabytes.
@@ -79,7 +81,11 @@ class _Audit:
     def read_stream(self, stream: str, fields: Mapping[str, str], length: int) -> None:
         """`length` is how many releases were stored a moment before `fields` were read."""
         pins, budget = with_prefix(fields, "metric:"), self._accounts.budget
-        appraisers = {metric: Appraiser(budget, json.loads(pin)) for metric, pin in pins.items()}
+        store, periods = ReleaseStore(self._ledger, stream), self._accounts.grid
+        appraisers = {
+            metric: Appraiser(budget, json.loads(pin), Schedule(store.grid(metric), periods, budget.renew))
+            for metric, pin in pins.items()
+        }
         last, found, windows = int(fields.get("sequence", 0)), 0, set()
         for sequence, document in self._stored(stream, last):
             found, label = found + 1, f"release {sequence} of {stream}"

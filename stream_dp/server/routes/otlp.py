@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
@@ -87,7 +87,7 @@ def routes(context: Context) -> APIRouter:
         if encoding is None:
             raise UnsupportedFormatError(f"OTLP has the Content-Type {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
         compression, limit = request.headers.get("content-encoding"), context.service.limits.body_bytes
-        exports = cast(intake.Intake, _ExportIntake(into, encoding, compression, limit))
+        exports = _ExportIntake(into, encoding, compression, limit)
         reply = await context.doorway.admit(request, exports, lambda *_: ())
         content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply))
         return Response(content, media_type=encoding.CONTENT_TYPE)
