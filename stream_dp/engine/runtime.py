@@ -114,7 +114,15 @@ def ray_session(address: str | None, shards: int = 2) -> Iterator[None]:
                     _join(stack, address)
                 # Ray imports its serialisers on first use, which can deadlock with another thread's imports.
                 sys.modules["ray"].put(None)
+                _keep_off_stdout()
         yield
+
+
+def _keep_off_stdout() -> None:
+    """Ray prints news of dead workers to stdout, whatever it is told, and stdout is for releases."""
+    from ray._private import worker
+
+    worker.print_to_stdstream = lambda data, ignore_prefix: logging.getLogger(__name__).debug("%s", data["lines"])
 
 
 def _start_local(stack: ExitStack, shards: int) -> None:
