@@ -201,7 +201,6 @@ def check(all_columns):
 def read_export(data, encoding, fields):
     compression = "gzip" if data.startswith((b"\x1f\x8b", b"\x28\xb5", b"PK")) else None
     export = Export(data, ENCODINGS[f"application/{encoding}"], compression, LIMIT)
-    export.is_unrepeatable()
     check(export.read(fields))
 
 

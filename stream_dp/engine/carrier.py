@@ -45,7 +45,7 @@ class Carrier:
         self._swept = -1
 
     def draft(self, window: int, is_last: bool, mechanism: Prepaid, journal: Journal, ask: Ask) -> Draft:
-        """The draft carries the journal's next step, so that the two are committed together."""
+        """Unless the period ends with it, the draft carries the journal's next step: the two commit together."""
         head, token = journal.head, secrets.token_hex(8)
         whole = {
             kind
@@ -74,9 +74,7 @@ class Carrier:
             draft = self._noiser.draft_running(running, mechanism)
         else:
             draft = self._noiser.draft(totals, mechanism)
-        if is_last:
-            ask("drop_debits", self._name)
-        return replace(draft, step=journal.end() if is_last else journal.stage(token, window, records, whole))
+        return draft if is_last else replace(draft, step=journal.stage(token, window, records, whole))
 
     def _debit(self, window: int, token: str, whole: bool, journal: Journal, ask: Ask) -> list[Debited]:
         if journal.head.steps and all(debited := ask("debit", self._name, window, journal.head.token, token, whole)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from stream_dp.aggregate.draft import Draft
 from stream_dp.aggregate.noising import Noiser
@@ -46,9 +47,13 @@ class Publisher:
             journal, through = self._accountant.journal(metric, period)
             if window < through:
                 return Draft.withheld("a later window of the period is released, and this metric's go in order")
-            if mechanism.paid and journal.head.through != through:
-                return Draft.state_lost()
             is_last = window == schedule.in_period(period)[-1]
-            return self._carriers[metric].draft(window, is_last, mechanism, journal, ask)
+            if mechanism.paid and journal.head.through != through:
+                draft = Draft.state_lost()
+            else:
+                draft = self._carriers[metric].draft(window, is_last, mechanism, journal, ask)
+            if is_last:
+                ask("drop_debits", metric)
+            return replace(draft, step=journal.end()) if is_last else draft
 
         return self._accountant.release(metric, window, draft_with)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Protocol
 
 import anyio
 import anyio.to_thread
@@ -25,10 +24,6 @@ _MAX_KEY_LENGTH = 256
 Reader = Callable[[bytes, Fields], Iterable[Columns]]
 
 
-class Acceptor(Protocol):
-    def accept(self, request: intake.Request) -> intake.Reply: ...
-
-
 class Doorway:
     def __init__(self, limits: Limits) -> None:
         self._limit = limits.body_bytes
@@ -36,7 +31,7 @@ class Doorway:
         self._threads = anyio.CapacityLimiter(_THREADS)
         self._outage: tuple[float, str] = (0.0, "")
 
-    async def admit(self, request: Request, into: Acceptor, read: Reader) -> intake.Reply:
+    async def admit(self, request: Request, into: intake.Intake, read: Reader) -> intake.Reply:
         key = request.headers.get("idempotency-key")
         if key is not None and not 1 <= len(key) <= _MAX_KEY_LENGTH:
             raise UsageError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
@@ -67,7 +62,7 @@ class Doorway:
         if self._held > _BODIES_IN_MEMORY * self._limit:
             raise BacklogError("too many large requests are in progress; try again shortly")
 
-    def _accept(self, into: Acceptor, work: intake.Request) -> intake.Reply:
+    def _accept(self, into: intake.Intake, work: intake.Request) -> intake.Reply:
         """Requests that queued behind one that waited out a stalled Redis do not each wait again."""
         until, message = self._outage
         if time.monotonic() < until:

@@ -29,7 +29,7 @@ class Admitted(Debits):
 
     def apply(self, rows: Integers) -> None:
         before = self._table.find(rows[:, 0], rows[:, 1])[:, 1]
-        growth = np.ceil(rows[:, 2] / STEP * (2 * before + rows[:, 2])).astype(np.int64)
+        growth = _squared(before + rows[:, 2]) - _squared(before)
         self._users.add(rows[:, 0], np.zeros(len(rows), np.int64), np.column_stack([before == 0, growth]))
         super().apply(rows)
 
@@ -62,6 +62,13 @@ class Admitted(Debits):
             np.add.at(sums[:, bounds.sums], keys, (weight * cells[:, MEASURES]).astype(np.int64))
         touched[keys[amounts > 0]] = True
         self._debit(users[owner], slots, amounts)
+
+
+def _squared(amounts: Integers) -> Integers:
+    """In steps, rounded up. It is taken of a key's whole amount, so a user's length is the same however their
+    debits were grouped: when the journal is compacted depends on other users.
+    """
+    return np.ceil(amounts / STEP * amounts).astype(np.int64)
 
 
 def _first_come(owner: Integers, slots: Integers, new: NDArray[np.bool_], free: Integers) -> NDArray[np.bool_]:

@@ -1,7 +1,7 @@
 """The reference reading of CSV lines.
 
 A line that is a well-formed row by itself is always that row. A quoted cell may span lines only if the whole
-record is well formed and none of its later lines is such a row. So an unclosed quote swallows nothing, and
+record is well formed and none of its later lines is such a row. So an unclosed quote swallows no such row, and
 a file can be cut after any well-formed line.
 """
 

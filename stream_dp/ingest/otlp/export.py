@@ -30,8 +30,6 @@ ENCODINGS: dict[str, Encoding] = {
 }
 
 _CHUNK = 8192
-_STAMPED_RECORDS = 100
-_MILLISECOND = 10**6
 
 # A record's cells, or why it has none.
 Row = list[Any] | str
@@ -49,22 +47,6 @@ class Export:
         self._limit = limit
         with blaming("request body"):
             self._body = _decompressed(body, (compression or "identity").strip().lower(), limit)
-
-    def is_unrepeatable(self) -> bool:
-        """Whether the same bytes, if they come again, are a retry and not new events.
-
-        They are if they hold two different readings of a clock that is finer than a millisecond. One reading
-        is not enough: a clock may show many digits and yet stand still between two exports.
-        """
-        every = (data for _, scopes in self._encoding.cut(self._body) for _, records in scopes for data in records)
-        readings = set()
-        for data in islice(every, _STAMPED_RECORDS):
-            if len(data) <= MAX_LINE and (record := self._encoding.decode("record", data)) is not None:
-                times = (record.time_unix_nano, record.observed_time_unix_nano)
-                readings |= {time for time in times if time and time % _MILLISECOND}
-                if len(readings) > 1:
-                    return True
-        return False
 
     def is_misspelled(self) -> bool:
         """Whether it has protobuf's own field names, which the protocol says to ignore in JSON."""

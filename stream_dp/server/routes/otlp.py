@@ -1,8 +1,6 @@
 """OpenTelemetry exporters: OTLP/HTTP logs, with the protocol's own replies."""
 
-import hashlib
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -11,8 +9,8 @@ from starlette.exceptions import HTTPException
 
 from stream_dp.engine import intake
 from stream_dp.errors import StreamDPError, UnsupportedFormatError
+from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.otlp import json, protobuf
-from stream_dp.ingest.otlp.encoding import Encoding
 from stream_dp.ingest.otlp.export import Export, encoding_for
 from stream_dp.server import faults
 from stream_dp.server.context import Context
@@ -47,29 +45,11 @@ class _StatusRoute(APIRoute):
         return handle_or_explain
 
 
-@dataclass(frozen=True)
-class _ExportIntake:
-    """Stands before an intake, on the worker thread, because an export's idempotency key depends on its records."""
-
-    into: intake.Intake
-    encoding: Encoding
-    compression: str | None
-    limit: int
-
-    def accept(self, request: intake.Request) -> intake.Reply:
-        export, key = Export(request.body, self.encoding, self.compression, self.limit), request.key
-        if key is None and export.is_unrepeatable():
-            key = f"otlp:{hashlib.sha256(request.body).hexdigest()}"
-        reply = self.into.accept(intake.Request(request.body, export.read, key))
-        empty = not any(reply[fate] for fate in ("accepted", *_LOSSES))
-        return reply | {"misspelled": empty and export.is_misspelled()}
-
-
-def _explanation(reply: intake.Reply) -> str:
+def _explanation(reply: intake.Reply, export: Export | None) -> str:
     notes = [f"{reply[fate]:,} {words}" for fate, words in _LOSSES.items() if reply[fate]]
     if partly_late := reply.get("partly_late"):
         notes.append(f"{partly_late:,} accepted, but too late for some metrics")
-    if reply["misspelled"]:
+    if export and not any(reply[fate] for fate in ("accepted", *_LOSSES)) and export.is_misspelled():
         notes.append("no record was found: in OTLP's JSON, keys are in lowerCamelCase, such as resourceLogs")
     for error in reply["errors"]:
         field = f"{error['field']}: " if error["field"] else ""
@@ -87,9 +67,16 @@ def routes(context: Context) -> APIRouter:
         if encoding is None:
             raise UnsupportedFormatError(f"OTLP has the Content-Type {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
         compression, limit = request.headers.get("content-encoding"), context.service.limits.body_bytes
-        exports = _ExportIntake(into, encoding, compression, limit)
-        reply = await context.doorway.admit(request, exports, lambda *_: ())
-        content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply))
+        export = None
+
+        def read(body: bytes, fields: Fields) -> Iterator[Columns]:
+            nonlocal export
+            export = Export(body, encoding, compression, limit)
+            return export.read(fields)
+
+        # No idempotency key is made from the body: one user's record would then decide how others' count.
+        reply = await context.doorway.admit(request, into, read)
+        content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply, export))
         return Response(content, media_type=encoding.CONTENT_TYPE)
 
     return router
