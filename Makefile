@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+WANTED := --quiet --constraint constraints.txt --editable '.[dev]'
 
 .PHONY: demo test lint flights bench redis constraints clean
 
@@ -9,7 +10,7 @@ demo: $(READY) redis
 	$(BIN)/stream-dp demo
 
 test: $(READY) redis
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -25,10 +26,12 @@ bench: $(READY) redis
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	@echo "Creating the environment in $(VENV). This takes a minute or two, once." >&2
+	@echo "Creating the environment in $(VENV). This takes about a minute, once." >&2
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh deploy/install-package.sh python3-venv
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' >&2
+	@# uv is several times quicker, but it does not read pip's settings, such as a private index.
+	@{ $(BIN)/pip install --quiet uv && $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode $(WANTED); } >&2 \
+		|| $(BIN)/pip install $(WANTED) >&2
 	@touch $@
 
 redis:
