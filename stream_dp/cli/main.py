@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from stream_dp.cli import budget, demo, init, plan, rollup, run, send, serve, subscribe, terminal
+from stream_dp.cli import budget, demo, init, plan, rollup, run, send, serve, subscribe, terminal, tune
 from stream_dp.errors import StreamDPError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     demo.demo,
     init.init,
     plan.plan,
+    tune.tune,
     run.run,
     serve.serve,
     send.send,

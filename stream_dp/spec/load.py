@@ -46,7 +46,7 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     else:
         name, folder = os.fspath(source), Path(source).parent
         try:
-            document = tomllib.loads(_read_text(Path(source)))
+            document = tomllib.loads(read_text(Path(source)))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise SpecError(f"{name}: not valid TOML: {error}") from None
         except ValueError as error:
@@ -57,7 +57,7 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         raise SpecError(f"{name}: {error.path}: {error}") from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -161,7 +161,7 @@ def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
 
 def _read_keys(path: Path, by: tuple[str, ...]) -> tuple[str, ...]:
     """A CSV file with a column for each field of `by`, and one key a row."""
-    text = _read_text(path)
+    text = read_text(path)
     wanted = [name.casefold() for name in by]
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)

@@ -1,0 +1,163 @@
+"""`stream-dp tune`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import defaultdict
+from contextlib import redirect_stdout
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_dp.cli import options, terminal
+from stream_dp.cli.output import rounded
+from stream_dp.errors import InputError, UsageError
+
+if TYPE_CHECKING:
+    from stream_dp.aggregate.batch import Batch
+    from stream_dp.aggregate.tuning.search import Trial, Tuning
+    from stream_dp.ingest.columns import Columns
+    from stream_dp.spec.model import Spec
+
+CAUTION = (
+    "tune reads exact data, and nothing that it prints is private. The sample must be public, synthetic, or from "
+    "other users than those to be protected."
+)
+# Hashes only tell users and keys apart here. A fixed key makes two runs agree.
+_SECRET = bytes(16)
+
+
+def tune(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A stream's TOML file.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="SAMPLE…", help="Files, folders or globs; - is standard input.")
+    ],
+    scale: Annotated[
+        float, typer.Option(metavar="N", help="The real stream has N times as many users as the sample.")
+    ] = 1,
+    time: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The sample's field of times. Default: the spec's.")
+    ] = None,
+    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Go on past unreadable rows.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Print the spec with the bounds that give the least error on a sample. Spends nothing.
+
+    The sample must be public, synthetic, or from other users than those to be protected.
+    """
+    from stream_dp.aggregate.plan import make_plan
+    from stream_dp.aggregate.tuning import search
+    from stream_dp.aggregate.tuning.rewrite import rewritten
+    from stream_dp.spec.load import load_spec, read_text
+
+    if not 1e-6 <= scale <= 1e9:
+        raise UsageError("--scale must be between 1e-6 and 1e9; for a sample of 1% of users, pass 100")
+    if spec.exists() and not spec.is_file():
+        raise UsageError(f"{spec}: is not a regular file; save the spec to one")
+    checked = load_spec(spec)
+    text = read_text(spec)
+    for warning in (CAUTION, *make_plan(checked).warnings):
+        terminal.say(f"warning: {warning}", "yellow")
+    if time:
+        checked = replace(checked, stream=checked.stream.model_copy(update={"time": time}))
+    elif not checked.stream.time:
+        terminal.say(
+            "warning: the spec has no stream.time, so the whole sample is taken as one window. If it has a field of "
+            "times, pass --time FIELD",
+            "yellow",
+        )
+    checked, events = _events(checked, _read(checked, files, skip_bad_rows))
+    for name in checked.metrics:
+        if name not in events:
+            terminal.say(f"warning: metrics.{name} has no event in the sample, and is left as it is", "yellow")
+
+    tunings = search.tune(checked, events, scale)
+    text = rewritten(text, {name: tuning.changes for name, tuning in tunings.items()})
+    if as_json:
+        metrics = {name: asdict(tuning) for name, tuning in tunings.items()}
+        print(json.dumps({"warning": CAUTION, "scale": scale, "metrics": metrics, "spec": text}, indent=2))
+        return
+    with redirect_stdout(sys.stderr):
+        for name, tuning in tunings.items():
+            _show(name, tuning, checked.metrics[name].discover)
+        terminal.show()
+    print(text, end="")
+
+
+def _read(spec: Spec, files: list[str], skip_bad_rows: bool) -> list[Columns]:
+    from stream_dp.engine.input_check import describe
+    from stream_dp.ingest.events import fields_of
+    from stream_dp.ingest.sources import expand, file_pieces
+
+    paths, fields, pieces = expand(files), fields_of(spec), []
+    with terminal.progress("reading", paths) as advance:
+        for piece in (piece for path in paths for piece in file_pieces(path, fields)):
+            columns = piece.read()
+            if columns.errors and not skip_bad_rows:
+                raise InputError(f"{describe(piece.source, columns.errors[0])}. To go on, pass --skip-bad-rows")
+            pieces.append(columns)
+            advance(piece.size)
+    return pieces
+
+
+def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
+    """The spec with a start, and each metric's events, whenever they happened."""
+    from stream_dp.aggregate.batch import Batch
+    from stream_dp.aggregate.windows import Grid
+    from stream_dp.engine.input_check import check_input
+    from stream_dp.ingest.events import Admission, EventReader
+    from stream_dp.ingest.report import Report
+    from stream_dp.spec.times import Span, parse_instant
+
+    zone = spec.stream.timezone
+    first = min((int(each.time.min()) for each in pieces if each.time is not None and len(each.time)), default=0)
+    days = Grid(parse_instant("2000-01-01", zone), Span(days=1), zone)
+    spec = spec.starting(days.start(days.index(first)))
+    # A budget that renews has windows for all time, on the same grid.
+    reader = EventReader(replace(spec, budget=spec.budget.model_copy(update={"renew": True})), _SECRET)
+    admission = Admission(first, reader.end, None if spec.stream.time else first)
+    report, batches = Report(), defaultdict(list)
+    while pieces:
+        read, fates = reader.read(pieces.pop(), admission)
+        report.add(fates)
+        for name, batch in read.items():
+            batches[name].append(batch)
+    check_input(spec, report, allow_empty=True, dry_run=True)
+    if not batches:
+        raise InputError("the sample has no event for any metric; check its fields and keys against the spec")
+    return spec, {name: Batch.concatenate(each) for name, each in batches.items()}
+
+
+def _show(name: str, tuning: Tuning, discover: bool) -> None:
+    stats = list(tuning.best.errors)
+    causes = ["clipping", "noise", *(["hidden"] if discover else []), "total"]
+
+    def rows(label: str, trial: Trial) -> list[list[str]]:
+        lead = [label, *(_bound(trial.bounds[bound]) for bound in tuning.searched)]
+        return [
+            [
+                *(lead if stat == stats[0] else [""] * len(lead)),
+                stat,
+                *(rounded(getattr(error, cause), tuning.best.errors[stat].total / 10 or 1) for cause in causes),
+            ]
+            for stat, error in trial.errors.items()
+        ]
+
+    terminal.show()
+    terminal.show(f"{name}: {tuning.events:,} events in {tuning.windows:,} windows", "bold")
+    table = rows("  as it is", tuning.current) + rows("▶ best", tuning.best)
+    table += [row for trial in tuning.neighbours for row in rows("  near", trial)]
+    terminal.show_table(["", *tuning.searched, "error of", *causes], table)
+    aim = "the total" if len(stats) == 1 else "the geometric mean of the totals"
+    terminal.show(f"  Root mean square errors against the unbounded sample. The search minimises {aim}.", "dim")
+    for note in tuning.notes:
+        terminal.show(f"  Note: {note}.")
+
+
+def _bound(value: Any) -> str:
+    from stream_dp.aggregate.tuning.rewrite import plain
+
+    return "none" if value is None else str(plain(value))
