@@ -9,6 +9,7 @@ import argparse
 import sys
 
 from benchmarks import audit_attacks as attacks
+from benchmarks import audit_periods as periods
 from stream_dp.privacy.sampler import ExactSampler
 
 # The chance that any bound on the real code is too high.
@@ -30,13 +31,13 @@ def _heading(*names: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40_000, help="for each input; planted faults get a quarter")
-    names = [*attacks.METRICS, "threshold"]
+    names = [*attacks.METRICS, "threshold", "periods"]
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     options = parser.parse_args()
     trials = options.trials
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
-    sampler, error, passed = ExactSampler(), ERROR / (len(attacks.CASES) + len(GATES)), []
+    sampler, error, passed = ExactSampler(), ERROR / (len(attacks.CASES) + len(GATES) + len(periods.METRICS)), []
     print(f"Lower bounds from {trials:,} trials. Those of the real code hold together with {1 - ERROR:.1%} confidence.")
 
     faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING)
@@ -52,6 +53,13 @@ def main() -> int:
         real = attacks.audit_threshold(stat, trials, error, sampler)
         faulty = [attacks.audit_threshold(stat, trials // 4, error, sampler, fault) for fault in faults]
         passed.append(_row([stat], attacks.THRESHOLD_DELTA, real, faulty, 4))
+
+    faults = (attacks.SMALL_NOISE, periods.FORGOTTEN)
+    _heading("over a period", "claimed ε", "real code", *faults)
+    for name in periods.METRICS if "periods" in options.only else ():
+        real = periods.audit_period(name, trials, error, sampler)
+        faulty = [periods.audit_period(name, trials // 4, error, sampler, fault) for fault in faults]
+        passed.append(_row([name], attacks.EPSILON["gaussian"], real, faulty, 2))
     return 0 if all(passed) else 1
 
 

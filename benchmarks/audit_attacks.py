@@ -24,6 +24,7 @@ from stream_dp.aggregate.content import read_content
 from stream_dp.aggregate.noising import Noiser
 from stream_dp.aggregate.texts import Texts
 from stream_dp.aggregate.totals import Totals
+from stream_dp.aggregate.window_state import Bounder, bound_by_window
 from stream_dp.engine.tally import Tally, layouts_of
 from stream_dp.privacy.cost import UNITS, Noise
 from stream_dp.privacy.sampler import Sampler
@@ -38,32 +39,32 @@ EPSILON: dict[Noise, float] = {"gaussian": 8.0, "laplace": 2.0}
 DELTA = 1e-6
 THRESHOLD_DELTA = 0.02
 
-_NUMBER = {"value": "x", "range": [-7, 2]}
+NUMBER = {"value": "x", "range": [-7, 2]}
 _VECTOR = {"value": "x", "dimensions": 2, "max_norm": 3}
 METRICS: dict[str, dict[str, Any]] = {
     "count": {"stats": ["count"]},
     "users": {"stats": ["users"]},
-    "sum": {"stats": ["sum"], **_NUMBER},
-    "mean": {"stats": ["count", "sum", "mean"], **_NUMBER},
-    "variance": {"stats": ["variance"], **_NUMBER},
-    "histogram": {"stats": ["histogram"], "buckets": 2, **_NUMBER},
-    "quantiles": {"stats": ["median", "p95"], "buckets": 2, **_NUMBER},
+    "sum": {"stats": ["sum"], **NUMBER},
+    "mean": {"stats": ["count", "sum", "mean"], **NUMBER},
+    "variance": {"stats": ["variance"], **NUMBER},
+    "histogram": {"stats": ["histogram"], "buckets": 2, **NUMBER},
+    "quantiles": {"stats": ["median", "p95"], "buckets": 2, **NUMBER},
     "vector sum": {"stats": ["sum"], **_VECTOR},
     "vector mean": {"stats": ["mean"], **_VECTOR},
-    "discovered mean": {"stats": ["mean"], "discover": True, **_NUMBER},
+    "discovered mean": {"stats": ["mean"], "discover": True, **NUMBER},
 }
 CASES = [
     (name, noise) for noise in EPSILON for name in METRICS if noise == "gaussian" or "discover" not in METRICS[name]
 ]
 
-_FAR = -1e9
+FAR = -1e9
 # Enough other users on a key that discovery always shows it.
 _CROWD = 50
 _LONE_KEYS = 128
 
 
 @dataclass(frozen=True)
-class _Scaled:
+class Scaled:
     sampler: Sampler
     factor: float
 
@@ -71,8 +72,8 @@ class _Scaled:
         return self.sampler.draw(noise, scale * self.factor, size) if self.factor else np.zeros(size, np.int64)
 
 
-def _spec(budget: dict[str, Any], metric: dict[str, Any]) -> Spec:
-    """One window, which gets the whole budget."""
+def audited_spec(budget: dict[str, Any], metric: dict[str, Any]) -> Spec:
+    """One metric, which gets the whole budget. By default it has one window."""
     return load_spec(
         {
             "stream": {"name": "audit", "user": "user"},
@@ -82,13 +83,15 @@ def _spec(budget: dict[str, Any], metric: dict[str, Any]) -> Spec:
     )
 
 
-def _totals(spec: Spec, users: NDArray[np.int64], keys: NDArray[np.int64], values: Floats) -> Totals:
+def totals_of(
+    spec: Spec, users: NDArray[np.int64], keys: NDArray[np.int64], values: Floats, bound: Bounder = bound_by_window
+) -> Totals:
     texts = None
     if spec.metrics["m"].discover:
         texts = Texts.of(bytes(16), [f"{key:09}" for key in range(keys.max() + 1)])
     tally = Tally(layouts_of(spec))
     tally.add({"m": Batch(users.astype(np.uint64), np.zeros_like(users), keys.astype(np.int32), values, texts)})
-    return tally.totals("m", 0)
+    return tally.totals("m", 0, bound)
 
 
 def _release(spec: Spec, totals: Totals, sampler: Sampler) -> Any:
@@ -98,7 +101,7 @@ def _release(spec: Spec, totals: Totals, sampler: Sampler) -> Any:
 
 def _floods(width: int) -> list[tuple[NDArray[np.int64], Floats]]:
     """The keys and values of a user's events. A trial has two keys, and the user floods one of them or both."""
-    one, both, far = np.zeros(12, np.int64), np.arange(12) % 2, np.full((12, width), _FAR)
+    one, both, far = np.zeros(12, np.int64), np.arange(12) % 2, np.full((12, width), FAR)
     floods = [(one, far), (both, far)]
     if width > 1:
         # Laplace noise gives most away when the whole of a vector's length is in one entry.
@@ -111,21 +114,21 @@ def audit_statistic(name: str, noise: Noise, trials: int, error: float, sampler:
     table = METRICS[name] | {"noise": noise, "max_keys": 2, "max_events": 2}
     budget = {"epsilon": EPSILON[noise], "delta": 2 * DELTA, "threshold_delta": DELTA}
     listed = {} if "discover" in table else {"keys": {"key": list(range(2 * trials))}}
-    spec = _spec(budget if noise == "gaussian" else {"epsilon": EPSILON[noise], "delta": 0}, table | listed)
+    spec = audited_spec(budget if noise == "gaussian" else {"epsilon": EPSILON[noise], "delta": 0}, table | listed)
     crowd = np.repeat(np.arange(2 * trials), 1 if listed else _CROWD)
     width = table.get("dimensions", int("value" in table))
-    sampler = _Scaled(sampler, 0.7) if fault == SMALL_NOISE else sampler
+    sampler = Scaled(sampler, 0.7) if fault == SMALL_NOISE else sampler
 
     def observe(own_keys: NDArray[np.int64], own_values: Floats) -> tuple[Floats, Floats]:
         """Each trial's published numbers in standard deviations, and what they would be without noise."""
         users = np.repeat(np.arange(trials), len(own_keys))
         keys = np.concatenate([crowd, 2 * users + np.tile(own_keys, trials)])
-        values = np.vstack([np.full((len(crowd), width), _FAR), np.tile(own_values, (trials, 1))])
+        values = np.vstack([np.full((len(crowd), width), FAR), np.tile(own_values, (trials, 1))])
         users = np.concatenate([trials + np.arange(len(crowd)), users])
-        totals = _totals(spec, np.arange(len(users)) if fault == NO_CLIPPING else users, keys, values)
+        totals = totals_of(spec, np.arange(len(users)) if fault == NO_CLIPPING else users, keys, values)
         noisy, exact = (
             np.hstack([part.value.reshape(trials, -1) / part.stddev for part in found.parts.values()])
-            for found in (read_content(_release(spec, totals, each)) for each in (sampler, _Scaled(sampler, 0)))
+            for found in (read_content(_release(spec, totals, each)) for each in (sampler, Scaled(sampler, 0)))
         )
         return noisy, exact[0]
 
@@ -147,9 +150,9 @@ def _cap_of(keys: int, planted: bool) -> AbstractContextManager[object]:
 def audit_threshold(stat: str, trials: int, error: float, sampler: Sampler, fault: str = "") -> float:
     """A lower bound on δ, to set against `THRESHOLD_DELTA`: how often a key that only one user sent is shown."""
     budget = {"epsilon": 0.05, "delta": THRESHOLD_DELTA + DELTA, "threshold_delta": THRESHOLD_DELTA}
-    spec, keys = _spec(budget, {"stats": [stat], "discover": True}), np.arange(trials * _LONE_KEYS)
+    spec, keys = audited_spec(budget, {"stats": [stat], "discover": True}), np.arange(trials * _LONE_KEYS)
     with _cap_of(_LONE_KEYS, fault == UNCAPPED_KEYS):
-        totals = _totals(spec, keys // _LONE_KEYS, keys, np.empty((len(keys), 0)))
+        totals = totals_of(spec, keys // _LONE_KEYS, keys, np.empty((len(keys), 0)))
     with _cap_of(1, fault == UNCAPPED_THRESHOLD):
         release = _release(spec, totals, sampler)
     exposed = {int(key) // _LONE_KEYS for key in release["keys"]["key"]}

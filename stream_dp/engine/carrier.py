@@ -41,7 +41,6 @@ class Carrier:
         self._noiser = noiser
         self._sampler = sampler
         self._running: tuple[str, RunningTotals] | None = None
-        self._state_bytes: dict[str, int] = {}
         self._swept = -1
 
     def draft(self, window: int, is_last: bool, mechanism: Prepaid, journal: Journal, ask: Ask) -> Draft:
@@ -49,8 +48,8 @@ class Carrier:
         head, token = journal.head, secrets.token_hex(8)
         whole = {
             kind
-            for kind, size in self._state_bytes.items()
-            if head.bytes.get(kind, 0) > max(_SLACK * size, _LEAST_BYTES) and not is_last
+            for kind, size in head.whole_bytes.items()
+            if head.bytes[kind] > max(_SLACK * size, _LEAST_BYTES) and not is_last
         }
         try:
             if self._swept != sum(head.first.values()):
@@ -64,17 +63,17 @@ class Carrier:
 
         totals = Totals.merge([each.totals for each in debited])
         records: dict[str, list[Record]] = {_DEBITS: [{"rows": each.rows} for each in debited]}
-        self._state_bytes = {_DEBITS: _DEBIT_BYTES * sum(each.size for each in debited)}
+        whole_bytes = {_DEBITS: _DEBIT_BYTES * sum(each.size for each in debited)}
         if running is not None and isinstance(mechanism, RunningMechanism):
             mechanism = replace(mechanism, step=head.steps)
             record, snapshot = running.add_window(totals, mechanism, self._sampler), running.snapshot()
             records[_TOTALS] = [snapshot if _TOTALS in whole else record]
-            self._state_bytes[_TOTALS] = sum(array.nbytes for array in snapshot.values())
+            whole_bytes[_TOTALS] = sum(array.nbytes for array in snapshot.values())
             self._running = None if is_last else (token, running)
             draft = self._noiser.draft_running(running, mechanism)
         else:
             draft = self._noiser.draft(totals, mechanism)
-        return draft if is_last else replace(draft, step=journal.stage(token, window, records, whole))
+        return draft if is_last else replace(draft, step=journal.stage(token, window, records, whole, whole_bytes))
 
     def _debit(self, window: int, token: str, whole: bool, journal: Journal, ask: Ask) -> list[Debited]:
         if journal.head.steps and all(debited := ask("debit", self._name, window, journal.head.token, token, whole)):

@@ -33,13 +33,17 @@ class JournalLostError(Exception):
 
 
 class Head(msgspec.Struct, frozen=True):
-    """`through` is one past the latest window. For each kind: the first step that counts, and the bytes since."""
+    """`through` is one past the latest window.
+
+    For each kind: the first step that counts, the bytes since, and the bytes that its whole state would take.
+    """
 
     token: str = ""
     steps: int = 0
     through: int = 0
     first: dict[str, int] = {}
     bytes: dict[str, int] = {}
+    whole_bytes: dict[str, int] = {}
 
 
 class _Step(msgspec.Struct):
@@ -101,7 +105,12 @@ class Journal:
             raise LeaseError("a release was committed that this term did not expect")
 
     def stage(
-        self, token: str, window: int, records: Mapping[str, Sequence[Record]], whole: Collection[str]
+        self,
+        token: str,
+        window: int,
+        records: Mapping[str, Sequence[Record]],
+        whole: Collection[str],
+        whole_bytes: Mapping[str, int],
     ) -> JournalStep:
         """Store the next step's records, without effect so far. Those of the kinds in `whole` stand for all."""
         head = self.head
@@ -118,7 +127,7 @@ class Journal:
                     )
                 step.chunks[kind].append(len(starts))
                 sizes[kind] += len(data) + _STEP_BYTES
-        moved = Head(token, head.steps + 1, window + 1, first, sizes)
+        moved = Head(token, head.steps + 1, window + 1, first, sizes, dict(whole_bytes))
         return JournalStep(self._stored, msgspec.json.encode(moved), head.steps, msgspec.json.encode(step))
 
     def end(self) -> JournalStep:

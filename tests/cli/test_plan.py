@@ -27,6 +27,14 @@ def test_discovery_says_how_many_users_a_key_needs(cli):
     assert "95% of the time with" in cli("plan", "spec.toml").out
 
 
+@pytest.mark.parametrize("mode", [{"max_windows": 3}, {"cumulative": True}], ids=str)
+def test_a_mode_that_spans_the_period_is_explained(cli, mode):
+    write_spec("spec.toml", **mode)
+    told = " ".join(cli("plan", "spec.toml").out.split())
+    assert "charged with the first release" in told
+    assert "Late windows can run low" in told
+
+
 @pytest.mark.parametrize("args", [["--help"], ["run", "--help"], ["plan", "spec.toml"]])
 def test_help_and_plan_load_neither_ray_nor_numba(tmp_path, args):
     write_spec(tmp_path / "spec.toml")

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from tests.support.chaos import run_chaos
-from tests.support.chaos_audit import audit_counts, audit_ledger, audit_subscriber, plain_totals
+from tests.support.chaos_audit import audit_counts, audit_ledger, audit_subscriber
 from tests.support.ledgers import charges, spent
 from tests.support.services import events
 
@@ -30,7 +30,7 @@ SLIPS = {
 
 def audit(run):
     return (
-        audit_counts({"m": {"stats": ["count"]}}, plain_totals, run["events"], run["releases"])
+        audit_counts({"m": {"stats": ["count"]}}, run["events"], run["releases"])
         + audit_ledger(run["releases"], run["charges"], run["spent"])
         + audit_subscriber(run["seen"], run["releases"])
     )

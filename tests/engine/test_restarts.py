@@ -3,7 +3,7 @@
 import pytest
 
 from stream_dp.errors import LedgerError, ServiceError, UnavailableError
-from tests.support.ledgers import WHOLE, CountingNoise, charges, lose_reply, spent
+from tests.support.ledgers import WHOLE, CountingNoise, charges, is_offer, lose_reply, spent
 from tests.support.services import events, served_spec
 
 
@@ -45,7 +45,7 @@ def test_after_a_restart_closing_waits_once_for_grace(site):
 
 @pytest.mark.parametrize("moment", ["after the seal", "after the charge"])
 def test_a_coordinator_that_dies_as_it_publishes_leaves_one_charge_and_one_release(site, monkeypatch, moment):
-    script, when = ("tend_log", lambda a: "seal" in a) if "seal" in moment else ("publish", lambda a: a[-1])
+    script, when = ("tend_log", lambda a: "seal" in a) if "seal" in moment else ("publish", is_offer)
     with site.serve(sampler=CountingNoise(100)) as served:
         served.send(events(3, at=5))
         lose_reply(monkeypatch, served.ledger.server, script, ServiceError("killed"), when)

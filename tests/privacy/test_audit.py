@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from benchmarks import audit_attacks as attacks
+from benchmarks import audit_periods as periods
 from benchmarks.audit_bounds import gaussian_epsilon, least_epsilon, least_rate
-from stream_dp.privacy.sampler import ExactSampler
+from stream_dp.privacy.sampler import OPENDP_LARGEST, ExactSampler
 from tests.aggregate.driving import NOISES, SeededNoise
 
 ERROR = 1e-8
@@ -37,6 +38,23 @@ def test_the_audit_catches_a_planted_fault(name, noise, fault, trials):
 def test_the_audit_catches_the_real_sampler_at_too_small_a_scale(noise):
     found = attacks.audit_statistic("count", noise, 10_000, 0.01, ExactSampler(), attacks.SMALL_NOISE)
     assert found > attacks.EPSILON[noise]
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_the_sampler_of_large_releases_stays_below_its_claim(noise):
+    found = attacks.audit_statistic("count", noise, 5 * OPENDP_LARGEST, ERROR, ExactSampler())
+    assert 0.5 < found / attacks.EPSILON[noise] <= 1
+
+
+@pytest.mark.parametrize("name", periods.METRICS)
+def test_a_whole_period_stays_below_its_claim(name):
+    assert 0.4 < periods.audit_period(name, 4000, ERROR, ExactSampler()) / attacks.EPSILON["gaussian"] <= 1
+
+
+@pytest.mark.parametrize("name", periods.METRICS)
+@pytest.mark.parametrize(("fault", "trials"), [(attacks.SMALL_NOISE, 4000), (periods.FORGOTTEN, 2000)])
+def test_the_audit_catches_a_planted_fault_in_a_period(name, fault, trials):
+    assert periods.audit_period(name, trials, 1e-3, SeededNoise(), fault) > attacks.EPSILON["gaussian"]
 
 
 @every_gate

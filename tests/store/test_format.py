@@ -51,7 +51,7 @@ def test_its_releases_and_its_spend_are_as_they_were(site, spec):
     with site.serve(spec, ingest_only=True) as served:
         assert served.releases() == TOLD["releases"]
         [status] = budget_statuses(served.ledger)
-    assert (len(TOLD["releases"]), status["fraction_left"]) == (4, 0.9)
+    assert (len(TOLD["releases"]), status["fraction_left"]) == (6, pytest.approx(4 / 6 * 0.9))
 
 
 def test_its_checkpoints_log_and_receipt_give_the_sums_of_the_events_that_were_sent(site, spec):
@@ -60,15 +60,25 @@ def test_its_checkpoints_log_and_receipt_give_the_sums_of_the_events_that_were_s
         assert served.send(TOLD["logged"], key="retried") == TOLD["reply"]
         served.send(TOLD["checkpointed"])
         site.seconds = 30
-        releases = served.releases(12)
+        releases = served.releases(18)
     sent = 2 * TOLD["checkpointed"] + TOLD["logged"]
     for window in (1, 2):
-        stats = {release["metric"]: release["stats"] for release in releases[4 * window : 4 * window + 4]}
+        stats = {release["metric"]: release["stats"] for release in releases[6 * window : 6 * window + 6]}
         events = [event for event in sent if (event["time"] - START) // 10 == window]
         for (metric, statistic), expected in plain_statistics(events).items():
             found = stats[metric][statistic]["value"]
             found = found[0] if metric in ("buckets", "vectors") else found
             assert found == pytest.approx(expected, abs=0.02), (window, metric, statistic)
+
+
+def test_its_journals_remember_who_has_used_their_allowance_and_the_running_totals(site, spec):
+    """Users u25 to u224 were in the first window."""
+    site.seconds = 20
+    with site.serve(spec, shards=3) as served:
+        counts = {release["metric"]: release["stats"].get("count") for release in served.releases(12)}
+    assert counts["allowance"]["value"] == pytest.approx([25], abs=0.02)
+    second = [event for event in TOLD["checkpointed"] + TOLD["logged"] if event["time"] < START + 20]
+    assert sum(counts["running"]["value"]) == pytest.approx(200 + len(second), abs=0.02)
 
 
 @pytest.mark.parametrize("key", ["stream-dp:ledger", "stream-dp:log:s"])

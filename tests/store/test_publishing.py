@@ -13,7 +13,17 @@ from stream_dp.errors import LeaseError, LedgerError, UnavailableError
 from stream_dp.privacy.cost import Cost
 from stream_dp.store.registry import Registrar
 from tests.support import racers
-from tests.support.ledgers import WHOLE, CountingNoise, Term, charges, everything, lose_reply, spent, stored_releases
+from tests.support.ledgers import (
+    WHOLE,
+    CountingNoise,
+    Term,
+    charges,
+    everything,
+    is_offer,
+    lose_reply,
+    spent,
+    stored_releases,
+)
 from tests.support.specs import document, make_spec
 
 
@@ -49,7 +59,7 @@ def test_the_script_itself_drops_a_second_draft_for_a_window(ledger, redis):
 
 def test_a_publication_whose_reply_is_lost_is_charged_once(ledger, redis, monkeypatch):
     term = Term(ledger, make_spec())
-    lose_reply(monkeypatch, ledger.server, "publish", UnavailableError("lost"), when=lambda args: args[-1])
+    lose_reply(monkeypatch, ledger.server, "publish", UnavailableError("lost"), when=is_offer)
     with pytest.raises(UnavailableError):
         term.release(0)
     assert term.release(0)["stats"]["count"]["value"] == [1]

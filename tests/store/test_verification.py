@@ -29,6 +29,26 @@ def test_an_honest_ledger_agrees_for_every_kind_of_metric(redis, ledger, composi
     assert [period["releases"] for period in result["periods"]] == [12, 6]
 
 
+PREPAID = {
+    "allowance": NUMBER | {"stats": ["variance"], "max_windows": 2},
+    "found": {"by": ["k"], "discover": True, "max_windows": 2},
+    "running": NUMBER | {"stats": ["mean"], "cumulative": True},
+    "running-found": {"by": ["k"], "discover": True, "cumulative": True},
+}
+
+
+@pytest.mark.parametrize("composition", ["zcdp", "gaussian"])
+def test_metrics_that_pay_up_front_agree_until_a_later_release_has_less_noise(redis, ledger, composition):
+    spec = make_spec(PREPAID, budget={"composition": composition, "period": "3d", "renew": True})
+    rows = [{"user": 1, "time": "2024-01-01", "x": 1, "k": "a"}]
+    run(spec, rows, start="2024-01-01", end="2024-01-06", redis=redis.url, new_budget=True, ray="none")
+    result = verify_budget(ledger, "s")
+    assert (result["problems"], result["releases"]) == ([], 20)
+    assert [period["fraction_recomputed"] for period in result["periods"]] == pytest.approx([1, 1])
+    rewrite(redis.client, RELEASES, less_noise)
+    assert "release 20 of s was charged 0 units" in verify_budget(ledger, "s")["problems"][0]
+
+
 def test_the_spend_of_streams_that_share_a_budget_is_recomputed_and_others_are_left_out(ledger):
     Term(ledger, make_spec(share=0.5)).statuses(range(2))
     Term(ledger, make_spec(stream={"name": "t"}, budget={"name": "s"}, share=0.2)).statuses(range(3))

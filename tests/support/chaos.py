@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from stream_dp import Client
 from stream_dp.store.connection import Server
 from stream_dp.store.ledger import Ledger
-from tests.support.chaos_audit import REGIONS, audit_counts, audit_ledger, audit_subscriber, plain_totals, span
+from tests.support.chaos_audit import REGIONS, audit_counts, audit_ledger, audit_subscriber, span
 from tests.support.chaos_faults import FAULTS, Deployment
 from tests.support.ledgers import charges, spent, stored_releases
 from tests.support.processes import wait_for
@@ -32,6 +32,9 @@ METRICS = {
         "max_events": 50,
     },
     "total": {"window": "5s", "stats": ["count"], "max_events": 50},
+    # Many users reach these two bounds, so a debit that is repeated or forgotten changes a count.
+    "allowance": {"window": "3s", "stats": ["count"], "max_windows": 2},
+    "running": {"window": "4s", "stats": ["count"], "cumulative": True, "max_events": 3},
 }
 # The noise is real, and so small that every figure rounds to the exact one.
 _BUDGET = {"epsilon": 1e13, "period": "2h", "start": None}
@@ -56,8 +59,8 @@ class Findings:
 class _Traffic:
     """For each service, two senders and a subscriber."""
 
-    def __init__(self, urls, metrics, seed):
-        self._metrics, self._quiet, self._last = list(metrics), threading.Event(), float("inf")
+    def __init__(self, urls, seed):
+        self._quiet, self._last = threading.Event(), float("inf")
         self.accepted, self.late, self.seen, self.problems = [], [], [[] for _ in urls], []
         self._senders = [self._start(self._send, url, f"{seed}/{n}") for n, url in enumerate(2 * urls)]
         self._subscribers = [self._start(self._subscribe, *pair) for pair in zip(urls, self.seen, strict=True)]
@@ -79,11 +82,10 @@ class _Traffic:
         draw = random.Random(seed)
         while not self._quiet.wait(0.2):
             # Some batches are sent as their window is being sealed.
-            shared = {"time": int(time.time() - draw.choice([0, 0, 0, 3])), "metric": draw.choice(self._metrics)}
-            batch = [
-                shared | {"user": draw.randrange(5000), "region": draw.choice(REGIONS), "value": draw.randrange(10)}
-                for _ in range(draw.randint(1, 100))
-            ]
+            shared = {"time": int(time.time() - draw.choice([0, 0, 0, 3])), "metric": draw.choice(list(METRICS))}
+            # Each user sends for a minute, so that some always have a part of their allowance left.
+            users = draw.choices(range(40 * shared["time"], 40 * (shared["time"] + 60)), k=draw.randint(1, 100))
+            batch = [shared | {"user": u, "region": draw.choice(REGIONS), "value": draw.randrange(10)} for u in users]
             result = client.send("s", batch)
             assert len(batch) in (result.accepted, result.late, result.skipped), result
             if not result.skipped:
@@ -110,9 +112,9 @@ def _schedule(draw, count):
     return (kinds + draw.choices(list(FAULTS), [weight for weight, _ in FAULTS.values()], k=count))[:count]
 
 
-def _catch_up(deployment, ledger, metrics):
+def _catch_up(deployment, ledger):
     """Wait until every metric has released the window of this moment."""
-    now, ends, read = time.time(), dict.fromkeys(metrics, 0), []
+    now, ends, read = time.time(), dict.fromkeys(METRICS, 0), []
 
     def done():
         deployment.mend()
@@ -124,16 +126,15 @@ def _catch_up(deployment, ledger, metrics):
     return time.time() - now
 
 
-def run_chaos(folder, faults, seed, metrics=METRICS, expected=plain_totals):
-    """`expected(table, events, start, end)` gives the statistics that a release of a metric must round to."""
-    tables = {name: table | {"where": {"metric": [name]}} for name, table in metrics.items()}
+def run_chaos(folder, faults, seed):
+    tables = {name: table | {"where": {"metric": [name]}} for name, table in METRICS.items()}
     spec = write_spec(folder / "chaos.toml", tables, {"grace": "2s"}, _BUDGET)
     draw, findings = random.Random(seed), Findings()
     schedule = [(fault, draw.random(), draw.random(), draw.random()) for fault in _schedule(draw, faults)]
     with Deployment(folder, spec) as deployment, closing(Server(deployment.redises[0].url)) as server:
-        traffic = _Traffic([service.url for service in deployment.services], metrics, seed)
+        traffic = _Traffic([service.url for service in deployment.services], seed)
         ledger = Ledger(server)
-        _catch_up(deployment, ledger, metrics)
+        _catch_up(deployment, ledger)
         for first in range(0, faults, _FAULTS_IN_A_ROUND):
             waiting = schedule[first : first + _FAULTS_IN_A_ROUND]
             deadline = time.monotonic() + _PATIENCE
@@ -148,7 +149,7 @@ def run_chaos(folder, faults, seed, metrics=METRICS, expected=plain_totals):
             deployment.mend()
             if first + _FAULTS_IN_A_ROUND >= faults:
                 traffic.stop_sending()
-            findings.recoveries.append(_catch_up(deployment, ledger, metrics))
+            findings.recoveries.append(_catch_up(deployment, ledger))
             log.info("caught up after %.1f s", findings.recoveries[-1])
         traffic.stop_subscribing(len(stored_releases(ledger)))
         for service in deployment.services:
@@ -158,7 +159,7 @@ def run_chaos(folder, faults, seed, metrics=METRICS, expected=plain_totals):
         findings.problems = [
             *deployment.problems,
             *traffic.problems,
-            *audit_counts(metrics, expected, traffic.accepted, releases),
+            *audit_counts(METRICS, traffic.accepted, releases),
             *audit_ledger(releases, charges(client), spent(client)),
             *(problem for seen in traffic.seen for problem in audit_subscriber(seen, releases)),
         ]

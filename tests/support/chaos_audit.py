@@ -1,6 +1,6 @@
 """What must be true after any faults, worked out from what senders and subscribers were told."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 
 from tests.support.ledgers import WHOLE
@@ -9,8 +9,15 @@ REGIONS = ["eu", "us", "asia"]
 
 
 def plain_totals(table, events, start, end):
-    """The statistics of one release, given all of its metric's accepted events. No user is near a bound."""
+    """The statistics of one release, given all of its metric's accepted events. Only bounds on a period bite."""
+    if table.get("cumulative"):
+        sent = Counter(event["user"] for event in events if event["time"] < end)
+        return {"count": [sum(min(count, table["max_events"]) for count in sent.values())]}
     inside = [event for event in events if start <= event["time"] < end]
+    if "max_windows" in table:
+        earlier = {(e["user"], (e["time"] - start) // (end - start)) for e in events if e["time"] < start}
+        used = Counter(user for user, _ in earlier)
+        return {"count": [sum(used[user] < table["max_windows"] for user in {event["user"] for event in inside})]}
     groups = [[e for e in inside if e["region"] == key] for key in REGIONS] if table.get("by") else [inside]
     statistics = {
         "count": len,
@@ -24,7 +31,7 @@ def span(release):
     return tuple(datetime.fromisoformat(release[edge]).timestamp() for edge in ("start", "end"))
 
 
-def audit_counts(metrics, expected, accepted, releases):
+def audit_counts(metrics, accepted, releases):
     """Each window is published once, with each acknowledged event in it once."""
     problems, by_metric = [], defaultdict(list)
     for release in releases:
@@ -38,7 +45,7 @@ def audit_counts(metrics, expected, accepted, releases):
         if not all(spans and spans[0][0] <= event["time"] < spans[-1][1] for event in events):
             problems.append(f"{name}: an accepted event is in no release")
         for release in by_metric[name]:
-            wanted = expected(table, events, *span(release))
+            wanted = plain_totals(table, events, *span(release))
             stats = release.get("stats", {})
             found = {stat: [round(value) for value in stats[stat]["value"]] for stat in wanted if stat in stats}
             if found != wanted:

@@ -72,6 +72,11 @@ def everything(client):
     return {key: read[client.type(key)](key) for key in client.keys("*")}
 
 
+def is_offer(args):
+    """Whether this call of the publishing script carries a release."""
+    return any(isinstance(arg, bytes) and b'"stats"' in arg for arg in args)
+
+
 def lose_reply(monkeypatch, server, script, error, when=lambda args: True):
     """The next such script runs in Redis, but its caller gets `error`. Returns the list of calls so lost."""
     run, lost = server.script, []

@@ -51,7 +51,8 @@ class Admitted(Debits):
         new = np.bincount(owner, events**2, len(users))
         overlap = np.bincount(owner, events * before, len(users)) / STEP
         room = np.maximum(bounds.max_events**2 * bounds.max_keys * STEP - length, 0) / STEP
-        root = room / np.maximum(overlap + np.sqrt(overlap**2 + new * room), 1e-300)
+        below = overlap + np.sqrt(overlap**2 + new * room)
+        root = np.divide(room, below, out=np.zeros(len(users)), where=below > 0)
         weight = np.where(2 * overlap + new <= room, 1.0, _SHRINK * np.minimum(root, 1))[owner] * counted
 
         # A sum is at most its count in steps, and cutting both toward zero keeps it so.

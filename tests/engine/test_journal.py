@@ -1,0 +1,198 @@
+"""Faults around the commit of a release that builds on earlier ones, on a real Redis."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from stream_dp.engine import carrier
+from stream_dp.engine.shard_debits import DebitingShard
+from stream_dp.engine.shard_set import ShardsRecoveringError
+from stream_dp.engine.tally import Tally, layouts_of
+from stream_dp.errors import LeaseError, UnavailableError
+from stream_dp.privacy.factorisation import Factorisation
+from tests.aggregate.carrying import dense_decoder
+from tests.aggregate.driving import STEP, batch_of, keyed_spec
+from tests.support.ledgers import WHOLE, Term, charges, is_offer, lose_reply, stored_releases
+
+JOURNAL = "stream-dp:stream:s:journal:m:0"
+# User u sends one event in each window from u % 7 on, and counts in three of them under either mode.
+EVENTS = [[(user, 0) for user in range(60) if user % 7 <= window] for window in range(10)]
+COUNTS = [sum(window - 3 < user % 7 <= window for user in range(60)) for window in range(10)]
+MODES = {
+    "allowance": (1, {"max_windows": 3}),
+    "cumulative": (1, {"cumulative": True, "max_events": 3}),
+    "discovered": (None, {"cumulative": True, "max_events": 3}),
+}
+
+
+class Shard(DebitingShard):
+    def __init__(self, spec, index):
+        super().__init__(layouts_of(spec), [index], 2)
+        self._spec, self._index = spec, index
+
+    def _totals(self, metric, window, bound):
+        tally = Tally(self._layouts)
+        tally.add({"m": batch_of(self._spec, [e for e in EVENTS[window] if e[0] % 2 == self._index], window)})
+        return tally.totals(metric, window, bound)
+
+
+class Site:
+    """It is also the sampler. Each draw differs from the last, so the releases tell which draws they rest on."""
+
+    def __init__(self, ledger, spec):
+        self.ledger, self.spec, self.draws, self.kept = ledger, spec, 0, {}
+        self.restart()
+
+    def draw(self, noise, scale, size):
+        self.draws += 1
+        return np.full(size, self.draws * STEP, np.int64)
+
+    def restart(self):
+        self.term, self.shards = Term(self.ledger, self.spec, self), [Shard(self.spec, index) for index in range(2)]
+
+    def ask(self, method, *args):
+        return [getattr(shard, method)(*args) for shard in self.shards]
+
+    def release(self, *windows):
+        for window in windows:
+            try:
+                self.term.publisher.publish_carried("m", window, self.ask)
+            finally:
+                if len(stored_releases(self.ledger)) > len(self.kept):
+                    self.kept[window] = self.draws
+
+    def check(self, client):
+        draws = [self.kept[window] for window in range(10)]
+        expected = np.add(COUNTS, draws)
+        if self.spec.metrics["m"].cumulative:
+            expected = np.cumsum(COUNTS) + dense_decoder(Factorisation.for_windows(10)) @ draws
+        found = [release["stats"]["count"]["value"][0] for release in stored_releases(self.ledger)]
+        assert found == pytest.approx(expected, abs=0.01)
+        assert [charge["loss"] for charge in charges(client)] == [WHOLE] + [0] * 9
+        assert not client.exists(JOURNAL)
+
+
+@pytest.fixture(params=MODES)
+def site(request, ledger):
+    keys, table = MODES[request.param]
+    return Site(ledger, keyed_spec(keys, {"epsilon": 1e4}, **table))
+
+
+def fail_before(monkeypatch, server, script, when):
+    run, failed = server.script, []
+
+    def failing(name, keys, args):
+        if name == script and not failed and when(args):
+            failed.append(name)
+            raise UnavailableError("away")
+        return run(name, keys, args)
+
+    monkeypatch.setattr(server, "script", failing)
+
+
+FAULTS = {
+    "halfway through staging": lambda patch, server: lose_reply(
+        patch, server, "journal", UnavailableError("away"), lambda args: "stage" in args
+    ),
+    "before the commit": lambda patch, server: fail_before(patch, server, "publish", is_offer),
+    "a lost reply": lambda patch, server: lose_reply(patch, server, "publish", UnavailableError("away"), is_offer),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("restart", [False, True], ids=["same term", "new term"])
+def test_a_fault_in_every_window_repeats_no_debit_forgets_none_and_redraws_nothing(site, redis, fault, restart):
+    for window in range(10):
+        # The last window stages nothing.
+        if window < 9 or "staging" not in fault:
+            with pytest.MonkeyPatch.context() as patch:
+                FAULTS[fault](patch, site.ledger.server)
+                with pytest.raises(UnavailableError):
+                    site.release(window)
+        if restart:
+            site.restart()
+        site.release(window)
+    site.check(redis.client)
+
+
+def test_a_shard_that_is_replaced_between_windows_or_while_loading_gets_its_debits_back(site, redis, monkeypatch):
+    ask = site.ask
+
+    def replacing(method, *args):
+        answers = ask(method, *args)
+        if method == "load_debits":
+            site.shards[0] = Shard(site.spec, 0)
+        return answers
+
+    site.release(0, 1, 2)
+    site.shards[1] = Shard(site.spec, 1)
+    site.release(3)
+    site.shards[1] = Shard(site.spec, 1)
+    with monkeypatch.context() as patch, pytest.raises(ShardsRecoveringError):
+        patch.setattr(site, "ask", replacing)
+        site.release(4)
+    site.release(*range(4, 10))
+    site.check(redis.client)
+
+
+def test_a_term_that_is_deposed_with_its_draft_staged_commits_nothing(site, redis, monkeypatch):
+    site.release(0, 1, 2)
+    publish = site.term.accountant.publish
+    monkeypatch.setattr(site.term.accountant, "publish", lambda *args: site.restart() or publish(*args))
+    with pytest.raises(LeaseError):
+        site.release(3)
+    site.release(*range(3, 10))
+    site.check(redis.client)
+
+
+LOSSES = {
+    "all": lambda fields: fields,
+    "the head": lambda fields: [b"head"],
+    "a step": lambda fields: [b"step:1"],
+    "a record": lambda fields: [next(field for field in fields if b":debits:" in field)],
+    "its last record": lambda fields: [max((f for f in fields if f.count(b":") == 3), key=lambda f: f.split(b":")[1])],
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_journal_that_is_lost_in_whole_or_part_withholds_the_rest_of_the_period(site, redis, loss):
+    site.release(0, 1, 2)
+    redis.client.hdel(JOURNAL, *LOSSES[loss](redis.client.hkeys(JOURNAL)))
+    site.restart()
+    site.release(*range(3, 10))
+    later = stored_releases(site.ledger)[3:]
+    assert [(release["status"], "is lost" in release["reason"]) for release in later] == [("withheld", True)] * 7
+    assert not redis.client.exists(JOURNAL)
+
+
+def test_a_journal_that_went_back_a_step_withholds(site, redis):
+    site.release(0, 1)
+    earlier = redis.client.hget(JOURNAL, "head")
+    site.release(2)
+    redis.client.hset(JOURNAL, "head", earlier)
+    site.release(3)
+    assert stored_releases(site.ledger)[3]["status"] == "withheld"
+
+
+def test_a_window_before_a_released_one_is_withheld_and_later_ones_go_on(site):
+    site.release(0, 2, 1, 3)
+    statuses = [release["status"] for release in stored_releases(site.ledger)]
+    assert statuses == ["published", "published", "withheld", "published"]
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["one term", "a term for each window"])
+def test_the_journal_is_compacted_and_what_it_replaced_is_deleted(site, redis, monkeypatch, restart):
+    monkeypatch.setattr(carrier, "_LEAST_BYTES", 0)
+    for window in range(9):
+        site.release(window)
+        if restart:
+            site.restart()
+    fields = Counter(field.split(b":")[1] for field in redis.client.hkeys(JOURNAL) if field.count(b":") == 3)
+    assert 0 < fields[b"debits"] < 2 * 9
+    assert fields[b"totals"] < 9
+    assert min(json.loads(redis.client.hget(JOURNAL, "head"))["first"].values()) > 0
+    site.restart()
+    site.release(9)
+    site.check(redis.client)
