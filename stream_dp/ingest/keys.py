@@ -13,7 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stream_dp.aggregate.texts import TextIndex, Texts
+from stream_dp.ingest import arrays
 from stream_dp.spec.model import KEY_SEPARATOR
+
+_EMPTY, _SEPARATOR = arrays.from_strings(["", KEY_SEPARATOR]).cast(pa.large_string())
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,15 @@ class Coded:
         if pa.types.is_dictionary(column.type):
             if len(column.dictionary) >= len(column):
                 column = column.dictionary_decode()
-            elif column.indices.null_count:
-                codes = column.indices.cast(pa.int32()).fill_null(len(column.dictionary)).to_numpy()
-                column = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
             else:
-                codes, column = column.indices.to_numpy(), column.dictionary
+                indices, column = column.indices.cast(pa.int32()), column.dictionary
+                codes = arrays.to_numpy(indices, np.int32)
+                if indices.null_count:
+                    codes = np.where(arrays.valid(indices), codes, np.int32(len(column)))
+                    column = pa.concat_arrays([column, pa.nulls(1, column.type)])
         column = column.cast(pa.large_string())
         if column.null_count:
-            column = column.fill_null("")
+            column = column.fill_null(_EMPTY)
         _, offsets, data = column.buffers()
         starts = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
         return cls(Texts.hashed(secret, starts, np.frombuffer(data or b"", np.uint8)), codes)
@@ -50,7 +54,7 @@ def joined(columns: Sequence[pa.Array]) -> pa.Array:
     if len(columns) == 1:
         return columns[0]
     plain = [column.cast(pa.large_string()) for column in columns]
-    return pc.binary_join_element_wise(*plain, pa.scalar(KEY_SEPARATOR, pa.large_string()))
+    return pc.binary_join_element_wise(*plain, _SEPARATOR)
 
 
 def _loose(text: str) -> str:

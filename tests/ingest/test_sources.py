@@ -119,3 +119,13 @@ def test_reading_imports_no_frame_library(tmp_path):
         "assert not {'pandas', 'polars'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+
+
+def test_matching_keys_imports_no_frame_library():
+    program = (
+        "import sys, pyarrow as pa; from stream_dp.ingest.keys import *\n"
+        "texts = arrays.from_values(['a', None, 'a', 'a'], pa.string())\n"
+        "[Coded.of(bytes(16), column) for column in (texts.dictionary_encode(), joined([texts, texts]))]\n"
+        "assert not {'pandas', 'polars'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
