@@ -10,6 +10,7 @@ from stream_dp.aggregate.batch import Batch
 from stream_dp.aggregate.texts import TextIndex, Texts
 from stream_dp.aggregate.window_state import Layout, WindowState
 from stream_dp.engine.shard_debits import debits_for
+from stream_dp.ingest.formats.flat_json import read_flat
 
 
 def _batch(width: int, texts: Texts | None) -> Batch:
@@ -18,6 +19,8 @@ def _batch(width: int, texts: Texts | None) -> Batch:
 
 def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     """The kernels of ingestion, and with layouts those of a shard."""
+    if layouts is None:
+        read_flat(b'{"a":1}\n', np.array([0, 8]), ["a"])
     texts = Texts.of(bytes(16), ["key"])
     TextIndex().add(texts)
     list(_batch(1, texts).by_partition(2))

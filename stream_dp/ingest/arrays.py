@@ -67,7 +67,7 @@ def only(array: pa.Array, keep: Mask) -> pa.Array:
     return pa.Array.from_buffers(array.type, len(array), buffers, offset=array.offset)
 
 
-def from_bytes(data: bytes, offsets: NDArray[Any], kind: pa.DataType) -> pa.Array:
+def from_bytes(data: bytes | memoryview, offsets: NDArray[Any], kind: pa.DataType) -> pa.Array:
     buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
 
@@ -99,7 +99,11 @@ def from_strings(cells: Sequence[str]) -> pa.Array:
     """Raises TypeError if a cell is no string. A lone surrogate, which UTF-8 lacks, becomes a NUL."""
     text = "".join(cells)
     offsets = np.zeros(len(cells) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, cells), np.int64, len(cells)), out=offsets[1:])
+    try:
+        lengths: NDArray[Any] = np.frombuffer(bytearray(map(len, cells)), np.uint8)
+    except ValueError:  # One is longer than 255.
+        lengths = np.fromiter(map(len, cells), np.int64, len(cells))
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     try:
         data = text.encode()
     except UnicodeEncodeError:

@@ -27,6 +27,13 @@ class Shared(list[Any]):
     """Cells among which one object may stand many times. It is read, and held, once."""
 
 
+@dataclass(frozen=True)
+class Scattered:
+    """Cells in groups, each with the rising rows that it fills. Together they fill every row once."""
+
+    groups: list[tuple[Integers, Cells]]
+
+
 class Kind(Protocol):
     @property
     def type(self) -> pa.DataType: ...
@@ -47,6 +54,8 @@ class Reading:
 
 
 def read_column(cells: Cells, kind: Kind) -> Reading:
+    if isinstance(cells, Scattered):
+        return _merge([(rows, read_column(group, kind)) for rows, group in cells.groups])
     if isinstance(cells, Shared):
         return _read_shared(cells, kind)
     if isinstance(cells, list):
@@ -72,6 +81,9 @@ def read_column(cells: Cells, kind: Kind) -> Reading:
 
 def cause(cells: Cells, row: int, kind: Kind) -> str:
     """Why the cell in `row` is bad."""
+    if isinstance(cells, Scattered):
+        rows, group = next(each for each in cells.groups if row in each[0])
+        return cause(group, int(np.searchsorted(rows, row)), kind)
     if isinstance(cells, list):
         cell = cells[row]
     else:
@@ -189,6 +201,8 @@ def _read_group(cells: list[Any], group: int, kind: Kind) -> Reading:
 
 
 def _merge(parts: list[tuple[Integers, Reading]]) -> Reading:
+    if len(parts) == 1:
+        return parts[0][1]
     rows = np.concatenate([at for at, _ in parts])
     order = np.empty_like(rows)
     order[rows] = np.arange(len(rows))

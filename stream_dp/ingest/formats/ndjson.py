@@ -1,7 +1,7 @@
 """One JSON object a line.
 
-msgspec parses it, and skips the fields that are not wanted. Arrow's parser needs one type for a whole
-column, and cannot be told that `42` and `"42"` are the same user.
+`flat_json` reads the usual lines. msgspec parses the rest, and skips the fields that are not wanted. Arrow's parser
+needs one type for a whole column, and cannot be told that `42` and `"42"` are the same user.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ import pyarrow.compute as pc
 from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.ingest.cells.column import Scattered
 from stream_dp.ingest.cells.values import CellError
 from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.lines import (
@@ -47,6 +48,8 @@ SAMPLE = 1000
 _NOT_JSON = "is not valid JSON"
 # A line that fails costs a second reading of this many.
 _RUN = 512
+# Fewer lines than this are not worth the compiled reading's fixed cost.
+_COMPILED_LINES = 512
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
@@ -178,17 +181,41 @@ def read_block(
     block: bytes, first_line: int, fields: Fields, document: str | None = None, allowance: Allowance | None = None
 ) -> Columns:
     """`document` names the JSON document that the lines were cut from, which one syntax error spoils."""
-    block = as_utf8(block)
-    offsets, view = line_offsets(block), memoryview(block)
-    field_names = wanted(fields)
-    decoder = _decoder(tuple(field_names))
+    block, broken, field_names = as_utf8(block), Rejections(allowance), wanted(fields)
+    offsets = line_offsets(block)
+    lines = np.arange(first_line, first_line + len(offsets) - 1)
+    if len(lines) < _COMPILED_LINES or fields.vectors:
+        has_row, cells = _parse(block, offsets, lines, field_names, document, broken)
+        return read_rows(cells, lines[has_row], fields, broken)
+
+    # Imported here, since programs that only send need no compiler.
+    from stream_dp.ingest.formats.flat_json import read_flat
+
+    has_row, groups = read_flat(block, offsets, field_names)
+    if len(rest := np.flatnonzero(~has_row)):
+        if len(rest) < len(lines):
+            data, ends = arrays.to_bytes(arrays.from_bytes(block, offsets, pa.binary()).take(arrays.from_numpy(rest)))
+            block, offsets = data.tobytes(), ends.astype(np.int64)
+        has_row[rest], cells = _parse(block, offsets, lines[rest], field_names, document, broken)
+        row = np.cumsum(has_row) - 1
+        groups = {
+            name: [(row[at], group) for at, group in (*groups[name], (rest[has_row[rest]], cells[name]))]
+            for name in field_names
+        }
+    return read_rows({name: Scattered(each) for name, each in groups.items()}, lines[has_row], fields, broken)
+
+
+def _parse(
+    block: bytes, offsets: Integers, lines: Integers, field_names: list[str], document: str | None, broken: Rejections
+) -> tuple[Mask, dict[str, list[Any]]]:
+    """Which lines hold an object, and the cells of those."""
+    decoder, view = _decoder(tuple(field_names)), memoryview(block)
     rows: list[Any] = []
     has_row = ~blank_lines(block, offsets)
     braced = _braced_lines(block, offsets) | ~has_row
-    broken = Rejections(allowance)
     for start, end in _runs(braced):
-        lines, count = view[offsets[start] : offsets[end]], int(np.count_nonzero(has_row[start:end]))
-        if braced[start] and decoder.fast and (run := decoder.many(lines, count)):
+        text, count = view[offsets[start] : offsets[end]], int(np.count_nonzero(has_row[start:end]))
+        if braced[start] and decoder.fast and (run := decoder.many(text, count)):
             rows += run
             continue
         for number in (start + np.flatnonzero(has_row[start:end])).tolist():
@@ -196,8 +223,7 @@ def read_block(
                 rows.append(decoder.one(block[offsets[number] : offsets[number + 1]]))
             except CellError as error:
                 if document and str(error) == _NOT_JSON:
-                    raise InputError(f"{document}: element {first_line + number} {_NOT_JSON}") from None
+                    raise InputError(f"{document}: element {lines[number]} {_NOT_JSON}") from None
                 has_row[number] = False
-                broken.add(first_line + number, str(error))
-    cells = {name: pluck(partial(decoder.column, rows), name) for name in field_names}
-    return read_rows(cells, np.flatnonzero(has_row) + first_line, fields, broken)
+                broken.add(int(lines[number]), str(error))
+    return has_row, {name: pluck(partial(decoder.column, rows), name) for name in field_names}
