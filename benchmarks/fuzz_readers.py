@@ -33,6 +33,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from stream_dp.errors import InputError
 from stream_dp.ingest.bodies import file_bodies
 from stream_dp.ingest.columns import MAX_ERRORS, Fields
+from stream_dp.ingest.formats import ndjson
 from stream_dp.ingest.kafka.messages import message_bodies
 from stream_dp.ingest.otlp.export import ENCODINGS, Export
 from stream_dp.ingest.sources import body_pieces, field_names, file_pieces
@@ -233,6 +234,8 @@ def attempts(path, data, fields, max_bytes):
 def run_case(case, samples, folder):
     """Yields each unexpected error."""
     suffix, data, fields, max_bytes = make_case(case, samples)
+    # Samples are short, so half of the cases are sent to the compiled reading of JSON lines by force.
+    ndjson._COMPILED_LINES = case % 2 * 512
     path = folder / f"events.{suffix}"
     path.write_bytes(data)
     for attempt in attempts(path, data, fields, max_bytes):

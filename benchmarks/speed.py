@@ -22,7 +22,7 @@ from stream_dp.privacy.sampler import ExactSampler, OpenDPSampler
 FULL = Workload()
 # PipelineDP would take many minutes on all of it. Fewer events and users only make its tables smaller.
 SUBSET = Workload(events=2_000_000, users=200_000)
-REPEATS = 3
+TURNS = 5
 BATCH = 50_000
 
 rates: dict[str, float] = {}
@@ -32,20 +32,18 @@ def show(name: str, figure: str, target: str = "") -> None:
     print(f"{name:<52}{figure:<58}{f'target: {target}' if target else ''}".rstrip(), flush=True)
 
 
-def median_run(workload: Workload, repeats: int = REPEATS) -> files.Run:
-    return sorted((files.run(workload) for _ in range(repeats)), key=lambda run: run.steady)[repeats // 2]
-
-
 def peers() -> None:
-    ours = median_run(FULL)
-    rate = rates["stream-dp"] = FULL.events / ours.steady
-    show("run, Parquet", f"{rate / 1e6:.2f} M events/s, and {ours.startup:.1f} s to start and stop")
-    for label, name, workload, repeats, target in (
-        ("DuckDB (not private)", "duckdb", FULL, REPEATS, 0.8),
-        ("OpenDP", "opendp", FULL, 1, 10),
-        ("PipelineDP", "pipeline_dp", SUBSET, 1, 50),
+    # In turns, so that a machine whose speed drifts treats both alike.
+    runs, duckdb = zip(*((files.run(FULL), peer_seconds("duckdb", FULL)) for _ in range(TURNS)), strict=True)
+    rate = rates["stream-dp"] = FULL.events / statistics.median(run.steady for run in runs)
+    startup = statistics.median(run.startup for run in runs)
+    show("run, Parquet", f"{rate / 1e6:.2f} M events/s, and {startup:.1f} s to start and stop")
+    for label, peer_rate, target in (
+        ("DuckDB (not private)", FULL.events / statistics.median(duckdb), 0.8),
+        ("OpenDP", FULL.events / peer_seconds("opendp", FULL), 10),
+        ("PipelineDP", SUBSET.events / peer_seconds("pipeline_dp", SUBSET), 50),
     ):
-        rates[label] = workload.events / statistics.median(peer_seconds(name, workload) for _ in range(repeats))
+        rates[label] = peer_rate
         show(
             f"  against {label}", f"{rate / rates[label]:.2f} times its {rates[label] / 1e6:.3f} M/s", f"{target} times"
         )
@@ -57,13 +55,13 @@ def shapes() -> None:
         ("a million discovered keys", replace(FULL, keys=1_000_000, discover=True)),
         ("one user sends half", replace(FULL, whale=True)),
     ):
-        show(f"run, {name}", f"{workload.events / median_run(workload, 1).steady / 1e6:.2f} M events/s")
+        show(f"run, {name}", f"{workload.events / files.run(workload).steady / 1e6:.2f} M events/s")
 
 
 def growth() -> None:
-    full = median_run(FULL, 1)
+    full = files.run(FULL)
     for name in ("events", "users", "keys"):
-        tenth = median_run(replace(FULL, **{name: getattr(FULL, name) // 10}), 1)
+        tenth = files.run(replace(FULL, **{name: getattr(FULL, name) // 10}))
         figure = f"{full.steady / tenth.steady:.1f} times the time, {full.memory / tenth.memory:.1f} the memory"
         show(f"ten times the {name}", figure, "12 times")
 
@@ -74,7 +72,7 @@ def memory() -> None:
 
 
 def startup() -> None:
-    ours, bare = files.start_up(REPEATS)
+    ours, bare = files.start_up(TURNS)
     show(
         "run on a tiny file, start to exit",
         f"{ours:.1f} s, {ours / bare:.2f} times a bare Ray's {bare:.1f} s",
@@ -85,8 +83,9 @@ def startup() -> None:
 def serve() -> None:
     table = service.current(pq.read_table(FULL.parquet()))
     ndjson = service.bodies(table, service.NDJSON, BATCH)
-    parsing = len(table) / service.parse_seconds(ndjson, table.schema)
+    before = service.parse_seconds(ndjson, table.schema)
     top = service.ingest_rate(FULL, ndjson, service.NDJSON, 3)
+    parsing = len(table) / min(before, service.parse_seconds(ndjson, table.schema))
     figure = f"{top / 1e6:.2f} M events/s, {top / parsing:.2f} times pyarrow's {parsing / 1e6:.2f} M/s"
     show("serve, NDJSON", figure, "0.4 times")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -65,6 +66,8 @@ def _stop(number: int, _: object) -> None:
 
 
 def main() -> None:
+    # Imports make a great many objects that live for good, and collecting among them slows start-up.
+    gc.set_threshold(50_000)
     terminal.set_up()
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
@@ -80,3 +83,6 @@ def main() -> None:
         terminal.say(f"error: {error.filename or 'output'}: {error.strerror or error}", "red")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    finally:
+        # Or Python would look through them all on its way out.
+        gc.freeze()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import time
@@ -84,6 +85,11 @@ class _ThreadActor:
 
 class ShardActor(_Host):
     """The class that Ray runs, and names its processes after."""
+
+    def __init__(self, path: str, args: Sequence[Any]) -> None:
+        # The process is ours, and is about to import many objects that live for good.
+        gc.set_threshold(50_000)
+        super().__init__(path, args)
 
     def call(self, method: str, *args: Any) -> Any:
         import ray
