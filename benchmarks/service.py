@@ -6,15 +6,17 @@ import http.client
 import io
 import json
 import multiprocessing
+import os
 import re
 import selectors
 import socket
 import tempfile
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -61,6 +63,18 @@ def parse_seconds(ndjson: Sequence[bytes], schema: pa.Schema) -> float:
 class Service:
     def __init__(self, serve: ServeProcess, redis: RedisProcess) -> None:
         self.port, self._redis = serve.port, redis.client
+        self._roles = {serve.process.pid: "serve", redis.process.pid: "Redis"}
+
+    def processor_seconds(self) -> Counter[str]:
+        """So far, by role. Redis's include the children that rewrite its file, and the shards' all of Ray."""
+        seconds: Counter[str] = Counter()
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                fields = stat.read_text().rpartition(")")[2].split()
+                in_session = self._roles.get(int(fields[3])) == "serve"
+                if role := self._roles.get(int(stat.parent.name), "shards" if in_session else None):
+                    seconds[role] += sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+        return seconds
 
     def send(self, batches: Sequence[bytes], kind: str, senders: int, pause: float = 0) -> int:
         """Returns the events accepted. With a pause, batch i is sent i pauses after the first."""
@@ -103,14 +117,17 @@ def serving(workload: Workload, time_field: str | None) -> Iterator[Service]:
             yield service
 
 
-def ingest_rate(workload: Workload, batches: Sequence[bytes], kind: str, senders: int) -> float:
-    """Events a second, from the first request until the shards have read the last event."""
+def ingest_rate(
+    workload: Workload, batches: Sequence[bytes], kind: str, senders: int
+) -> tuple[float, dict[str, float]]:
+    """Events a second until the shards have read the last, and each role's processor seconds for an event."""
     with serving(workload, "time") as service:
         service.send(batches[:1], kind, 1)
-        began = time.perf_counter()
+        began, before = time.perf_counter(), service.processor_seconds()
         accepted = service.send(batches[1:], kind, senders)
         service.catch_up()
-        return accepted / (time.perf_counter() - began)
+        rate, used = accepted / (time.perf_counter() - began), service.processor_seconds() - before
+        return rate, {role: seconds / accepted for role, seconds in used.items()}
 
 
 def _subscribe(port: int, subscribers: int, since: float, until: float) -> list[float]:

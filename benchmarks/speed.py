@@ -32,6 +32,10 @@ def show(name: str, figure: str, target: str = "") -> None:
     print(f"{name:<52}{figure:<58}{f'target: {target}' if target else ''}".rstrip(), flush=True)
 
 
+def show_costs(costs: dict[str, float]) -> None:
+    show("  processor µs an event", ", ".join(f"{role} {seconds * 1e6:.2f}" for role, seconds in sorted(costs.items())))
+
+
 def peers() -> None:
     # In turns, so that a machine whose speed drifts treats both alike.
     runs, duckdb = zip(*((files.run(FULL), peer_seconds("duckdb", FULL)) for _ in range(TURNS)), strict=True)
@@ -84,10 +88,11 @@ def serve() -> None:
     table = service.current(pq.read_table(FULL.parquet()))
     ndjson = service.bodies(table, service.NDJSON, BATCH)
     before = service.parse_seconds(ndjson, table.schema)
-    top = service.ingest_rate(FULL, ndjson, service.NDJSON, 3)
+    top, costs = service.ingest_rate(FULL, ndjson, service.NDJSON, 3)
     parsing = len(table) / min(before, service.parse_seconds(ndjson, table.schema))
     figure = f"{top / 1e6:.2f} M events/s, {top / parsing:.2f} times pyarrow's {parsing / 1e6:.2f} M/s"
     show("serve, NDJSON", figure, "0.4 times")
+    show_costs(costs)
 
     pause = 2 * BATCH / top
     delays = service.release_delays(replace(FULL, window="2s"), ndjson[: int(40 / pause)], pause, 100)
@@ -99,8 +104,9 @@ def serve() -> None:
         ("requests of 100 events", service.NDJSON, 100, 500_000, 16),
         ("requests of 1 event", service.NDJSON, 1, 10_000, 16),
     ):
-        rate = service.ingest_rate(FULL, service.bodies(table.slice(0, count), kind, size), kind, senders)
+        rate, costs = service.ingest_rate(FULL, service.bodies(table.slice(0, count), kind, size), kind, senders)
         show(f"serve, {name}", f"{rate:,.0f} events/s")
+        show_costs(costs)
 
 
 def sampler() -> None:
