@@ -106,6 +106,7 @@ def _read(spec: Spec, files: list[str], skip_bad_rows: bool) -> list[Columns]:
 def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
     """The spec with a start, and each metric's events, whenever they happened."""
     from stream_dp.aggregate.batch import Batch
+    from stream_dp.aggregate.tuning.sample import first_instant
     from stream_dp.aggregate.windows import Grid
     from stream_dp.engine.input_check import check_input
     from stream_dp.ingest.events import Admission, EventReader
@@ -113,7 +114,7 @@ def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
     from stream_dp.spec.times import Span, parse_instant
 
     zone = spec.stream.timezone
-    first = min((int(each.time.min()) for each in pieces if each.time is not None and len(each.time)), default=0)
+    first = first_instant([each.time for each in pieces if each.time is not None], spec.budget.period.typical)
     days = Grid(parse_instant("2000-01-01", zone), Span(days=1), zone)
     spec = spec.starting(days.start(days.index(first)))
     # A budget that renews has windows for all time, on the same grid.

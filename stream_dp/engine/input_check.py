@@ -37,7 +37,7 @@ def check_input(spec: Spec, report: Report, allow_empty: bool, dry_run: bool) ->
         first, last = (format_instant(instant)[:10] for instant in report.outside)
         doubts.append(
             f"most rows are outside the range{f', with times from {first} to {last}' * quote}. If that is a "
-            "surprise, check --from and --to, and the unit (seconds, milliseconds) and format of the times"
+            "surprise, check the range, and the unit (seconds, milliseconds) and format of the times"
         )
     faults: list[str] = []
     for name in spec.metrics:

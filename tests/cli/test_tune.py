@@ -98,6 +98,17 @@ def test_every_kind_of_metric_gives_a_spec_that_loads_and_is_no_worse(cli, metri
     assert plan(tomllib.loads(found["spec"])).metrics["m"].windows == 10
 
 
+@pytest.mark.parametrize("window", ["3d", "1mo"])
+@pytest.mark.parametrize("stray", ["1677-09-21 00:12:43.145224193", "1900-02-01", "1970-01-01", "2262-04-11"])
+def test_a_placeholder_for_a_time_changes_nothing(cli, window, stray):
+    Path("spec.toml").write_text(SPEC.replace('"1d"', f'"{window}"').replace("10d", "3mo") + 'stats = ["count"]\n')
+    write_sample(users=20)
+    clean = tuned(cli)["best"]
+    with Path("sample.csv").open("a") as file:
+        file.write(f"ann,{stray},0,25,\n")
+    assert tuned(cli)["best"] == clean
+
+
 def test_a_short_sample_does_not_set_an_allowance(cli):
     Path("spec.toml").write_text(SPEC + 'stats = ["count"]\n')
     write_sample(days=2)

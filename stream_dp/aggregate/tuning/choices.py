@@ -1,4 +1,4 @@
-"""The values that each bound may take. They are round numbers, so that a spec copies no value of the sample."""
+"""The values that each bound may take. They are round numbers, which still say something about the sample."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from stream_dp.aggregate.tuning.truth import true_statistic
 from stream_dp.aggregate.window_state import Layout, UserCells, WindowState, bound_by_window
 from stream_dp.compiled import frozen
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.times import DAY, FIRST_YEAR, LAST_YEAR
 
 Integers = NDArray[np.int64]
 
@@ -28,6 +30,7 @@ SCORED_TOTALS = 16
 _LARGEST_VALUE = 1e70
 # A few rows with stray times must not make a short sample look long.
 _STRAY_FRACTION = 0.001
+_YEAR = 365 * DAY
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,6 +131,13 @@ class Sample:
                 cells.append((rows, *group_users(rows)))
             self._cells = clamp, cells
         return self._cells[1]
+
+
+def first_instant(times: Sequence[Integers], period: int) -> int:
+    """When the sample begins. Placeholders, such as the year 1677 or 1970, must not move its windows."""
+    known = np.concatenate([np.empty(0, np.int64), *times])
+    known = known[(known >= (FIRST_YEAR - 1970) * _YEAR) & (known < (LAST_YEAR - 1970) * _YEAR)]
+    return int(known[_main_stretch(known // DAY, period // DAY + 1)].min()) if len(known) else 0
 
 
 def _main_stretch(window: Integers, scheduled: int) -> Integers:
