@@ -50,7 +50,9 @@ def _program(
 ) -> None:
     """Differentially private windowed aggregates of event streams, under one budget.
 
-    Start with `stream-dp demo`. Exit codes: 0 done, 1 a service failed, 2 bad spec, arguments or input,
+    Start with `stream-dp demo`.
+
+    Exit codes: 0 done, 1 a service failed, 2 bad spec, arguments or input,
     3 a window is withheld, or a budget is below `--fail-below`.
     """
 
