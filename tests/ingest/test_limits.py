@@ -1,5 +1,7 @@
 import gzip
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -95,3 +97,17 @@ def test_no_damaged_byte_in_a_parquet_footer_ends_the_process():
                 posted(body[:at] + bytes([byte]) + body[at + 1 :], Fields("user"))
             except InputError as error:
                 assert "request body" in str(error)
+
+
+def test_a_small_file_whose_page_declares_gigabytes_is_refused_without_taking_them(tmp_path):
+    body = as_parquet(pa.table({"user": ["ann"]}), compression="none", use_dictionary=False)
+    # The first page's header has its type, its size, and at byte 9 its stored size. That becomes 2³⁰.
+    assert body[4:9:2] == b"\x15\x15\x15"
+    (tmp_path / "a.parquet").write_bytes(body[:9] + b"\x80\x80\x80\x80\x08" + body[10:])
+    program = (
+        "import sys, pyarrow as pa, pytest; from stream_dp.ingest.sources import *\n"
+        "with pytest.raises(InputError, match='damaged'):\n"
+        "    [piece.read() for path in expand(sys.argv[1:]) for piece in file_pieces(path, Fields('user'))]\n"
+        "assert pa.default_memory_pool().max_memory() < 2**24"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

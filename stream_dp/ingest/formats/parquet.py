@@ -33,6 +33,8 @@ STARTS = (MAGIC,)
 _PIECE_VALUES = 1 << 21
 # A row group with more values than this in the wanted columns is read in parts, and not by a worker.
 _MAX_VALUES = 1 << 24
+# Only a run larger than this is read through a buffer, which Arrow grows to whatever a damaged page declares.
+_BUFFERED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,15 @@ class _Run:
     encoded: list[int]
     rows: int
     values: int
+    size: int
 
     @property
     def batch_rows(self) -> int:
         return max(1, min(PIECE_ROWS, self.rows * _PIECE_VALUES // max(1, self.values)))
 
     def batches(self, file: Any, metadata: pq.FileMetaData | None, rows: int) -> Iterator[pa.RecordBatch]:
-        reader = _open(file, metadata=metadata, read_dictionary=self.encoded).reader
+        buffer = 1 << 20 if self.size > _BUFFERED_BYTES else 0
+        reader = _open(file, metadata=metadata, read_dictionary=self.encoded, buffer_size=buffer).reader
         count = 0
         # One group at a time: Arrow cannot join the dictionaries of a nested column.
         for group in self.groups:
@@ -102,7 +106,6 @@ def _open(file: Any, **options: Any) -> pq.ParquetFile:
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
         pre_buffer=False,
-        buffer_size=1 << 20,
         **options,
     )
 
@@ -134,11 +137,12 @@ def _runs(groups: list[Group], leaves: list[int], *, always_encoded: bool) -> It
             continue
         encoded = [leaf for leaf in leaves if is_encoded(group.chunks[leaf])]
         rows, values = group.rows, sum(group.chunks[leaf].values for leaf in leaves)
+        size = sum(group.chunks[leaf].size for leaf in leaves)
         if run and run.encoded == encoded and run.rows + rows <= PIECE_ROWS and run.values + values <= _PIECE_VALUES:
-            run = _Run([*run.groups, number], leaves, encoded, run.rows + rows, run.values + values)
+            run = _Run([*run.groups, number], leaves, encoded, run.rows + rows, run.values + values, run.size + size)
         else:
             yield from [run] if run else []
-            run = _Run([number], leaves, encoded, rows, values)
+            run = _Run([number], leaves, encoded, rows, values, size)
     yield from [run] if run else []
 
 
