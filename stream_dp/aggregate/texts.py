@@ -36,10 +36,7 @@ class Texts:
         return len(self.hashes)
 
     def take(self, positions: NDArray[np.integer[Any]]) -> Texts:
-        starts = self.offsets[positions]
-        offsets = _offsets(self.offsets[positions + 1] - starts)
-        data = np.empty(offsets[-1], np.uint8)
-        kernels.gather(frozen(self.data), starts, offsets, data)
+        offsets, data = gathered(self.data, self.offsets[positions], self.offsets[positions + 1])
         return Texts(offsets, data, self.hashes[positions])
 
     def decode(self) -> list[str]:
@@ -59,6 +56,16 @@ def _offsets(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def gathered(
+    data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """Each data[starts[i]:ends[i]], laid end to end: their offsets, and their bytes."""
+    offsets = _offsets(ends - starts)
+    content = np.empty(offsets[-1], np.uint8)
+    kernels.gather(frozen(data), starts, offsets, content)
+    return offsets, content
 
 
 def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:

@@ -99,11 +99,7 @@ def from_strings(cells: Sequence[str]) -> pa.Array:
     """Raises TypeError if a cell is no string. A lone surrogate, which UTF-8 lacks, becomes a NUL."""
     text = "".join(cells)
     offsets = np.zeros(len(cells) + 1, np.int64)
-    try:
-        lengths: NDArray[Any] = np.frombuffer(bytearray(map(len, cells)), np.uint8)
-    except ValueError:  # One is longer than 255.
-        lengths = np.fromiter(map(len, cells), np.int64, len(cells))
-    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    np.cumsum(np.fromiter(map(len, cells), np.int64, len(cells)), out=offsets[1:])
     try:
         data = text.encode()
     except UnicodeEncodeError:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_dp.aggregate.kernels.texts import gather
+from stream_dp.aggregate.texts import gathered
 from stream_dp.compiled import frozen, inline, plain_kernel
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
@@ -50,10 +50,7 @@ def read_flat(
 def _cells(kind: int, data: Any, starts: Integers, ends: Integers) -> pa.Array:
     if kind == _NULL:
         return pa.nulls(len(starts))
-    offsets = np.zeros(len(starts) + 1, np.int64)
-    np.cumsum(ends - starts, out=offsets[1:])
-    content = np.empty(offsets[-1], np.uint8)
-    gather(data, starts, offsets, content)
+    offsets, content = gathered(data, starts, ends)
     texts = arrays.from_bytes(content.data, offsets, pa.string())
     return texts.cast({_STRING: pa.string(), _INTEGER: pa.int64(), _FLOAT: pa.float64(), _BOOLEAN: pa.bool_()}[kind])
 
