@@ -21,12 +21,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def marked(mark):
-    """Processes that carry the mark: in their environment, or for Redis, which rewrites that, in their folder."""
+    """Names of the processes with the mark in their environment, or for Redis, which rewrites that, in their folder."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
             if mark.encode() in (process / "environ").read_bytes() or mark in str((process / "cwd").readlink()):
-                found.append((process / "cmdline").read_bytes()[:80])
+                found.append((process / "cmdline").read_bytes().split(b"\0")[0].split(b"/")[-1])
         except OSError:
             continue
     return found
@@ -68,6 +68,7 @@ def test_ctrl_c_leaves_no_process_and_spends_nothing(tmp_path, moment):
         wanted = b"gcs_server" if moment == "starting" else b"ShardActor"
 
         def reached():
+            assert process.poll() is None, process.stderr.read()
             process.stdin.raw.write(b'{"user": 1, "time": "2024-01-01"}\n' * 100)
             process.stdin.raw.write(b" " * 2**16 + b"\n")
             return any(wanted in name for name in marked(mark))
