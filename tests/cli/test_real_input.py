@@ -43,7 +43,10 @@ def test_days_follow_the_zone_of_the_spec_and_not_that_of_the_host(tmp_path):
     spec = write_spec(tmp_path / "spec.toml", stream=stream, budget={"start": "2024-03-30", "epsilon": 1e6})
     times = ["03-30 23:59", "03-30T23:00Z", "03-31 23:59", "03-31T21:59Z", "03-31T22:00Z", "04-01 00:00"]
     (tmp_path / "a.csv").write_text("user,time\n" + "".join(f"é{n},2024-{t}\n" for n, t in enumerate(times)), "utf-8")
-    host = {"TZ": "Pacific/Kiritimati", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    host = {"TZ": "Pacific/Kiritimati"}
+    # In an ASCII locale, Python 3.11 itself cannot start with an editable install under any other path.
+    if __file__.isascii():
+        host |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     options = "--from 2024-03-30 --to 2024-04-02 --ray none --state memory --format jsonl"
     result = stream_dp("run", spec, tmp_path / "a.csv", *options.split(), env=os.environ | host)
     assert result.returncode == 0, result.stderr
