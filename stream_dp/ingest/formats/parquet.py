@@ -24,7 +24,7 @@ from stream_dp.ingest.batches import (
 )
 from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.formats.arrow_size import within
-from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_pages, read_groups
+from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_page_ends, check_pages, read_groups
 from stream_dp.ingest.pieces import Body, Deferred
 from stream_dp.ingest.streams import Input
 
@@ -33,7 +33,7 @@ STARTS = (MAGIC,)
 _PIECE_VALUES = 1 << 21
 # A row group with more values than this in the wanted columns is read in parts, and not by a worker.
 _MAX_VALUES = 1 << 24
-# Only a run larger than this is read through a buffer, which Arrow grows to whatever a damaged page declares.
+# A larger run is read through a buffer. Arrow grows that to whatever a page declares, so its pages are checked first.
 _BUFFERED_BYTES = 32 << 20
 
 
@@ -46,14 +46,18 @@ class _Run:
     encoded: list[int]
     rows: int
     values: int
-    size: int
+    stored: int
+
+    @property
+    def is_buffered(self) -> bool:
+        return self.stored > _BUFFERED_BYTES
 
     @property
     def batch_rows(self) -> int:
         return max(1, min(PIECE_ROWS, self.rows * _PIECE_VALUES // max(1, self.values)))
 
     def batches(self, file: Any, metadata: pq.FileMetaData | None, rows: int) -> Iterator[pa.RecordBatch]:
-        buffer = 1 << 20 if self.size > _BUFFERED_BYTES else 0
+        buffer = 1 << 20 if self.is_buffered else 0
         reader = _open(file, metadata=metadata, read_dictionary=self.encoded, buffer_size=buffer).reader
         count = 0
         # One group at a time: Arrow cannot join the dictionaries of a nested column.
@@ -76,7 +80,7 @@ def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
             safe_rows = check_pages(file.read(), groups, parquet.schema, leaves, source.allowance)
         line = 1
         # A body's dictionaries all stay as they are, until their expanded size is known.
-        for run in _runs(groups, leaves, always_encoded=source.allowance is not None):
+        for run in _checked_runs(file, groups, leaves, always_encoded=source.allowance is not None):
             if source.path is not None and run.values <= _MAX_VALUES:
                 parse = partial(_read_run, source.path, run, places, line, fields)
                 yield Deferred(source.name, shares.take(run.rows), parse)
@@ -89,7 +93,7 @@ def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
 def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
     with source.seekable() as file:
         parquet, groups, shares = _survey(file, source)
-        runs = _runs(groups, list(range(len(parquet.schema))), always_encoded=False)
+        runs = _checked_runs(file, groups, list(range(len(parquet.schema))), always_encoded=False)
         batches = (batch for run in runs for batch in run.batches(file, parquet.metadata, run.batch_rows))
         yield from batch_bodies(within(batches, None), max_bytes, shares)
 
@@ -125,6 +129,13 @@ def _leaves(schema: pq.ParquetSchema, places: Mapping[str, Place]) -> list[int]:
     return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
 
 
+def _checked_runs(file: IO[bytes], groups: list[Group], leaves: list[int], *, always_encoded: bool) -> Iterator[_Run]:
+    for run in _runs(groups, leaves, always_encoded=always_encoded):
+        if run.is_buffered:
+            check_page_ends(file, (groups[group].chunks[leaf] for group in run.groups for leaf in leaves))
+        yield run
+
+
 def _runs(groups: list[Group], leaves: list[int], *, always_encoded: bool) -> Iterator[_Run]:
     def is_encoded(chunk: Chunk) -> bool:
         # Where a writer gave up its dictionary, Arrow would hash each value to go on with it, which is slow.
@@ -137,12 +148,13 @@ def _runs(groups: list[Group], leaves: list[int], *, always_encoded: bool) -> It
             continue
         encoded = [leaf for leaf in leaves if is_encoded(group.chunks[leaf])]
         rows, values = group.rows, sum(group.chunks[leaf].values for leaf in leaves)
-        size = sum(group.chunks[leaf].size for leaf in leaves)
+        stored = sum(group.chunks[leaf].stored for leaf in leaves)
         if run and run.encoded == encoded and run.rows + rows <= PIECE_ROWS and run.values + values <= _PIECE_VALUES:
-            run = _Run([*run.groups, number], leaves, encoded, run.rows + rows, run.values + values, run.size + size)
+            numbers = [*run.groups, number]
+            run = _Run(numbers, leaves, encoded, run.rows + rows, run.values + values, run.stored + stored)
         else:
             yield from [run] if run else []
-            run = _Run([number], leaves, encoded, rows, values, size)
+            run = _Run([number], leaves, encoded, rows, values, stored)
     yield from [run] if run else []
 
 

@@ -8,7 +8,7 @@ the field numbers of `parquet.thrift`.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -28,15 +28,21 @@ _DELTA_LENGTH_BYTE_ARRAY, _DELTA_BYTE_ARRAY = 6, 7
 # Charged for each page and each byte of the footer, which cost far more to read than their size.
 _PAGE_COST = 256
 _FOOTER_COST = 8
+# Old versions of parquet-mr left a page's header out of a chunk's stored size. Arrow allows them this much.
+_CHUNK_SLACK = 100
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """One column of one row group. `can_be_dictionary` is whether Arrow can read it as one."""
+    """One column of one row group, of `stored` bytes in the file and `size` once decompressed.
+
+    `can_be_dictionary` is whether Arrow can read it as one.
+    """
 
     start: int
     values: int
     size: int
+    stored: int
     can_be_dictionary: bool
 
 
@@ -44,6 +50,17 @@ class Chunk:
 class Group:
     rows: int
     chunks: list[Chunk]
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    """A file's bytes by their position, for headers that lie far apart."""
+
+    file: IO[bytes]
+
+    def __getitem__(self, at: int) -> int:
+        self.file.seek(_count(at))
+        return self.file.read(1)[0]
 
 
 def read_groups(file: IO[bytes], allowance: Allowance | None) -> list[Group]:
@@ -58,12 +75,16 @@ def read_groups(file: IO[bytes], allowance: Allowance | None) -> list[Group]:
     file.seek(end - 8 - size)
     try:
         footer, _ = _struct(file.read(size), 0, depth=0)
-        return [
+        groups = [
             Group(_count(group[3, _I64]), [_chunk(column[3, _STRUCT]) for column in group[1, _LIST]])
             for group in footer[4, _LIST]
         ]
     except (LookupError, TypeError):
         raise pa.ArrowInvalid("its footer cannot be read") from None
+    # Or each of many columns could have Arrow read the whole file.
+    if sum(chunk.stored for group in groups for chunk in group.chunks) > end:
+        raise pa.ArrowInvalid("its footer gives the columns more bytes than the file has")
+    return groups
 
 
 def _count(number: int) -> int:
@@ -79,6 +100,7 @@ def _chunk(column: dict[tuple[int, int], Any]) -> Chunk:
         start=dictionary if 0 < dictionary < start else start,
         values=_count(column[5, _I64]),
         size=column[6, _I64],
+        stored=_count(column[7, _I64]),
         can_be_dictionary=column[1, _I32] == _BYTE_ARRAY and not is_delta,
     )
 
@@ -103,7 +125,14 @@ def check_pages(
     return max(1, safe_rows)
 
 
-def _pages(data: bytes, chunk: Chunk) -> Iterator[tuple[int, int, int]]:
+def check_page_ends(file: IO[bytes], chunks: Iterable[Chunk]) -> None:
+    """Refuse a page that reaches past its chunk, reading the pages' headers alone."""
+    for chunk in chunks:
+        for _ in _pages(_OnDisk(file), chunk):
+            pass
+
+
+def _pages(data: bytes | _OnDisk, chunk: Chunk) -> Iterator[tuple[int, int, int]]:
     """The size, number of values and encoding of each page that Arrow would read."""
     at, left = chunk.start, chunk.values
     while left > 0:
@@ -113,13 +142,15 @@ def _pages(data: bytes, chunk: Chunk) -> Iterator[tuple[int, int, int]]:
             page = header[place, _STRUCT]
             size, values = max(_count(header[2, _I32]), header[3, _I32]), _count(page[1, _I32])
             at += _count(header[3, _I32])
+            if at > chunk.start + chunk.stored + _CHUNK_SLACK:
+                raise pa.ArrowInvalid("a page reaches past the end of its column")
             left -= 0 if header[1, _I32] == _DICTIONARY_PAGE else values
             yield size, values, page[encoding, _I32]
         except LookupError:
             raise pa.ArrowInvalid("a page's header cannot be read") from None
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
+def _varint(data: bytes | _OnDisk, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
         byte = data[at]
@@ -129,7 +160,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     raise LookupError
 
 
-def _struct(data: bytes, at: int, depth: int) -> tuple[dict[tuple[int, int], Any], int]:
+def _struct(data: bytes | _OnDisk, at: int, depth: int) -> tuple[dict[tuple[int, int], Any], int]:
     """The members by field number and type, and where the struct ends."""
     members: dict[tuple[int, int], Any] = {}
     number = 0
@@ -146,7 +177,7 @@ def _struct(data: bytes, at: int, depth: int) -> tuple[dict[tuple[int, int], Any
     return members, at + 1
 
 
-def _value(data: bytes, at: int, kind: int, depth: int) -> tuple[Any, int]:
+def _value(data: bytes | _OnDisk, at: int, kind: int, depth: int) -> tuple[Any, int]:
     if depth > 16:
         raise LookupError
     if _I16 <= kind <= _I64:
