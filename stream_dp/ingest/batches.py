@@ -86,7 +86,9 @@ def _regroup(batches: Iterable[pa.RecordBatch], max_bytes: int) -> Iterator[pa.T
         step = max(1, min(PIECE_ROWS, int(max_bytes / max(1, row_size))))
         for at in range(0, len(batch), step):
             part = batch.slice(at, step)
-            if held and (size + len(part) * row_size > max_bytes or rows + len(part) > PIECE_ROWS):
+            is_full = size + len(part) * row_size > max_bytes or rows + len(part) > PIECE_ROWS
+            # A Parquet column may be read as a dictionary in one row group and not in the next.
+            if held and (is_full or part.schema != held[0].schema):
                 yield pa.Table.from_batches(held)
                 held, size, rows = [], 0, 0
             held.append(part)
@@ -125,6 +127,10 @@ def _self_contained(kind: pa.DataType) -> pa.DataType:
         return pa.struct([member.with_type(_self_contained(member.type)) for member in kind])
     if pa.types.is_large_list(kind):
         return pa.large_list(_self_contained(kind.value_type))
+    if pa.types.is_map(kind):
+        return pa.map_(_self_contained(kind.key_type), _self_contained(kind.item_type))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_self_contained(kind.value_type), getattr(kind, "list_size", -1))
     return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
 
 
