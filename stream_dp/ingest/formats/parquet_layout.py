@@ -10,24 +10,26 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stream_dp.ingest.formats.thrift import I32, I64, LIST, STRUCT, Bytes, Struct, read_struct
 from stream_dp.ingest.streams import Allowance
 
 MAGIC = b"PAR1"
 
-_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _STRUCT = *range(1, 10), 12
 # For each kind of page: the field that holds its own header, and the field of that which holds its encoding.
 _PAGES = {0: (5, 2), 2: (7, 2), 3: (8, 4)}
 _DICTIONARY_PAGE = 2
 _BYTE_ARRAY = 6
-_DELTA_LENGTH_BYTE_ARRAY, _DELTA_BYTE_ARRAY = 6, 7
+_PLAIN, _DELTA_LENGTH_BYTE_ARRAY, _DELTA_BYTE_ARRAY = 0, 6, 7
 # Charged for each page and each byte of the footer, which cost far more to read than their size.
 _PAGE_COST = 256
 _FOOTER_COST = 8
+# About twice as many as the format defines.
+_HEADER_VALUES = 48
 # Old versions of parquet-mr left a page's header out of a chunk's stored size. Arrow allows them this much.
 _CHUNK_SLACK = 100
 
@@ -57,9 +59,10 @@ class _OnDisk:
     """A file's bytes by their position, for headers that lie far apart."""
 
     file: IO[bytes]
+    size: int
 
     def __getitem__(self, at: int) -> int:
-        self.file.seek(_count(at))
+        self.file.seek(min(at, self.size))
         return self.file.read(1)[0]
 
 
@@ -74,10 +77,10 @@ def read_groups(file: IO[bytes], allowance: Allowance | None) -> list[Group]:
         allowance.spend("footer", size * _FOOTER_COST)
     file.seek(end - 8 - size)
     try:
-        footer, _ = _struct(file.read(size), 0, depth=0)
+        footer, _ = read_struct(file.read(size), 0, max_values=size)
         groups = [
-            Group(_count(group[3, _I64]), [_chunk(column[3, _STRUCT]) for column in group[1, _LIST]])
-            for group in footer[4, _LIST]
+            Group(_count(group[3, I64]), [_chunk(column[3, STRUCT]) for column in group[1, LIST]])
+            for group in footer[4, LIST]
         ]
     except (LookupError, TypeError):
         raise pa.ArrowInvalid("its footer cannot be read") from None
@@ -93,15 +96,15 @@ def _count(number: int) -> int:
     return number
 
 
-def _chunk(column: dict[tuple[int, int], Any]) -> Chunk:
-    start, dictionary = _count(column[9, _I64]), column.get((11, _I64), 0)
-    is_delta = _DELTA_LENGTH_BYTE_ARRAY in column[2, _LIST] or _DELTA_BYTE_ARRAY in column[2, _LIST]
+def _chunk(column: Struct) -> Chunk:
+    start, dictionary = _count(column[9, I64]), column.get((11, I64), 0)
+    is_delta = _DELTA_LENGTH_BYTE_ARRAY in column[2, LIST] or _DELTA_BYTE_ARRAY in column[2, LIST]
     return Chunk(
         start=dictionary if 0 < dictionary < start else start,
-        values=_count(column[5, _I64]),
-        size=column[6, _I64],
-        stored=_count(column[7, _I64]),
-        can_be_dictionary=column[1, _I32] == _BYTE_ARRAY and not is_delta,
+        values=_count(column[5, I64]),
+        size=column[6, I64],
+        stored=_count(column[7, I64]),
+        can_be_dictionary=column[1, I32] == _BYTE_ARRAY and not is_delta,
     )
 
 
@@ -127,76 +130,28 @@ def check_pages(
 
 def check_page_ends(file: IO[bytes], chunks: Iterable[Chunk]) -> None:
     """Refuse a page that reaches past its chunk, reading the pages' headers alone."""
+    data = _OnDisk(file, file.seek(0, os.SEEK_END))
     for chunk in chunks:
-        for _ in _pages(_OnDisk(file), chunk):
+        for _ in _pages(data, chunk):
             pass
 
 
-def _pages(data: bytes | _OnDisk, chunk: Chunk) -> Iterator[tuple[int, int, int]]:
+def _pages(data: Bytes, chunk: Chunk) -> Iterator[tuple[int, int, int]]:
     """The size, number of values and encoding of each page that Arrow would read."""
     at, left = chunk.start, chunk.values
     while left > 0:
         try:
-            header, at = _struct(data, at, depth=0)
-            place, encoding = _PAGES[header[1, _I32]]
-            page = header[place, _STRUCT]
-            size, values = max(_count(header[2, _I32]), header[3, _I32]), _count(page[1, _I32])
-            at += _count(header[3, _I32])
+            header, at = read_struct(data, at, _HEADER_VALUES)
+            kind, stored = header[1, I32], _count(header[3, I32])
+            at += stored
             if at > chunk.start + chunk.stored + _CHUNK_SLACK:
                 raise pa.ArrowInvalid("a page reaches past the end of its column")
-            left -= 0 if header[1, _I32] == _DICTIONARY_PAGE else values
-            yield size, values, page[encoding, _I32]
+            size, values, encoding = max(_count(header[2, I32]), stored), 0, _PLAIN
+            # Arrow passes over the other kinds.
+            if kind in _PAGES:
+                page = header[_PAGES[kind][0], STRUCT]
+                values, encoding = _count(page[1, I32]), page[_PAGES[kind][1], I32]
+            left -= 0 if kind == _DICTIONARY_PAGE else values
+            yield size, values, encoding
         except LookupError:
             raise pa.ArrowInvalid("a page's header cannot be read") from None
-
-
-def _varint(data: bytes | _OnDisk, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        value, at = value | (byte & 0x7F) << shift, at + 1
-        if byte < 0x80:
-            return value, at
-    raise LookupError
-
-
-def _struct(data: bytes | _OnDisk, at: int, depth: int) -> tuple[dict[tuple[int, int], Any], int]:
-    """The members by field number and type, and where the struct ends."""
-    members: dict[tuple[int, int], Any] = {}
-    number = 0
-    while byte := data[at]:
-        step, kind, at = byte >> 4, byte & 0x0F, at + 1
-        if step:
-            number += step
-        else:
-            number, at = _value(data, at, _I16, depth)
-        if (number, kind) in members or not 0 <= number < 2**15:
-            raise LookupError
-        if kind not in (_TRUE, _FALSE):
-            members[number, kind], at = _value(data, at, kind, depth + 1)
-    return members, at + 1
-
-
-def _value(data: bytes | _OnDisk, at: int, kind: int, depth: int) -> tuple[Any, int]:
-    if depth > 16:
-        raise LookupError
-    if _I16 <= kind <= _I64:
-        value, at = _varint(data, at)
-        return (value >> 1) ^ -(value & 1), at
-    if kind == _STRUCT:
-        return _struct(data, at, depth)
-    if kind == _BINARY:
-        size, at = _varint(data, at)
-        return None, at + size
-    if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
-        return data[at], at + (8 if kind == _DOUBLE else 1)
-    if kind != _LIST:
-        raise LookupError
-    count, kind, at = data[at] >> 4, data[at] & 0x0F, at + 1
-    if count == 15:
-        count, at = _varint(data, at)
-    items = []
-    for _ in range(count):
-        item, at = _value(data, at, kind, depth + 1)
-        items.append(item)
-    return items, at
