@@ -74,13 +74,15 @@ def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
         parquet, groups, shares = _survey(file, source)
         places = find_places(parquet.schema_arrow, fields, source.name)
         leaves = _leaves(parquet.schema, places)
-        safe_rows = PIECE_ROWS
         if source.allowance:
             file.seek(0)
             safe_rows = check_pages(file.read(), groups, parquet.schema, leaves, source.allowance)
+            # A body's dictionaries all stay as they are, until their expanded size is known.
+            runs = _runs(groups, leaves, always_encoded=True)
+        else:
+            safe_rows, runs = PIECE_ROWS, _file_runs(file, groups, leaves)
         line = 1
-        # A body's dictionaries all stay as they are, until their expanded size is known.
-        for run in _checked_runs(file, groups, leaves, always_encoded=source.allowance is not None):
+        for run in runs:
             if source.path is not None and run.values <= _MAX_VALUES:
                 parse = partial(_read_run, source.path, run, places, line, fields)
                 yield Deferred(source.name, shares.take(run.rows), parse)
@@ -93,7 +95,7 @@ def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
 def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
     with source.seekable() as file:
         parquet, groups, shares = _survey(file, source)
-        runs = _checked_runs(file, groups, list(range(len(parquet.schema))), always_encoded=False)
+        runs = _file_runs(file, groups, list(range(len(parquet.schema))))
         batches = (batch for run in runs for batch in run.batches(file, parquet.metadata, run.batch_rows))
         yield from batch_bodies(within(batches, None), max_bytes, shares)
 
@@ -129,8 +131,8 @@ def _leaves(schema: pq.ParquetSchema, places: Mapping[str, Place]) -> list[int]:
     return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
 
 
-def _checked_runs(file: IO[bytes], groups: list[Group], leaves: list[int], *, always_encoded: bool) -> Iterator[_Run]:
-    for run in _runs(groups, leaves, always_encoded=always_encoded):
+def _file_runs(file: IO[bytes], groups: list[Group], leaves: list[int]) -> Iterator[_Run]:
+    for run in _runs(groups, leaves, always_encoded=False):
         if run.is_buffered:
             check_page_ends(file, (groups[group].chunks[leaf] for group in run.groups for leaf in leaves))
         yield run

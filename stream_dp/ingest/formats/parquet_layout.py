@@ -149,8 +149,9 @@ def _pages(data: Bytes, chunk: Chunk) -> Iterator[tuple[int, int, int]]:
             size, values, encoding = max(_count(header[2, I32]), stored), 0, _PLAIN
             # Arrow passes over the other kinds.
             if kind in _PAGES:
-                page = header[_PAGES[kind][0], STRUCT]
-                values, encoding = _count(page[1, I32]), page[_PAGES[kind][1], I32]
+                header_field, encoding_field = _PAGES[kind]
+                page = header[header_field, STRUCT]
+                values, encoding = _count(page[1, I32]), page[encoding_field, I32]
             left -= 0 if kind == _DICTIONARY_PAGE else values
             yield size, values, encoding
         except LookupError:
