@@ -189,13 +189,14 @@ def read_block(
         return read_rows(cells, lines[has_row], fields, broken)
 
     # Imported here, since programs that only send need no compiler.
+    from stream_dp.aggregate.texts import gathered
     from stream_dp.ingest.formats.flat_json import read_flat
 
     has_row, groups = read_flat(block, offsets, field_names)
     if len(rest := np.flatnonzero(~has_row)):
         if len(rest) < len(lines):
-            data, ends = arrays.to_bytes(arrays.from_bytes(block, offsets, pa.binary()).take(arrays.from_numpy(rest)))
-            block, offsets = data.tobytes(), ends.astype(np.int64)
+            offsets, data = gathered(np.frombuffer(block, np.uint8), offsets[rest], offsets[rest + 1])
+            block = data.tobytes()
         has_row[rest], cells = _parse(block, offsets, lines[rest], field_names, document, broken)
         row = np.cumsum(has_row) - 1
         groups = {
