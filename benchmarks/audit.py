@@ -10,7 +10,7 @@ import sys
 
 from benchmarks import audit_attacks as attacks
 from benchmarks import audit_periods as periods
-from stream_dp.privacy.sampler import ExactSampler
+from stream_dp.privacy.noise.sampler import ExactSampler
 
 # The chance that any bound on the real code is too high.
 ERROR = 1e-3

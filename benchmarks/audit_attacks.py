@@ -18,16 +18,17 @@ from numpy.typing import NDArray
 
 from benchmarks.audit_bounds import Floats, least_epsilon, least_rate
 from stream_dp import Spec, load_spec
-from stream_dp.aggregate import parts, pricing
-from stream_dp.aggregate.batch import Batch
-from stream_dp.aggregate.content import read_content
-from stream_dp.aggregate.noising import Noiser
-from stream_dp.aggregate.texts import Texts
-from stream_dp.aggregate.totals import Totals
-from stream_dp.aggregate.window_state import Bounder, bound_by_window
-from stream_dp.engine.tally import Tally, layouts_of
-from stream_dp.privacy.cost import UNITS, Noise
-from stream_dp.privacy.sampler import Sampler
+from stream_dp.analysis.release_fields import read_content
+from stream_dp.privacy.accounting.cost import UNITS, Noise
+from stream_dp.privacy.bounding import parts
+from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
+from stream_dp.privacy.bounding.texts import Texts
+from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.bounding.window_state import Bounder, bound_by_window
+from stream_dp.privacy.noise.noiser import Noiser
+from stream_dp.privacy.noise.sampler import Sampler
+from stream_dp.privacy.spending import pricing
 
 SMALL_NOISE = "noise 30% too small"
 NO_CLIPPING = "no clipping"
@@ -89,7 +90,7 @@ def totals_of(
     texts = None
     if spec.metrics["m"].discover:
         texts = Texts.of(bytes(16), [f"{key:09}" for key in range(keys.max() + 1)])
-    tally = Tally(layouts_of(spec))
+    tally = OpenWindows(layouts_of(spec))
     tally.add({"m": Batch(users.astype(np.uint64), np.zeros_like(users), keys.astype(np.int32), values, texts)})
     return tally.totals("m", 0, bound)
 

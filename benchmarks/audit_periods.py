@@ -14,14 +14,14 @@ import numpy as np
 
 from benchmarks.audit_attacks import DELTA, EPSILON, FAR, NUMBER, SMALL_NOISE, Scaled, audited_spec, totals_of
 from benchmarks.audit_bounds import Floats, least_epsilon
-from stream_dp.aggregate import pricing
-from stream_dp.aggregate.carry.running_totals import RunningTotals
-from stream_dp.aggregate.content import read_content
-from stream_dp.aggregate.noising import Noiser
-from stream_dp.aggregate.parts import parts_of
-from stream_dp.engine.shard_debits import debits_for
-from stream_dp.privacy.cost import UNITS
-from stream_dp.privacy.sampler import Sampler
+from stream_dp.analysis.release_fields import read_content
+from stream_dp.engine.cluster.shard import debits_for
+from stream_dp.privacy.accounting.cost import UNITS
+from stream_dp.privacy.bounding.parts import parts_of
+from stream_dp.privacy.noise.noiser import Noiser
+from stream_dp.privacy.noise.sampler import Sampler
+from stream_dp.privacy.spending import pricing
+from stream_dp.privacy.spending.running_noise import RunningTotals
 
 FORGOTTEN = "debits forgotten"
 WINDOWS = 6

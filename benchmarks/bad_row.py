@@ -20,7 +20,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.sources import file_pieces
+from stream_dp.ingest.sources.inputs import file_pieces
 
 FIELDS = Fields("user", "time", texts=("key",), numbers=("value",))
 SCHEMA = pa.schema({"user": pa.string(), "time": pa.string(), "key": pa.string(), "value": pa.float64()})

@@ -46,11 +46,11 @@ def run(workload: Workload) -> Run:
 
 def _run(fields: dict) -> dict[str, float]:
     from stream_dp import load_spec
-    from stream_dp.engine.actors import Cluster
-    from stream_dp.engine.job import Checks, Job
-    from stream_dp.engine.time_range import parse_range
+    from stream_dp.engine.cluster.actors import Cluster
+    from stream_dp.engine.run.job import Checks, Job
+    from stream_dp.engine.run.time_range import parse_range
     from stream_dp.ingest.events import fields_of
-    from stream_dp.ingest.sources import file_pieces
+    from stream_dp.ingest.sources.inputs import file_pieces
     from stream_dp.store.location import Location
 
     workload, marks, idle = Workload(**fields), {}, {}
@@ -79,10 +79,10 @@ def bytes_a_cell(workload: Workload, times: int) -> float:
 
 def _bytes_a_cell(fields: dict, times: int) -> dict[str, float]:
     from stream_dp import load_spec
-    from stream_dp.engine.file_shard import FileShard
-    from stream_dp.engine.time_range import parse_range
+    from stream_dp.engine.run.file_shard import FileShard
+    from stream_dp.engine.run.time_range import parse_range
     from stream_dp.ingest.events import Admission, fields_of
-    from stream_dp.ingest.sources import file_pieces
+    from stream_dp.ingest.sources.inputs import file_pieces
 
     workload = Workload(**fields)
     spec = load_spec(workload.spec())
@@ -98,7 +98,7 @@ def _bytes_a_cell(fields: dict, times: int) -> dict[str, float]:
 
 
 _BARE_RAY = """
-from stream_dp.engine.runtime import ray_session
+from stream_dp.engine.cluster.runtime import ray_session
 with ray_session(None):
     import ray
     class Bare:

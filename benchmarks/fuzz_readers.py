@@ -31,12 +31,12 @@ from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.bodies import file_bodies
 from stream_dp.ingest.columns import MAX_ERRORS, Fields
 from stream_dp.ingest.formats import ndjson
-from stream_dp.ingest.kafka.messages import message_bodies
-from stream_dp.ingest.otlp.export import ENCODINGS, Export
-from stream_dp.ingest.sources import body_pieces, field_names, file_pieces
+from stream_dp.ingest.formats.otlp.export import ENCODINGS, Export
+from stream_dp.ingest.sources.bodies import file_bodies
+from stream_dp.ingest.sources.inputs import body_pieces, field_names, file_pieces
+from stream_dp.ingest.sources.kafka.messages import message_bodies
 
 LIMIT = 1 << 22
 MESSAGE_END = b"\x1e\x1e"

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from benchmarks import files, service
 from benchmarks.peers.environments import peer_seconds
 from benchmarks.workload import WORK, Workload
-from stream_dp.privacy.sampler import ExactSampler, OpenDPSampler
+from stream_dp.privacy.noise.sampler import ExactSampler, OpenDPSampler
 
 FULL = Workload()
 # PipelineDP would take many minutes on all of it. Fewer events and users only make its tables smaller.

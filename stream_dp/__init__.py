@@ -23,7 +23,7 @@ from stream_dp.errors import (
 )
 
 if TYPE_CHECKING:
-    from stream_dp.aggregate.plan import Plan
+    from stream_dp.analysis.plan import Plan
     from stream_dp.api import plan, rollup, run
     from stream_dp.client import Client, SendResult
     from stream_dp.release import Release
@@ -59,7 +59,7 @@ __all__ = [
 # Loaded on first use: a sender should not wait for scipy, nor `--help` for anything.
 _HOMES = {
     "Client": "client",
-    "Plan": "aggregate.plan",
+    "Plan": "analysis.plan",
     "Release": "release",
     "SendResult": "client",
     "Spec": "spec.model",

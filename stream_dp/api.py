@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from stream_dp.aggregate.plan import Plan, make_plan
-from stream_dp.aggregate.rollup import Selection, roll_up
+from stream_dp.analysis.plan import Plan, make_plan
+from stream_dp.analysis.rollup import Selection, roll_up
 from stream_dp.release import Release
 from stream_dp.spec.fields import listed
 from stream_dp.spec.load import load_spec
@@ -47,12 +47,12 @@ def run(
     The other arguments are those of `stream-dp run`. A window that cannot be paid for comes back with
     status "withheld".
     """
-    from stream_dp.engine.actors import Cluster
-    from stream_dp.engine.job import Checks, Job
-    from stream_dp.engine.time_range import parse_range
+    from stream_dp.engine.cluster.actors import Cluster
+    from stream_dp.engine.run.job import Checks, Job
+    from stream_dp.engine.run.time_range import parse_range
     from stream_dp.ingest.events import fields_of
-    from stream_dp.ingest.paths import paths_in
-    from stream_dp.ingest.sources import file_pieces, table_pieces
+    from stream_dp.ingest.sources.inputs import file_pieces, table_pieces
+    from stream_dp.ingest.sources.paths import paths_in
     from stream_dp.store.location import Location
 
     checked, cluster = _spec(spec), Cluster(ray, shards)

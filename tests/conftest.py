@@ -4,9 +4,9 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from stream_dp.engine.runtime import ray_session
-from stream_dp.store.connection import Server
-from stream_dp.store.ledger import Ledger
+from stream_dp.engine.cluster.runtime import ray_session
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
 from tests.support.processes import RedisProcess
 
 settings.register_profile(

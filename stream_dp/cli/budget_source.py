@@ -10,7 +10,7 @@ from stream_dp.cli import options
 
 if TYPE_CHECKING:
     from stream_dp.client import Client
-    from stream_dp.store.ledger import Ledger
+    from stream_dp.store.ledger.ledger import Ledger
 
 
 class FromLedger:
@@ -18,17 +18,17 @@ class FromLedger:
         self._ledger = ledger
 
     def statuses(self) -> list[dict[str, Any]]:
-        from stream_dp.store.budgets import budget_statuses
+        from stream_dp.reports.budgets import budget_statuses
 
         return budget_statuses(self._ledger)
 
     def charges(self, name: str) -> Iterator[dict[str, Any]]:
-        from stream_dp.store.charges import charges_after, statement_line
+        from stream_dp.store.ledger.charges import charges_after, statement_line
 
         return (statement_line(name, charge) for charge in charges_after(self._ledger, name))
 
     def verification(self, name: str) -> dict[str, Any]:
-        from stream_dp.store.verification import verify_budget
+        from stream_dp.reports.verification import verify_budget
 
         return verify_budget(self._ledger, name)
 

@@ -24,15 +24,15 @@ def demo(
     terminal.say("Starting the service. The first time, its kernels take a few seconds to compile.")
     from stream_dp.cli import telemetry
     from stream_dp.client import Client
-    from stream_dp.engine.actors import Cluster
-    from stream_dp.engine.coordinator import Settings
-    from stream_dp.engine.service import Options, open_service
-    from stream_dp.engine.tally import layouts_of
+    from stream_dp.engine.cluster.actors import Cluster
+    from stream_dp.engine.serve.coordinator import Settings
+    from stream_dp.engine.serve.service import Options, open_service
     from stream_dp.engine.warm_up import warm_up
+    from stream_dp.privacy.bounding.open_windows import layouts_of
     from stream_dp.server.access import Access
     from stream_dp.server.listener import Listener
-    from stream_dp.store.embedded import find_server
     from stream_dp.store.location import MEMORY, Location
+    from stream_dp.store.redis.embedded import find_server
 
     spec, listener, done = (
         telemetry.spec(renew=keep_running),

@@ -25,7 +25,7 @@ def init(
 
     name, fields = "events", []
     if file is not None:
-        from stream_dp.ingest.sources import expand, field_names
+        from stream_dp.ingest.sources.inputs import expand, field_names
 
         path = expand([file])[0]
         name, fields = path.name.partition(".")[0], field_names(path)

@@ -13,7 +13,7 @@ from stream_dp.cli import options, terminal
 from stream_dp.cli.output import rounded
 
 if TYPE_CHECKING:
-    from stream_dp.aggregate.plan import MetricPlan
+    from stream_dp.analysis.plan import MetricPlan
 
 
 def plan(
@@ -21,7 +21,7 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Show the noise that a spec gives under each composition rule. Reads no data and spends nothing."""
-    from stream_dp.aggregate.plan import make_plan
+    from stream_dp.analysis.plan import make_plan
     from stream_dp.spec.load import load_spec
 
     made = make_plan(load_spec(spec))
@@ -41,7 +41,7 @@ def plan(
 
 
 def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
-    from stream_dp.aggregate.plan import TYPICAL_EVENTS
+    from stream_dp.analysis.plan import TYPICAL_EVENTS
 
     terminal.show()
     terminal.show(

@@ -29,7 +29,7 @@ def rollup(
     redis: options.Redis = None,
 ) -> None:
     """Add up published releases over windows or keys, with new intervals. It costs nothing."""
-    from stream_dp.aggregate.rollup import Selection
+    from stream_dp.analysis.rollup import Selection
 
     options.check_one_source(url)
     selection = Selection.parse(by, stats, where)
@@ -39,8 +39,8 @@ def rollup(
         with Client(url, retry_for=2) as client:
             release = client.rollup(stream, metric, start=start, end=end, **vars(selection))
     else:
-        from stream_dp.store.releases import ReleaseStore
-        from stream_dp.store.rollups import stored_rollup
+        from stream_dp.reports.rollups import stored_rollup
+        from stream_dp.store.ledger.releases import ReleaseStore
 
         location = options.location(state, redis)
         if location.is_unused:

@@ -32,12 +32,12 @@ def run(
     max_cells: options.MaxCells = Limits.cells,
 ) -> None:
     """Release the windows of a range of time from files. A window is paid for once, however often you run."""
-    from stream_dp.aggregate.plan import make_plan
-    from stream_dp.engine.actors import Cluster
-    from stream_dp.engine.job import Checks, Job
-    from stream_dp.engine.time_range import parse_range
+    from stream_dp.analysis.plan import make_plan
+    from stream_dp.engine.cluster.actors import Cluster
+    from stream_dp.engine.run.job import Checks, Job
+    from stream_dp.engine.run.time_range import parse_range
     from stream_dp.ingest.events import fields_of
-    from stream_dp.ingest.sources import expand, file_pieces
+    from stream_dp.ingest.sources.inputs import expand, file_pieces
     from stream_dp.spec.load import load_spec
 
     checked, cluster = load_spec(spec), Cluster(ray, shards)

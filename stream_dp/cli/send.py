@@ -49,7 +49,7 @@ def send(
     if kafka is not None and (files or not topic or not kafka):
         raise UsageError("--kafka needs its brokers and --topic NAME, and takes no files")
     if kafka and topic:
-        from stream_dp.ingest.kafka.settings import consumer_settings
+        from stream_dp.ingest.sources.kafka.settings import consumer_settings
 
         settings = consumer_settings(kafka, stream, group, kafka_config, kafka_option or [])
         result = _send_topic(stream, topic, settings, url, retry_for, until_end)
@@ -64,8 +64,8 @@ def send(
 
 def _send_files(stream: str, names: list[str], url: str | None, retry_for: float) -> SendResult:
     from stream_dp.client import Client, SendResult
-    from stream_dp.ingest.bodies import file_bodies
-    from stream_dp.ingest.sources import expand
+    from stream_dp.ingest.sources.bodies import file_bodies
+    from stream_dp.ingest.sources.inputs import expand
 
     paths, result = expand(names), SendResult()
     try:
@@ -87,7 +87,7 @@ def _send_topic(
     from stream_dp.client import Client, SendResult, _UnprocessableError
 
     try:
-        from stream_dp.ingest.kafka.topic import Topic
+        from stream_dp.ingest.sources.kafka.topic import Topic
     except ModuleNotFoundError as error:
         if error.name != "confluent_kafka":
             raise

@@ -61,10 +61,10 @@ def serve(
     max_cells: options.MaxCells = Limits.cells,
 ) -> None:
     """Take events over HTTP, and publish each window's release when it closes."""
-    from stream_dp.aggregate.plan import make_plan
-    from stream_dp.engine.actors import Cluster
-    from stream_dp.engine.coordinator import Settings
-    from stream_dp.engine.service import Options, open_service, registrar_for
+    from stream_dp.analysis.plan import make_plan
+    from stream_dp.engine.cluster.actors import Cluster
+    from stream_dp.engine.serve.coordinator import Settings
+    from stream_dp.engine.serve.service import Options, open_service, registrar_for
     from stream_dp.server.access import Access
     from stream_dp.server.listener import Listener
     from stream_dp.spec.load import load_spec

@@ -17,10 +17,10 @@ from stream_dp.cli.output import rounded
 from stream_dp.errors import InputError, UsageError
 
 if TYPE_CHECKING:
-    from stream_dp.aggregate.batch import Batch
-    from stream_dp.aggregate.tuning.search import Trial, Tuning
     from stream_dp.ingest.columns import Columns
+    from stream_dp.privacy.bounding.batch import Batch
     from stream_dp.spec.model import Spec
+    from stream_dp.tuning.search import Trial, Tuning
 
 CAUTION = (
     "tune reads exact data, and nothing that it prints is private. The sample must be public, synthetic, or from "
@@ -48,10 +48,10 @@ def tune(
 
     The sample must be public, synthetic, or from other users than those to be protected.
     """
-    from stream_dp.aggregate.plan import make_plan
-    from stream_dp.aggregate.tuning import search
-    from stream_dp.aggregate.tuning.rewrite import rewritten
+    from stream_dp.analysis.plan import make_plan
     from stream_dp.spec.load import load_spec, read_text
+    from stream_dp.tuning import search
+    from stream_dp.tuning.rewrite import rewritten
 
     if not 1e-6 <= scale <= 1e9:
         raise UsageError("--scale must be between 1e-6 and 1e9; for a sample of 1% of users, pass 100")
@@ -88,9 +88,9 @@ def tune(
 
 
 def _read(spec: Spec, files: list[str], skip_bad_rows: bool) -> list[Columns]:
-    from stream_dp.engine.input_check import describe
+    from stream_dp.engine.run.input_check import describe
     from stream_dp.ingest.events import fields_of
-    from stream_dp.ingest.sources import expand, file_pieces
+    from stream_dp.ingest.sources.inputs import expand, file_pieces
 
     paths, fields, pieces = expand(files), fields_of(spec), []
     with terminal.progress("reading", paths) as advance:
@@ -105,13 +105,13 @@ def _read(spec: Spec, files: list[str], skip_bad_rows: bool) -> list[Columns]:
 
 def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
     """The spec with a start, and each metric's events, whenever they happened."""
-    from stream_dp.aggregate.batch import Batch
-    from stream_dp.aggregate.tuning.sample import first_instant
-    from stream_dp.aggregate.windows import Grid
-    from stream_dp.engine.input_check import check_input
+    from stream_dp.engine.run.input_check import check_input
     from stream_dp.ingest.events import Admission, EventReader
     from stream_dp.ingest.report import Report
+    from stream_dp.privacy.bounding.batch import Batch
+    from stream_dp.privacy.schedule import Grid
     from stream_dp.spec.times import Span, parse_instant
+    from stream_dp.tuning.sample import first_instant
 
     zone = spec.stream.timezone
     first = first_instant([each.time for each in pieces if each.time is not None], spec.budget.period.typical)
@@ -159,6 +159,6 @@ def _show(name: str, tuning: Tuning, discover: bool) -> None:
 
 
 def _bound(value: Any) -> str:
-    from stream_dp.aggregate.tuning.rewrite import plain
+    from stream_dp.tuning.rewrite import plain
 
     return "none" if value is None else str(plain(value))

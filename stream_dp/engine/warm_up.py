@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stream_dp.aggregate.batch import Batch
-from stream_dp.aggregate.texts import TextIndex, Texts
-from stream_dp.aggregate.window_state import Layout, WindowState
-from stream_dp.engine.shard_debits import debits_for
+from stream_dp.engine.cluster.shard import debits_for
 from stream_dp.ingest.formats.flat_json import read_flat
+from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.texts import TextIndex, Texts
+from stream_dp.privacy.bounding.window_state import Layout, WindowState
 
 
 def _batch(width: int, texts: Texts | None) -> Batch:

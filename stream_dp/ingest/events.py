@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_dp.aggregate.batch import Batch
-from stream_dp.aggregate.windows import Schedule
 from stream_dp.ingest import report as fates
 from stream_dp.ingest.columns import MAX_ERRORS, Columns, Fields, RowError
 from stream_dp.ingest.keys import Coded, Listed, joined
 from stream_dp.ingest.report import Report
+from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 

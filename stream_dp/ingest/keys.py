@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stream_dp.aggregate.texts import TextIndex, Texts
 from stream_dp.ingest import arrays
+from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.spec.model import KEY_SEPARATOR
 
 _EMPTY, _SEPARATOR = arrays.from_strings(["", KEY_SEPARATOR]).cast(pa.large_string())

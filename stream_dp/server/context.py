@@ -6,19 +6,19 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, HTTPException
 
-from stream_dp.engine.service import Service, Stream
+from stream_dp.engine.serve.service import Service, Stream
+from stream_dp.reports.budgets import budget_names
+from stream_dp.reports.burn_down import Spending
 from stream_dp.server.access import Access, Role
-from stream_dp.server.doorway import Doorway
+from stream_dp.server.admission import AdmissionControl
 from stream_dp.server.feed import Feed
-from stream_dp.store.budgets import budget_names
-from stream_dp.store.spending import Spending
 
 
 class Context:
     def __init__(self, service: Service, access: Access) -> None:
         self.service = service
         self.access = access
-        self.doorway = Doorway(service.limits)
+        self.doorway = AdmissionControl(service.limits)
         self.feeds = {name: Feed(stream.releases) for name, stream in service.streams.items()}
         self.spending = Spending(service.ledger)
         self.subscribers = 0

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stream_dp import errors
-from stream_dp.engine.intake import KeyReusedError
+from stream_dp.engine.serve.intake import KeyReusedError
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 import anyio.to_thread
 
 from stream_dp.errors import ServiceError
-from stream_dp.store.releases import ReleaseStore, head_of
+from stream_dp.store.ledger.releases import ReleaseStore, head_of
 
 _HEARTBEAT_SECONDS = 10
 _RECENT_BYTES = 32 * 2**20

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import uvicorn
 
-from stream_dp.engine.service import Service
+from stream_dp.engine.serve.service import Service
 from stream_dp.errors import ServiceError, UsageError
 from stream_dp.server.access import Access, is_loopback
 from stream_dp.server.app import build_app

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from stream_dp.errors import SpecError
-from stream_dp.privacy.cost import as_written
-from stream_dp.privacy.rules import PREPAID_RULES
+from stream_dp.privacy.accounting.cost import as_written
+from stream_dp.privacy.accounting.rules import PREPAID_RULES
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric

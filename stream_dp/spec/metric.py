@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from stream_dp.privacy.cost import Noise
+from stream_dp.privacy.accounting.cost import Noise
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 

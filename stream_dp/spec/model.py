@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, model_validator
 
 from stream_dp.errors import SpecError
-from stream_dp.privacy.cost import as_written
-from stream_dp.privacy.rules import RULES, Rule
+from stream_dp.privacy.accounting.cost import as_written
+from stream_dp.privacy.accounting.rules import RULES, Rule
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric

@@ -13,10 +13,10 @@ from pathlib import Path
 import platformdirs
 
 from stream_dp.errors import LedgerError, ServiceError, UsageError
-from stream_dp.store.connection import Server
-from stream_dp.store.embedded import EmbeddedServer
-from stream_dp.store.ledger import Ledger
-from stream_dp.store.witness import Witness
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.witness import Witness
+from stream_dp.store.redis.connection import Server
+from stream_dp.store.redis.embedded import EmbeddedServer
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 
-from stream_dp.engine.intake import Intake
+from stream_dp.engine.serve.intake import Intake
 from tests.support.processes import PROGRAM, stream_dp, wait_for
 from tests.support.served import live_spec, served
 from tests.support.specs import write_spec

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from stream_dp import plan
-from stream_dp.store.connection import Server
+from stream_dp.store.redis.connection import Server
 from tests.support.processes import free_port, stream_dp, wait_for
 
 ROOT = Path(__file__).parents[2]

@@ -12,13 +12,13 @@ import pytest
 import ray as ray_module
 
 from stream_dp import InputError, ServiceError
-from stream_dp.engine.actors import NO_RAY, Cluster
-from stream_dp.engine.job import Checks, Job
+from stream_dp.engine.cluster.actors import NO_RAY, Cluster
+from stream_dp.engine.run.job import Checks, Job
 from stream_dp.ingest.events import fields_of
-from stream_dp.ingest.sources import file_pieces, table_pieces
+from stream_dp.ingest.sources.inputs import file_pieces, table_pieces
 from stream_dp.spec.times import parse_instant
-from stream_dp.store.connection import Server
-from stream_dp.store.ledger import Ledger
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
 from tests.support.specs import NoNoise, make_spec
 
 pytestmark = pytest.mark.usefixtures("ray")

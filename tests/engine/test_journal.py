@@ -6,14 +6,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from stream_dp.engine import carrier
-from stream_dp.engine.shard_debits import DebitingShard
-from stream_dp.engine.shard_set import ShardsRecoveringError
-from stream_dp.engine.tally import Tally, layouts_of
+from stream_dp.engine import carried_state as carrier
+from stream_dp.engine.cluster.shard import DebitingShard
+from stream_dp.engine.serve.shard_set import ShardsRecoveringError
 from stream_dp.errors import LeaseError, UnavailableError
-from stream_dp.privacy.factorisation import Factorisation
-from tests.aggregate.carrying import dense_decoder
-from tests.aggregate.driving import STEP, batch_of, keyed_spec
+from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
+from stream_dp.privacy.spending.factorisation import Factorisation
+from tests.privacy.carrying import dense_decoder
+from tests.privacy.driving import STEP, batch_of, keyed_spec
 from tests.support.ledgers import WHOLE, Term, charges, is_offer, lose_reply, stored_releases
 
 JOURNAL = "stream-dp:stream:s:journal:m:0"
@@ -33,7 +33,7 @@ class Shard(DebitingShard):
         self._spec, self._index = spec, index
 
     def _totals(self, metric, window, bound):
-        tally = Tally(self._layouts)
+        tally = OpenWindows(self._layouts)
         tally.add({"m": batch_of(self._spec, [e for e in EVENTS[window] if e[0] % 2 == self._index], window)})
         return tally.totals(metric, window, bound)
 

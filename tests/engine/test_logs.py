@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from stream_dp.errors import LedgerError, UnavailableError, UsageError
-from stream_dp.store.ledger import SupersededError
+from stream_dp.store.ledger.ledger import SupersededError
 from tests.support.ledgers import everything
 from tests.support.processes import RedisProcess
 from tests.support.services import events

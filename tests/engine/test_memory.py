@@ -4,10 +4,10 @@ import msgpack
 import pytest
 
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.log_shard import ShardStatus
-from stream_dp.engine.shard_set import ShardSet
+from stream_dp.engine.serve.log_shard import ShardStatus
+from stream_dp.engine.serve.shard_set import ShardSet
 from stream_dp.errors import BacklogError, UnavailableError
-from stream_dp.store import checkpoints
+from stream_dp.store.log import checkpoints
 from tests.support.ledgers import lose_reply
 from tests.support.services import events
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from stream_dp.engine import actors
+from stream_dp.engine.cluster import actors
 from stream_dp.engine.limits import Limits
 from tests.support.nodes import Nodes, descendants, send_signal
 from tests.support.processes import ServeProcess, wait_for

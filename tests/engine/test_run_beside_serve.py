@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 import pytest
 
 import stream_dp
-from stream_dp.engine.actors import NO_RAY, Cluster
-from stream_dp.engine.coordinator import Settings
-from stream_dp.engine.service import Options, open_service
+from stream_dp.engine.cluster.actors import NO_RAY, Cluster
+from stream_dp.engine.serve.coordinator import Settings
+from stream_dp.engine.serve.service import Options, open_service
 from tests.support.processes import wait_for
 from tests.support.served import live_spec, served
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from stream_dp import ServiceError, UsageError
-from stream_dp.engine.runtime import ray_session
+from stream_dp.engine.cluster.runtime import ray_session
 from tests.support.processes import PROGRAM, wait_for
 from tests.support.specs import write_spec
 

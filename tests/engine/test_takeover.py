@@ -3,13 +3,13 @@
 import pytest
 
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.partition import Assignment, Partition
-from stream_dp.engine.tally import layouts_of
+from stream_dp.engine.serve.partition import Assignment, Partition
 from stream_dp.errors import LeaseError, LedgerError
-from stream_dp.store import checkpoints
-from stream_dp.store.envelope import Seal
-from stream_dp.store.ledger import SupersededError
-from stream_dp.store.serving import opened_windows
+from stream_dp.privacy.bounding.open_windows import layouts_of
+from stream_dp.store.ledger.ledger import SupersededError
+from stream_dp.store.log import checkpoints
+from stream_dp.store.log.envelope import Seal
+from stream_dp.store.log.opening import opened_windows
 from tests.support.ledgers import CountingNoise, Term, charges, everything
 from tests.support.processes import wait_for
 from tests.support.services import START, events, served_spec

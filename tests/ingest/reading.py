@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.sources import body_pieces
+from stream_dp.ingest.sources.inputs import body_pieces
 
 FIELDS = Fields("user", "time", texts=("key",), numbers=("value",))
 USER_AND_KEY = Fields("user", texts=("key",))

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_dp.ingest.cells.column import read_column
-from stream_dp.ingest.cells.numbers import EITHER_MARK, Number
-from stream_dp.ingest.cells.texts import KEY, USER
-from stream_dp.ingest.cells.times import Time
-from stream_dp.ingest.cells.values import CellError, python_cells
+from stream_dp.ingest.fields.column import read_column
+from stream_dp.ingest.fields.numbers import EITHER_MARK, Number
+from stream_dp.ingest.fields.texts import KEY, USER
+from stream_dp.ingest.fields.times import Time
+from stream_dp.ingest.fields.values import CellError, python_cells
 from stream_dp.spec.text import canonical
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

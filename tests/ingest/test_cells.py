@@ -10,8 +10,8 @@ import pytest
 
 from stream_dp.errors import SpecError
 from stream_dp.ingest.columns import MAX_ERRORS, Fields
-from stream_dp.ingest.records import read_records
-from stream_dp.ingest.sources import table_pieces
+from stream_dp.ingest.formats.records import read_records
+from stream_dp.ingest.sources.inputs import table_pieces
 from tests.ingest.reading import NEW_YEAR, SECOND, Outcome, read
 from tests.support.specs import make_spec
 

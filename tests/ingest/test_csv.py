@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.bodies import file_bodies
 from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.formats import csv as csv_format
-from stream_dp.ingest.sources import field_names, file_pieces
+from stream_dp.ingest.sources.bodies import file_bodies
+from stream_dp.ingest.sources.inputs import field_names, file_pieces
 from tests.ingest.reading import FIELDS, NEW_YEAR, USER_AND_KEY, posted, read, sent
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)

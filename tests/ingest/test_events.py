@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_dp.aggregate.texts import Texts
 from stream_dp.ingest.events import Admission, EventReader, fields_of
-from stream_dp.ingest.sources import body_pieces, table_pieces
-from tests.aggregate.driving import SECRET, release_of, totals_of
+from stream_dp.ingest.sources.inputs import body_pieces, table_pieces
+from stream_dp.privacy.bounding.texts import Texts
+from tests.privacy.driving import SECRET, release_of, totals_of
 from tests.support.specs import make_spec
 
 SECOND = 10**9

@@ -9,7 +9,7 @@ import pytest
 from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.formats import ndjson
 from stream_dp.ingest.formats.flat_json import read_flat
-from stream_dp.ingest.lines import line_offsets
+from stream_dp.ingest.formats.lines import line_offsets
 
 FIELDS = [
     Fields("user", "time", ("key",), ("value",)),

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.bodies import file_bodies, table_bodies
 from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.formats import json as json_format
-from stream_dp.ingest.sources import field_names, file_pieces, table_pieces
+from stream_dp.ingest.sources.bodies import file_bodies, table_bodies
+from stream_dp.ingest.sources.inputs import field_names, file_pieces, table_pieces
 from tests.ingest.reading import FIELDS, NEW_YEAR, USER_AND_KEY, as_arrow, as_parquet, posted, read, sent
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)

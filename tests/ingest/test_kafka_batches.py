@@ -2,8 +2,8 @@ import msgpack
 import pytest
 
 from stream_dp.errors import ServiceError
-from stream_dp.ingest.kafka.messages import message_bodies
-from stream_dp.ingest.kafka.partition import Partition
+from stream_dp.ingest.sources.kafka.messages import message_bodies
+from stream_dp.ingest.sources.kafka.partition import Partition
 from tests.ingest.reading import USER_AND_KEY, posted
 
 GOOD = [b'{"user":"ann","key":"a"}', msgpack.packb({"user": "ann", "key": "a"})]

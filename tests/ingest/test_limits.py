@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.errors import InputError, InputTooLargeError
-from stream_dp.ingest.bodies import file_bodies
 from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.sources import body_pieces, file_pieces
+from stream_dp.ingest.sources.bodies import file_bodies
+from stream_dp.ingest.sources.inputs import body_pieces, file_pieces
 from tests.ingest.reading import USER_AND_KEY, as_arrow, as_parquet, posted, read, sent
 
 LIMIT = 1 << 20

@@ -1,7 +1,7 @@
 import pytest
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.sources import file_pieces
+from stream_dp.ingest.sources.inputs import file_pieces
 from tests.ingest.reading import USER_AND_KEY, posted, read
 
 LIMIT = 50_000

@@ -7,7 +7,7 @@ import pytest
 
 from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.otlp.export import ENCODINGS, Export
+from stream_dp.ingest.formats.otlp.export import ENCODINGS, Export
 from tests.ingest.reading import NEW_YEAR, Outcome
 from tests.support.otlp import JSON, PROTOBUF, any_value, encoded, pairs, record, request
 
@@ -150,7 +150,7 @@ def test_a_large_resource_is_not_copied_for_each_record(kind):
 
 
 def test_a_request_of_too_many_records_is_refused(kind, monkeypatch):
-    monkeypatch.setattr("stream_dp.ingest.otlp.export.MAX_RECORDS", 10)
+    monkeypatch.setattr("stream_dp.ingest.formats.otlp.export.MAX_RECORDS", 10)
     assert read(request([{}] * 10), kind).no_user == 10
     with pytest.raises(InputTooLargeError, match="smaller batches"):
         read(request([{}] * 11), kind)

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.bodies import file_bodies
 from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.formats.thrift import read_struct
-from stream_dp.ingest.sources import file_pieces
+from stream_dp.ingest.sources.bodies import file_bodies
+from stream_dp.ingest.sources.inputs import file_pieces
 from tests.ingest.reading import as_parquet, posted, read, sent
 
 
@@ -45,8 +45,8 @@ def test_a_file_whose_page_declares_gigabytes_is_refused_without_taking_them(tmp
     stored = re.match(rb"PAR1\x15[\x00\x06]\x15[\x80-\xff]*[\0-\x7f]\x15([\x80-\xff]*[\0-\x7f])", body)
     (tmp_path / "a.parquet").write_bytes(body[: stored.start(1)] + thrift(2**30) + body[stored.end(1) :])
     program = (
-        "import sys, pyarrow as pa, pytest; from stream_dp.ingest.sources import *\n"
-        "from stream_dp.ingest.bodies import file_bodies\n"
+        "import sys, pyarrow as pa, pytest; from stream_dp.ingest.sources.inputs import *\n"
+        "from stream_dp.ingest.sources.bodies import file_bodies\n"
         "with pytest.raises(InputError, match='damaged'):\n"
         "    [piece.read() for piece in file_pieces(Path(sys.argv[1]), Fields('user'))]\n"
         "with pytest.raises(InputError, match='damaged'):\n"

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.errors import InputError, UnsupportedFormatError
-from stream_dp.ingest.bodies import file_bodies, table_bodies
 from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.sources import expand, file_pieces
+from stream_dp.ingest.sources.bodies import file_bodies, table_bodies
+from stream_dp.ingest.sources.inputs import expand, file_pieces
 from tests.ingest.reading import USER_AND_KEY, as_parquet, posted, read, sent
 
 
@@ -113,7 +113,7 @@ def test_reading_imports_no_frame_library(tmp_path):
     (tmp_path / "a.csv").write_text(events.to_pandas().to_csv() + '"')
     (tmp_path / "a.json").write_text(events.to_pandas().to_json(orient="records"))
     program = (
-        "import sys; from stream_dp.ingest.sources import *\n"
+        "import sys; from stream_dp.ingest.sources.inputs import *\n"
         "fields = Fields('user', 'time', numbers=('time',), timezone='Europe/Paris')\n"
         "[piece.read() for path in expand(sys.argv[1:]) for piece in file_pieces(path, fields)]\n"
         "assert not {'pandas', 'polars'} & sys.modules.keys()"

@@ -9,8 +9,8 @@ import pytest
 from benchmarks import audit_attacks as attacks
 from benchmarks import audit_periods as periods
 from benchmarks.audit_bounds import gaussian_epsilon, least_epsilon, least_rate
-from stream_dp.privacy.sampler import OPENDP_LARGEST, ExactSampler
-from tests.aggregate.driving import NOISES, SeededNoise
+from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
+from tests.privacy.driving import NOISES, SeededNoise
 
 ERROR = 1e-8
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stream_dp.privacy.bulk_sampler import draw_bulk
-from stream_dp.privacy.sampler import OpenDPSampler
+from stream_dp.privacy.noise.bulk_sampler import draw_bulk
+from stream_dp.privacy.noise.sampler import OpenDPSampler
 
 FALSE_ALARM = 1e-8
 

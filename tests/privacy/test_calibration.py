@@ -6,10 +6,10 @@ import dp_accounting
 import mpmath
 import pytest
 
-from stream_dp.privacy import curves
-from stream_dp.privacy.cost import UNITS, Cost
-from stream_dp.privacy.mechanism import Mechanism
-from stream_dp.privacy.rules import RULES
+from stream_dp.privacy.accounting import curves
+from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.privacy.accounting.mechanism import Mechanism
+from stream_dp.privacy.accounting.rules import RULES
 
 STEP = 2**20
 

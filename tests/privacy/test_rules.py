@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_dp.privacy.cost import UNITS, Cost
-from stream_dp.privacy.mechanism import Mechanism
-from stream_dp.privacy.rules import RULES
-from stream_dp.privacy.shares import reserve
+from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.privacy.accounting.mechanism import Mechanism
+from stream_dp.privacy.accounting.rules import RULES
+from stream_dp.privacy.spending.shares import reserve
 
 STEP = 2**20
 NOISES = ["gaussian", "laplace"]

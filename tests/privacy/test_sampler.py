@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stream_dp.privacy.sampler import ExactSampler
+from stream_dp.privacy.noise.sampler import ExactSampler
 
 DRAWS = 15_000
 FALSE_ALARM = 1e-8

@@ -4,8 +4,8 @@ import pytest
 
 from stream_dp import AccessError, Client, ServiceError, UsageError
 from stream_dp.server.access import Access
-from stream_dp.store.connection import Server
-from stream_dp.store.ledger import Ledger
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
 from tests.support.processes import RedisProcess, free_port
 from tests.support.served import live_spec, served
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from stream_dp.engine.limits import Limits
-from stream_dp.store.serving import recorded_shards
+from stream_dp.store.log.opening import recorded_shards
 from tests.support.processes import wait_for
 from tests.support.served import live_spec, served
 

@@ -8,8 +8,8 @@ from google.protobuf import json_format
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
-from stream_dp.engine.intake import Intake
 from stream_dp.engine.limits import Limits
+from stream_dp.engine.serve.intake import Intake
 from stream_dp.errors import BacklogError, UnavailableError
 from tests.support.otlp import JSON, PROTOBUF, encoded, record, request
 from tests.support.served import live_spec, served

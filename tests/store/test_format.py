@@ -8,8 +8,8 @@ import msgpack
 import pytest
 
 from stream_dp.errors import LedgerError
+from stream_dp.reports.budgets import budget_statuses
 from stream_dp.spec.load import load_spec
-from stream_dp.store.budgets import budget_statuses
 from tests.support.dumps import restore
 from tests.support.ledgers import everything
 from tests.support.services import START, Site

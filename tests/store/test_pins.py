@@ -3,12 +3,12 @@
 import pytest
 
 from stream_dp.errors import DefinitionChangedError, SpecError
-from stream_dp.store.checkpoints import CheckpointStore
-from stream_dp.store.envelope import Checkpoint, Seal
-from stream_dp.store.ledger import SupersededError
-from stream_dp.store.log import Append
-from stream_dp.store.registry import Registrar
-from stream_dp.store.serving import open_logs
+from stream_dp.store.ledger.ledger import SupersededError
+from stream_dp.store.ledger.registry import Registrar
+from stream_dp.store.log.checkpoints import CheckpointStore
+from stream_dp.store.log.envelope import Checkpoint, Seal
+from stream_dp.store.log.log import Append
+from stream_dp.store.log.opening import open_logs
 from tests.support.ledgers import Term, everything
 from tests.support.specs import make_spec
 

@@ -8,10 +8,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from stream_dp.aggregate.draft import Draft
 from stream_dp.errors import LeaseError, LedgerError, UnavailableError
-from stream_dp.privacy.cost import Cost
-from stream_dp.store.registry import Registrar
+from stream_dp.privacy.accounting.cost import Cost
+from stream_dp.privacy.noise.draft import Draft
+from stream_dp.store.ledger.registry import Registrar
 from tests.support import racers
 from tests.support.ledgers import (
     WHOLE,

@@ -3,8 +3,8 @@
 import pytest
 
 from stream_dp.errors import SpecError
-from stream_dp.store.budgets import budget_statuses
-from stream_dp.store.registry import Registrar
+from stream_dp.reports.budgets import budget_statuses
+from stream_dp.store.ledger.registry import Registrar
 from tests.support.ledgers import WHOLE, Term, charges, everything, spent
 from tests.support.specs import make_spec
 

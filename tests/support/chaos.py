@@ -9,8 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from stream_dp import Client
-from stream_dp.store.connection import Server
-from stream_dp.store.ledger import Ledger
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
 from tests.support.chaos_audit import REGIONS, audit_counts, audit_ledger, audit_subscriber, span
 from tests.support.chaos_faults import FAULTS, Deployment
 from tests.support.ledgers import charges, spent, stored_releases

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 
-from stream_dp.aggregate.totals import Totals
-from stream_dp.engine.publisher import Publisher
-from stream_dp.store.accountant import Accountant
-from stream_dp.store.lease import Lease
-from stream_dp.store.registry import Registrar
-from stream_dp.store.releases import ReleaseStore
+from stream_dp.engine.release import Publisher
+from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.store.ledger.accountant import Accountant
+from stream_dp.store.ledger.lease import Lease
+from stream_dp.store.ledger.registry import Registrar
+from stream_dp.store.ledger.releases import ReleaseStore
 
 WHOLE = 10**12
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from stream_dp.engine.runtime import confined
+from stream_dp.engine.cluster.runtime import confined
 
 
 def descendants(ancestor):

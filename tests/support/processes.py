@@ -12,7 +12,7 @@ from pathlib import Path
 
 import redis
 
-from stream_dp.store.embedded import find_server
+from stream_dp.store.redis.embedded import find_server
 
 PROGRAM = [sys.executable, "-m", "stream_dp"]
 

@@ -5,8 +5,8 @@ import time
 
 from stream_dp.errors import LeaseError
 from stream_dp.spec.load import load_spec
-from stream_dp.store.connection import Server
-from stream_dp.store.ledger import Ledger
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
 from tests.support.ledgers import CountingNoise, Term
 
 _barriers = []

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 import httpx
 
-from stream_dp.engine.actors import NO_RAY, Cluster
-from stream_dp.engine.coordinator import Settings
+from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.service import Options, Service, open_service
+from stream_dp.engine.serve.coordinator import Settings
+from stream_dp.engine.serve.service import Options, Service, open_service
 from stream_dp.server.access import Access
 from stream_dp.server.listener import Listener
 from tests.support.processes import wait_for

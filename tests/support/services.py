@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 
 import httpx
 
-from stream_dp.engine.actors import Cluster
-from stream_dp.engine.coordinator import Settings
-from stream_dp.engine.intake import Request
+from stream_dp.engine.cluster.actors import Cluster
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.service import Options, open_service
+from stream_dp.engine.serve.coordinator import Settings
+from stream_dp.engine.serve.intake import Request
+from stream_dp.engine.serve.service import Options, open_service
 from stream_dp.errors import UnavailableError
-from stream_dp.ingest.sources import body_pieces
+from stream_dp.ingest.sources.inputs import body_pieces
 from stream_dp.server.access import Access
 from stream_dp.server.listener import Listener
-from stream_dp.store.connection import Server
-from stream_dp.store.ledger import Ledger
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
 from tests.support.ledgers import stored_releases
 from tests.support.processes import wait_for
 from tests.support.specs import NoNoise, make_spec

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 
-from stream_dp.ingest.batches import batch_bodies, batch_pieces, find_places, schema_names
 from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.formats.arrow_size import FILE_START, check_messages, within
+from stream_dp.ingest.formats.record_batches import batch_bodies, batch_pieces, find_places, schema_names
 from stream_dp.ingest.pieces import Body
 from stream_dp.ingest.streams import Input
 

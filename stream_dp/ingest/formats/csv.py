@@ -16,8 +16,10 @@ import pyarrow.csv
 from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.cells.numbers import EITHER_MARK
 from stream_dp.ingest.columns import Columns, Fields, Piece
+from stream_dp.ingest.fields.names import locate, wanted
+from stream_dp.ingest.fields.numbers import EITHER_MARK
+from stream_dp.ingest.fields.rows import Rejections, read_rows
 from stream_dp.ingest.formats.csv_header import (
     HEAD_BYTES,
     HEAD_LINES,
@@ -27,7 +29,7 @@ from stream_dp.ingest.formats.csv_header import (
     no_header,
 )
 from stream_dp.ingest.formats.csv_rows import Dialect
-from stream_dp.ingest.lines import (
+from stream_dp.ingest.formats.lines import (
     as_utf8,
     blank_lines,
     count_lines,
@@ -36,9 +38,7 @@ from stream_dp.ingest.lines import (
     text_chunks,
     with_line_feeds,
 )
-from stream_dp.ingest.names import locate, wanted
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
-from stream_dp.ingest.rows import Rejections, read_rows
 from stream_dp.ingest.streams import MAX_MALFORMED, Allowance, Input
 
 # A sender without the spec cannot tell which line is the header. So each body repeats all the lines that

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stream_dp.errors import InputError
+from stream_dp.ingest.fields.names import folded, missing_field
 from stream_dp.ingest.formats.csv_rows import Dialect, split
-from stream_dp.ingest.lines import as_utf8
-from stream_dp.ingest.names import folded, missing_field
+from stream_dp.ingest.formats.lines import as_utf8
 
 # The header ends within this many lines and bytes of the start.
 HEAD_LINES = 30

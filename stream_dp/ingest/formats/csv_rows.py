@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from stream_dp.ingest.lines import LONG_LINE, MAX_LINE, TOO_LONG, blank_lines, line_offsets
+from stream_dp.ingest.formats.lines import LONG_LINE, MAX_LINE, TOO_LONG, blank_lines, line_offsets
 from stream_dp.ingest.streams import Allowance
 
 MAX_RECORD_LINES = 200

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_dp.aggregate.texts import gathered
 from stream_dp.compiled import frozen, inline, plain_kernel
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.privacy.bounding.texts import gathered
 
 _NULL, _STRING, _INTEGER, _FLOAT, _BOOLEAN, _DECLINED = range(6)
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _OPEN, _CLOSE, _MINUS, _PLUS, _POINT, _ZERO, _E, _FEED = b'"\\:,{}-+.0e\n'

@@ -13,7 +13,7 @@ from stream_dp.errors import InputError
 from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.formats import ndjson
-from stream_dp.ingest.lines import LONG_LINE, count_lines, line_blocks, text_chunks
+from stream_dp.ingest.formats.lines import LONG_LINE, count_lines, line_blocks, text_chunks
 from stream_dp.ingest.pieces import PIECE_BYTES, Body
 from stream_dp.ingest.streams import Input
 

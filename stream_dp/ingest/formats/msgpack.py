@@ -13,12 +13,12 @@ import msgpack
 import numpy as np
 
 from stream_dp.errors import InputError, InputTooLargeError
-from stream_dp.ingest.cells.values import Instant, plain
 from stream_dp.ingest.columns import Columns, Fields, Piece
+from stream_dp.ingest.fields.values import Instant, plain
+from stream_dp.ingest.formats.lines import MAX_LINE, TOO_LONG
 from stream_dp.ingest.formats.ndjson import SAMPLE, read_size
-from stream_dp.ingest.lines import MAX_LINE, TOO_LONG
+from stream_dp.ingest.formats.records import NOT_AN_OBJECT, read_records, record_names
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
-from stream_dp.ingest.records import NOT_AN_OBJECT, read_records, record_names
 from stream_dp.ingest.streams import Allowance, Input
 
 CONTENT_TYPE = "application/msgpack"

@@ -23,10 +23,12 @@ import pyarrow.compute as pc
 from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.cells.column import Scattered
-from stream_dp.ingest.cells.values import CellError
 from stream_dp.ingest.columns import Columns, Fields, Piece
-from stream_dp.ingest.lines import (
+from stream_dp.ingest.fields.column import Scattered
+from stream_dp.ingest.fields.names import wanted
+from stream_dp.ingest.fields.rows import Rejections, read_rows
+from stream_dp.ingest.fields.values import CellError
+from stream_dp.ingest.formats.lines import (
     LONG_LINE,
     TOO_LONG,
     as_utf8,
@@ -36,10 +38,8 @@ from stream_dp.ingest.lines import (
     line_offsets,
     text_chunks,
 )
-from stream_dp.ingest.names import wanted
+from stream_dp.ingest.formats.records import NOT_AN_OBJECT, outer_names, pluck, record_names
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
-from stream_dp.ingest.records import NOT_AN_OBJECT, outer_names, pluck, record_names
-from stream_dp.ingest.rows import Rejections, read_rows
 from stream_dp.ingest.streams import Allowance, Input
 
 MAX_DEPTH = 100
@@ -189,8 +189,8 @@ def read_block(
         return read_rows(cells, lines[has_row], fields, broken)
 
     # Imported here, since programs that only send need no compiler.
-    from stream_dp.aggregate.texts import gathered
     from stream_dp.ingest.formats.flat_json import read_flat
+    from stream_dp.privacy.bounding.texts import gathered
 
     has_row, groups = read_flat(block, offsets, field_names)
     if len(rest := np.flatnonzero(~has_row)):

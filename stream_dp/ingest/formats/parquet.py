@@ -12,7 +12,10 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_dp.ingest.batches import (
+from stream_dp.ingest.columns import Columns, Fields, Piece
+from stream_dp.ingest.formats.arrow_size import within
+from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_page_ends, check_pages, read_groups
+from stream_dp.ingest.formats.record_batches import (
     PIECE_ROWS,
     Place,
     RowShares,
@@ -22,9 +25,6 @@ from stream_dp.ingest.batches import (
     read_cells,
     schema_names,
 )
-from stream_dp.ingest.columns import Columns, Fields, Piece
-from stream_dp.ingest.formats.arrow_size import within
-from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_page_ends, check_pages, read_groups
 from stream_dp.ingest.pieces import Body, Deferred
 from stream_dp.ingest.streams import Input
 

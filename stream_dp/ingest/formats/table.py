@@ -9,7 +9,7 @@ from typing import Protocol
 from stream_dp.errors import UnsupportedFormatError
 from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.formats import arrow, csv, json, msgpack, ndjson, parquet
-from stream_dp.ingest.lines import wide_encoding
+from stream_dp.ingest.formats.lines import wide_encoding
 from stream_dp.ingest.pieces import Body
 from stream_dp.ingest.streams import Input
 

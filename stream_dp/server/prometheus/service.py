@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stream_dp.reports.operator_status import Pipeline
 from stream_dp.server.prometheus.exposition import Page
 from stream_dp.spec.times import SECOND, parse_instant
-from stream_dp.store.charges import Charge
-from stream_dp.store.pipeline import Pipeline
+from stream_dp.store.ledger.charges import Charge
 
 # A field of the budget's status, its series, and what that means.
 _BUDGET = (

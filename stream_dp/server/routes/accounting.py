@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 
+from stream_dp.reports.verification import verify_budget
 from stream_dp.server.context import Context
-from stream_dp.store.charges import PAGE, charges_after, statement_line
-from stream_dp.store.verification import verify_budget
+from stream_dp.store.ledger.charges import PAGE, charges_after, statement_line
 
 
 def routes(context: Context) -> APIRouter:

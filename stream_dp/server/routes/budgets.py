@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
+from stream_dp.reports.budgets import budget_statuses
 from stream_dp.server.context import Context
-from stream_dp.store.budgets import budget_statuses
 
 
 def routes(context: Context) -> APIRouter:

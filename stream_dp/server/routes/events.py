@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 
 from stream_dp.ingest.columns import Columns, Fields
-from stream_dp.ingest.sources import body_pieces
+from stream_dp.ingest.sources.inputs import body_pieces
 from stream_dp.server.context import Context
 from stream_dp.server.routes import otlp
 

@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
+from stream_dp.reports.budgets import budget_statuses
+from stream_dp.reports.operator_status import Pipeline, read_pipeline
 from stream_dp.server.context import Context
 from stream_dp.server.prometheus import exposition, latest, service
-from stream_dp.store.budgets import budget_statuses
-from stream_dp.store.pipeline import Pipeline, read_pipeline
 
 
 def routes(context: Context) -> APIRouter:

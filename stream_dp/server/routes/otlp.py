@@ -7,11 +7,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from stream_dp.engine import intake
+from stream_dp.engine.serve import intake
 from stream_dp.errors import StreamDPError, UnsupportedFormatError
 from stream_dp.ingest.columns import Columns, Fields
-from stream_dp.ingest.otlp import json, protobuf
-from stream_dp.ingest.otlp.export import Export, encoding_for
+from stream_dp.ingest.formats.otlp import json, protobuf
+from stream_dp.ingest.formats.otlp.export import Export, encoding_for
 from stream_dp.server import faults
 from stream_dp.server.context import Context
 

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Header, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from stream_dp.aggregate.rollup import Selection
+from stream_dp.analysis.rollup import Selection
 from stream_dp.errors import BacklogError
+from stream_dp.reports.rollups import stored_rollup
 from stream_dp.server.context import Context
-from stream_dp.store.rollups import stored_rollup
 
 Sequence = Annotated[int, Query(ge=0, lt=2**53, description="Only releases with a higher sequence number.")]
 Names = Annotated[list[str] | None, Query()]

@@ -8,11 +8,11 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from stream_dp.engine.service import Stream
+from stream_dp.engine.serve.service import Stream
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_header, csv_rows
 from stream_dp.server.context import Context
-from stream_dp.store.releases import PAGE_BYTES
+from stream_dp.store.ledger.releases import PAGE_BYTES
 
 _RECENT_WINDOWS = 120
 

@@ -1,1 +1,0 @@
-"""Windows, bounding, statistics and building a release. No I/O."""

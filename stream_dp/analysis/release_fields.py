@@ -1,0 +1,47 @@
+"""The published form of noisy parts, and the way back from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stream_dp.analysis.statistics import estimate
+from stream_dp.analysis.statistics.linear import PRECISION
+from stream_dp.analysis.statistics.noisy import Noisy, NoisyParts, tidy
+
+# The statistic that shows a part as it is. Other parts are published apart, so that roll-ups can add them.
+_SHOWN_AS = {"count": "count", "users": "users", "sum": "sum", "vector": "sum", "histogram": "histogram"}
+
+
+def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:
+    """A release's `stats`, and whatever else is needed to compute them again."""
+    content: dict[str, Any] = {"stats": {stat: estimate(stat, noisy) for stat in stats}}
+    unshown: dict[str, dict[str, Any]] = {
+        name: {"value": tidy(part.value, part.stddev * PRECISION).tolist(), "stddev": part.stddev}
+        for name, part in noisy.parts.items()
+        if _SHOWN_AS.get(name) not in stats
+    }
+    if "histogram" in unshown:
+        unshown["histogram"]["edges"] = list(noisy.edges)
+    if unshown:
+        content["parts"] = unshown
+    if noisy.parts.keys() - {"count", "users"}:
+        content["range"] = list(noisy.bounds)
+    return content
+
+
+def read_content(release: Mapping[str, Any]) -> NoisyParts:
+    stats, found = release["stats"], dict(release.get("parts", {}))
+    found |= {name: stats[name] for name in ("count", "users", "histogram") if name in stats}
+    if "sum" in stats and "centred_sum" not in found:
+        found["vector" if "dimensions" in release else "sum"] = stats["sum"]
+    edges = tuple(found.get("histogram", {}).get("edges", ()))
+    widths = {"histogram": (len(edges) - 1,), "vector": (release.get("dimensions", 0),)}
+    parts = {
+        name: Noisy(np.array(part["value"], np.float64).reshape(-1, *widths.get(name, ())), part["stddev"])
+        for name, part in found.items()
+    }
+    low, high = release.get("range", (-1.0, 1.0))
+    return NoisyParts(parts, release["noise"], (low, high), edges)

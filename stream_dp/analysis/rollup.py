@@ -1,0 +1,191 @@
+"""Adds published releases over windows and keys. It reads nothing but releases, so it costs nothing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stream_dp.analysis.release_fields import read_content, write_content
+from stream_dp.analysis.statistics.noisy import Noisy, NoisyParts
+from stream_dp.errors import RollupError
+from stream_dp.spec.fields import suggestion
+from stream_dp.spec.metric import quantile_level
+from stream_dp.spec.text import canonical
+from stream_dp.spec.times import parse_instant
+
+Document = Mapping[str, Any]
+Key = tuple[str, ...]
+
+# A statistic, and parts that are enough for it. `users` is left out: its part may be a sum over windows.
+_MADE_FROM = (
+    ("count", "count"),
+    ("histogram", "histogram"),
+    ("sum", "centred_sum"),
+    ("sum", "vector"),
+    ("mean", "centred_sum"),
+    ("mean", "vector", "users"),
+    ("variance", "centred_squares"),
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`by` names the key fields to keep, and None keeps all. `where` keeps only keys with these values."""
+
+    by: Sequence[str] | None = None
+    stats: Sequence[str] | None = None
+    where: Mapping[str, Collection[Any]] | None = None
+
+    @classmethod
+    def parse(cls, by: Sequence[str] | None, stats: Sequence[str] | None, where: Sequence[str] | None) -> Selection:
+        """From options or query parameters: names may be joined by commas, and a filter is FIELD=VALUE."""
+
+        def names(lists: Sequence[str]) -> list[str]:
+            return [name.strip() for text in lists for name in text.split(",") if name.strip()]
+
+        filters: dict[str, list[str]] = {}
+        for text in where or ():
+            name, equals, value = text.partition("=")
+            if not equals:
+                raise RollupError(f"the filter {text!r} is not of the form FIELD=VALUE")
+            filters.setdefault(name.strip(), []).append(value)
+        return cls(names(by) if by else None, names(stats or ()) or None, filters)
+
+
+def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any]:
+    first: Document | None = None
+    keys: list[Key] = []
+    total: NoisyParts | None = None
+    spans, windows = [], 0
+    for release in releases:
+        first = first or release
+        _check_addable(first, release)
+        found, parts = _selected(release, selection.where or {})
+        if total is not None and _shape(parts) != _shape(total):
+            raise RollupError(
+                f"the window from {release['start']} has other statistics, buckets or noise than the first; add "
+                "up releases of one definition"
+            )
+        if total is not None and found != keys:
+            if "threshold" not in first:
+                raise RollupError(
+                    f"the window from {release['start']} has other keys than the first, or has them in another "
+                    "order; add up releases with the same keys"
+                )
+            odd = ", ".join(min(set(found) ^ set(keys), default=()))
+            raise RollupError(
+                f"some of these windows hide the key {odd!r}, and a hidden key's value is unknown, not zero; "
+                "use `where` to choose keys that every window shows"
+            )
+        if total is not None and "cumulative" in release:
+            raise RollupError("running totals hold the earlier windows already; take the last, and add only its keys")
+        keys, total = found, parts if total is None else _add(total, parts)
+        spans.append((parse_instant(release["start"]), parse_instant(release["end"]), release["start"], release["end"]))
+        windows += release.get("windows", 1)
+    if first is None or total is None:
+        raise RollupError("there is no release to add up")
+    spans.sort()
+    for earlier, later in itertools.pairwise(spans):
+        if later[0] < earlier[1]:
+            raise RollupError(f"the window from {later[2]} is there twice, and would be counted twice")
+
+    fields = list(first["keys"])
+    by = fields if selection.by is None else _known(selection.by, fields)
+    discovered = "threshold" in first
+    if discovered and set(fields) - set(by):
+        raise RollupError("discovered keys cannot be added together: the hidden ones would be missing from the sum")
+    groups, total = _group(keys, [fields.index(name) for name in by], total)
+    stats = list(dict.fromkeys(selection.stats or first["stats"]))
+    _check_stats(stats, first, total, added=len(spans) > 1 or len(groups) < len(keys))
+    return {
+        **{name: first[name] for name in ("version", "stream", "metric")},
+        "start": spans[0][2],
+        "end": spans[-1][3],
+        "status": "published",
+        "noise": first["noise"],
+        "windows": windows,
+        "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
+        **write_content(stats, total),
+        **{name: first[name] for name in ("dimensions", "threshold", "cumulative") if name in first},
+    }
+
+
+def _check_addable(first: Document, release: Document) -> None:
+    if release["status"] != "published":
+        raise RollupError(f"the window from {release['start']} was withheld; choose a range without it")
+    shapes = [(each["stream"], each["metric"], list(each["keys"]), each.get("range")) for each in (first, release)]
+    if shapes[0] != shapes[1]:
+        raise RollupError(
+            f"{first['stream']}/{first['metric']} and {release['stream']}/{release['metric']} are not the same "
+            "metric with the same keys; add up one metric at a time"
+        )
+
+
+def _shape(noisy: NoisyParts) -> object:
+    return noisy.noise, noisy.edges, {name: part.value.shape[1:] for name, part in noisy.parts.items()}
+
+
+def _known(names: Iterable[str], fields: list[str]) -> list[str]:
+    for name in names:
+        if name not in fields:
+            remedy = suggestion(name, fields) if fields else "it has none"
+            raise RollupError(f"{name!r} is not a key field of this metric; {remedy}")
+    return list(dict.fromkeys(names))
+
+
+def _selected(release: Document, where: Mapping[str, Collection[Any]]) -> tuple[list[Key], NoisyParts]:
+    columns, noisy = release["keys"], read_content(release)
+    keys = list(zip(*columns.values(), strict=True)) if columns else [()]
+    rows = np.ones(len(keys), np.bool_)
+    for name in _known(where, list(columns)):
+        wanted = set(map(canonical, where[name]))
+        if not wanted:
+            raise RollupError(f"the filter on {name} is empty; give at least one value")
+        if absent := wanted.difference(columns[name]):
+            raise RollupError(f"the window from {release['start']} does not show {name} = {min(absent)!r}")
+        rows &= np.array([value in wanted for value in columns[name]])
+    if where and not rows.any():
+        raise RollupError(f"the window from {release['start']} shows no key that passes every filter")
+    parts = {name: Noisy(part.value[rows], part.stddev) for name, part in noisy.parts.items()}
+    return list(itertools.compress(keys, rows)), replace(noisy, parts=parts)
+
+
+def _add(one: NoisyParts, other: NoisyParts) -> NoisyParts:
+    parts = {
+        name: Noisy(part.value + other.parts[name].value, math.hypot(part.stddev, other.parts[name].stddev))
+        for name, part in one.parts.items()
+    }
+    return replace(one, parts=parts)
+
+
+def _group(keys: list[Key], kept: list[int], noisy: NoisyParts) -> tuple[list[Key], NoisyParts]:
+    """Where groups differ in size, all are given the noise of the largest, so no interval is too narrow."""
+    groups: dict[Key, int] = {}
+    labels = np.array([groups.setdefault(tuple(key[i] for i in kept), len(groups)) for key in keys], np.int64)
+    largest = int(np.bincount(labels, minlength=1).max()) or 1
+    parts = {}
+    for name, part in noisy.parts.items():
+        sums = np.zeros((len(groups), *part.value.shape[1:]))
+        np.add.at(sums, labels, part.value)
+        parts[name] = Noisy(sums, part.stddev * math.sqrt(largest))
+    return list(groups), replace(noisy, parts=parts)
+
+
+def _check_stats(stats: list[str], release: Document, noisy: NoisyParts, added: bool) -> None:
+    """Any statistic may be asked for whose parts were published."""
+    parts = noisy.parts.keys()
+    free = {stat for stat, *needed in _MADE_FROM if set(needed) <= parts} | release["stats"].keys()
+    for stat in stats:
+        if stat == "users" and stat in free and added:
+            others = ", ".join(sorted(free - {"users"}))
+            raise RollupError(
+                "`users` does not add up: one user may be in several windows or keys, and would be counted in "
+                f"each{f'; choose stats from {others}' if others else ''}"
+            )
+        if stat not in free and not ("histogram" in parts and quantile_level(stat)):
+            raise RollupError(f"{stat!r} cannot be had from these releases; {suggestion(stat, sorted(free))}")

@@ -1,0 +1,24 @@
+"""Statistics and their 95% intervals, from noisy parts alone. All of it is post-processing, and free."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from stream_dp.analysis.statistics import linear, mean, quantile, variance
+from stream_dp.analysis.statistics.noisy import Estimate, NoisyParts
+from stream_dp.spec.metric import quantile_level
+
+_STATISTICS: dict[str, Callable[[NoisyParts], Estimate]] = {
+    "count": partial(linear.part, "count"),
+    "users": partial(linear.part, "users"),
+    "histogram": linear.histogram,
+    "sum": linear.total,
+    "mean": mean.estimate,
+    "variance": variance.estimate,
+}
+
+
+def estimate(stat: str, parts: NoisyParts) -> Estimate:
+    level = quantile_level(stat)
+    return _STATISTICS[stat](parts) if level is None else quantile.estimate(level, parts)

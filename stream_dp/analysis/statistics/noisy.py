@@ -1,0 +1,65 @@
+"""The inputs and outputs of a statistic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.privacy.accounting.cost import Noise
+
+Floats = NDArray[np.float64]
+# A statistic as it stands in a release.
+Estimate = dict[str, Any]
+
+MISS_RATE = 0.05
+
+
+def reach(noise: Noise, miss_rate: float = MISS_RATE) -> float:
+    """How many standard deviations any weighted sum of this noise stays within, but for `miss_rate`.
+
+    At these rates one Laplace variable reaches further than any sum of several.
+    """
+    if noise == "gaussian":
+        return NormalDist().inv_cdf(1 - miss_rate / 2)
+    return -math.log(miss_rate) / math.sqrt(2)
+
+
+def tidy(values: Floats, precision: float, shift: int = 0) -> Floats:
+    """Drop the digits below `precision`: to the nearest, or downward or upward for a shift of -1 or 1."""
+    decimals = -math.floor(math.log10(precision))
+    return np.round(values + shift * 0.5 * 10.0**-decimals, decimals) + 0.0
+
+
+@dataclass(frozen=True)
+class Noisy:
+    """One part in its own units, with a row a key. Its noise is independent from entry to entry."""
+
+    value: Floats
+    stddev: float
+
+
+@dataclass(frozen=True)
+class NoisyParts:
+    """`bounds` is the range of a value, or of an entry of a vector."""
+
+    parts: Mapping[str, Noisy]
+    noise: Noise
+    bounds: tuple[float, float] = (-1.0, 1.0)
+    edges: tuple[float, ...] = ()
+
+
+def within(value: Floats, low: Floats, high: Floats, bounds: tuple[float, float]) -> Estimate:
+    """An estimate that is known to lie within bounds. The interval always holds the value."""
+    precision = (bounds[1] - bounds[0]) * 1e-7
+    columns = {
+        "value": tidy(value, precision),
+        "low": tidy(np.minimum(low, value), precision, -1),
+        "high": tidy(np.maximum(high, value), precision, 1),
+    }
+    return {name: np.clip(column, *bounds).tolist() for name, column in columns.items()}

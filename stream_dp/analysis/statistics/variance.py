@@ -1,0 +1,24 @@
+"""The mean square less the squared mean. Each gets half of the interval's miss rate."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stream_dp.analysis.statistics.mean import ratio
+from stream_dp.analysis.statistics.noisy import MISS_RATE, Estimate, NoisyParts, reach, within
+from stream_dp.privacy.bounding.parts import centre
+
+
+def estimate(parts: NoisyParts) -> Estimate:
+    half, count, z = centre(parts.bounds)[1], parts.parts["count"], reach(parts.noise, MISS_RATE / 2)
+    mean, mean_low, mean_high = ratio(parts.parts["centred_sum"], half, count, z)
+    squares = ratio(parts.parts["centred_squares"], half**2 / 2, count, z)
+    square, square_low, square_high = ((1 + each) / 2 for each in squares)
+    furthest = np.maximum(np.abs(mean_low), np.abs(mean_high))
+    nearest = np.clip(0, mean_low, mean_high)
+    return within(
+        half**2 * (square - mean**2),
+        half**2 * (square_low - furthest**2),
+        half**2 * (square_high - nearest**2),
+        (0, half**2),
+    )

@@ -1,0 +1,213 @@
+"""An object that lives elsewhere and is called by name: in a Ray actor, or in a thread of this process."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from stream_dp.engine.cluster.runtime import is_running, ray_session
+from stream_dp.errors import ServiceError, StreamDPError, UsageError
+
+# The value of `--ray` that keeps shards in this process.
+NO_RAY = "none"
+MAX_SHARDS = 1024
+
+_PATIENCE = 3.0
+_SILENCE = 10.0
+_START = 120.0
+
+
+class ShardLostError(ServiceError):
+    """A shard's process died, or stopped answering."""
+
+
+class Actor(Protocol):
+    def call(self, method: str, *args: Any) -> Future[Any]:
+        """Calls run one at a time."""
+
+    def responds(self) -> bool:
+        """Whether the process answers at all, however busy it is."""
+
+    def stop(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Part of a result that is meant for another actor. With Ray it goes there without passing the caller."""
+
+    content: Any
+
+
+class _Host:
+    """Builds the object on first use, so that the caller need not import it. Our errors travel as values."""
+
+    def __init__(self, path: str, args: Sequence[Any]) -> None:
+        self._path, self._args = path, args
+        self._guest: Any = None
+
+    def call(self, method: str, *args: Any) -> Any:
+        try:
+            if self._guest is None:
+                module, _, name = self._path.rpartition(".")
+                self._guest = getattr(importlib.import_module(module), name)(*self._args)
+            return getattr(self._guest, method)(*args)
+        except StreamDPError as error:
+            return error.with_traceback(None)
+
+    def stop(self) -> None:
+        if self._guest is not None:
+            self._guest.stop()
+
+
+class _ThreadActor:
+    def __init__(self, path: str, args: Sequence[Any]) -> None:
+        self._host = _Host(path, args)
+        self._thread = ThreadPoolExecutor(1, "shard")
+
+    def call(self, method: str, *args: Any) -> Future[Any]:
+        opened = [arg.content if isinstance(arg, Parcel) else arg for arg in args]
+        return self._thread.submit(self._host.call, method, *opened)
+
+    def responds(self) -> bool:
+        return True
+
+    def stop(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._host.stop()
+
+
+class ShardActor(_Host):
+    """The class that Ray runs, and names its processes after."""
+
+    def __init__(self, path: str, args: Sequence[Any]) -> None:
+        # The process is ours, and is about to import many objects that live for good.
+        gc.set_threshold(50_000)
+        super().__init__(path, args)
+
+    def call(self, method: str, *args: Any) -> Any:
+        import ray
+
+        result = super().call(method, *args)
+        if not isinstance(result, tuple):
+            return result
+        return tuple(Parcel(ray.put(item.content)) if isinstance(item, Parcel) else item for item in result)
+
+    def ping(self) -> None:
+        pass
+
+
+def _own_node_is_lost() -> bool:
+    """Ray then starts no actor for this process ever again, and does not say so."""
+    import ray
+
+    own = ray.get_runtime_context().get_node_id()
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return any(node["NodeID"] == own and not node["Alive"] for node in nodes)
+
+
+class _RayActor:
+    def __init__(self, path: str, args: Sequence[Any]) -> None:
+        import ray
+
+        if not is_running():
+            raise ServiceError("Ray has stopped")
+        if _own_node_is_lost():
+            raise ServiceError("the Ray node that this process belongs to has died; start the process again")
+        # A sliver of a CPU keeps shards off a head that offers none, and never makes them wait for one.
+        options: dict[str, Any] = {
+            "num_cpus": 0.01,
+            "scheduling_strategy": "SPREAD",
+            "concurrency_groups": {"health": 1},
+        }
+        self._handle: Any = ray.remote(**options)(ShardActor).remote(path, args)
+        self._started = self._ping()
+
+    def _ping(self) -> Future[Any]:
+        answer: Future[Any] = self._handle.ping.options(concurrency_group="health").remote().future()
+        return answer
+
+    def call(self, method: str, *args: Any) -> Future[Any]:
+        opened = [arg.content if isinstance(arg, Parcel) else arg for arg in args]
+        answer: Future[Any] = self._handle.call.remote(method, *opened).future()
+        return answer
+
+    def responds(self) -> bool:
+        deadline = time.monotonic() + _START
+        while not wait([self._started], _PATIENCE).done:
+            if time.monotonic() > deadline or _own_node_is_lost():
+                return False
+        return bool(wait([self._ping()], _SILENCE).done)
+
+    def stop(self) -> None:
+        import ray
+
+        if is_running():
+            with contextlib.suppress(Exception):
+                ray.kill(self._handle)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where shards run, and how many. `ray` is a head's address, `NO_RAY`, or None for a local Ray."""
+
+    ray: str | None = None
+    shards: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.shards is not None and not 1 <= self.shards <= MAX_SHARDS:
+            raise UsageError(f"--shards must be from 1 to {MAX_SHARDS}, not {self.shards}")
+
+    @property
+    def size(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return self.shards or min(cores, 8)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.ray not in (None, NO_RAY)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether shards surely see this machine's files. A Ray that the caller started may be anywhere."""
+        return self.ray == NO_RAY or (self.ray is None and not is_running())
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        with contextlib.nullcontext() if self.ray == NO_RAY else ray_session(self.ray, self.size):
+            yield
+
+    def start(self, path: str, *args: Any) -> Actor:
+        """An instance of the class at a dotted path. The class has a `stop` method."""
+        return _ThreadActor(path, args) if self.ray == NO_RAY else _RayActor(path, args)
+
+
+def first_done(calls: dict[Future[Any], Actor]) -> Future[Any]:
+    """Wait for any of these calls, for as long as their actors are alive."""
+    while True:
+        if done := wait(calls, _PATIENCE, FIRST_COMPLETED).done:
+            return next(call for call in calls if call in done)
+        for call, actor in calls.items():
+            if not actor.responds():
+                lost: Future[Any] = Future()
+                lost.set_exception(TimeoutError())
+                calls[lost] = calls.pop(call)
+                return lost
+
+
+def result(actor: Actor, call: Future[Any]) -> Any:
+    """What a call returned. An error of ours is raised as it is, and any other means the shard is lost."""
+    try:
+        value = first_done({call: actor}).result()
+    except Exception as error:
+        # Only the kind: the text of an unforeseen error could quote an event.
+        raise ShardLostError(f"a shard was lost ({type(error).__name__})") from error
+    if isinstance(value, StreamDPError):
+        raise value
+    return value

@@ -1,0 +1,130 @@
+"""One request's events into the log. It keeps no state that another process would need."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from stream_dp.engine.limits import Limits
+from stream_dp.engine.warm_up import warm_up
+from stream_dp.errors import InputError
+from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.report import Report
+from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.spec.times import SECOND
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.registry import Registration
+from stream_dp.store.log.envelope import pack_events
+from stream_dp.store.log.log import Append, LateEventsError, Log, Receipt
+from stream_dp.store.log.opening import Logs
+
+Reply = dict[str, Any]
+
+
+class KeyReusedError(InputError):
+    """An idempotency key came again with another body."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """`read` parses `body`. `key` is the sender's idempotency key."""
+
+    body: bytes
+    read: Callable[[Fields], Iterable[Columns]]
+    key: str | None = None
+
+
+class Intake:
+    def __init__(self, registration: Registration, ledger: Ledger, logs: Logs, limits: Limits) -> None:
+        self._registration = registration
+        self._ledger = ledger
+        self._logs = logs
+        self._limits = limits
+        self._fields = fields_of(registration.spec)
+        self._reader = EventReader(registration.spec, registration.secret)
+        self._turns = itertools.cycle(logs.logs)
+        # What was last seen of each log's seals. The log itself has the last word.
+        self._first_open = {log.id: log.state().first_open for log in logs.logs}
+        self._clock = (float("-inf"), 0)
+        warm_up()
+
+    def _now(self) -> int:
+        """Redis's clock, asked at most once a second."""
+        if time.monotonic() - self._clock[0] > 1:
+            now = self._ledger.server.now()
+            self._clock = time.monotonic(), now
+        asked, then = self._clock
+        return then + int((time.monotonic() - asked) * SECOND)
+
+    def accept(self, request: Request) -> Reply:
+        """Returns once every event that the reply calls accepted is on Redis's disk."""
+        key = body = ""
+        if request.key is None:
+            log = next(self._turns)
+        else:
+            key = self._digest(request.key.encode(errors="replace"))
+            body = self._digest(request.body)
+            log = self._logs.logs[int(key, 16) % len(self._logs.logs)]
+            if (earlier := self._receipt_elsewhere(key, log)) is not None:
+                return _repeat(earlier, body)
+        columns = list(request.read(self._fields))
+        while True:
+            batches, report = self._events(columns, log)
+            reply = report.reply()
+            content = msgspec.json.encode([body, reply])
+            receipt = Receipt(key, content, self._limits.receipt_seconds) if key else None
+            try:
+                earlier = log.append(self._append(batches, report, receipt), self._limits.backlog_bytes)
+            except LateEventsError:
+                self._first_open[log.id] = log.state().first_open
+            else:
+                return reply if earlier is None else _repeat(earlier, body)
+
+    def _digest(self, data: bytes) -> str:
+        digest = hashlib.sha256(self._registration.secret)
+        digest.update(data)
+        return digest.hexdigest()[:32]
+
+    def _receipt_elsewhere(self, key: str, chosen: Log) -> bytes | None:
+        """For a while after the set of logs has changed, a retry may have gone to another the first time."""
+        if self._now() - self._logs.changed_at > self._limits.receipt_seconds * SECOND:
+            return None
+        return next(filter(None, (log.receipt(key) for log in self._logs.logs if log is not chosen)), None)
+
+    def _events(self, columns: list[Columns], log: Log) -> tuple[dict[str, Batch], Report]:
+        start = self._registration.spec.budget.start or 0
+        admission = Admission(start, self._reader.end, self._now(), self._first_open[log.id])
+        report, found = Report(), defaultdict(list)
+        for each in columns:
+            batches, part = self._reader.read(each, admission)
+            report.add(part)
+            for metric, batch in batches.items():
+                found[metric].append(batch)
+        return {metric: Batch.concatenate(batches) for metric, batches in found.items()}, report
+
+    def _append(self, batches: dict[str, Batch], report: Report, receipt: Receipt | None) -> Append:
+        split: defaultdict[int, dict[str, Batch]] = defaultdict(dict)
+        for metric, batch in batches.items():
+            for partition, part in batch.by_partition(self._registration.partitions):
+                split[partition][metric] = part
+        return Append(
+            {partition: pack_events(parts) for partition, parts in split.items()},
+            {metric: int(batch.window.min()) for metric, batch in batches.items()},
+            +report.rows,
+            receipt,
+        )
+
+
+def _repeat(receipt: bytes, body: str) -> Reply:
+    first_body, reply = msgspec.json.decode(receipt, type=tuple[str, Reply])
+    if first_body != body:
+        raise KeyReusedError("this Idempotency-Key was used before with another body; give each batch its own key")
+    return reply

@@ -1,0 +1,116 @@
+"""A shard of `serve`. A thread follows the logs of its partitions, and the coordinator asks it for totals."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from stream_dp.engine.cluster.shard import DebitingShard
+from stream_dp.engine.serve.partition import Assignment, Partition
+from stream_dp.engine.warm_up import warm_up
+from stream_dp.errors import UnavailableError
+from stream_dp.privacy.bounding.open_windows import layouts_of
+from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.bounding.window_state import Bounder, bound_by_window
+
+_IDLE_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class ShardStatus:
+    """`lag` is the bytes of log not yet read."""
+
+    cells: int
+    lag: int
+
+
+class LogShard(DebitingShard):
+    def __init__(self, assignment: Assignment, partitions: Sequence[int]) -> None:
+        self._logs = assignment.logs
+        self._max_cells = assignment.limits.cells
+        layouts = layouts_of(assignment.registration.spec)
+        super().__init__(layouts, partitions, assignment.registration.partitions)
+        warm_up(layouts)
+        self._partitions = [Partition(assignment, index, layouts) for index in partitions]
+        self._first_unreleased: Mapping[str, int] = {}
+        self._lag = 0
+        self._fault: Exception | None = None
+        # The follower passes through `_turn` before each step, so a waiting call goes first.
+        self._state, self._turn = threading.Lock(), threading.Lock()
+        self._stopped = threading.Event()
+        self._follower = threading.Thread(target=self._follow, name="follower", daemon=True)
+        self._follower.start()
+
+    def _follow(self) -> None:
+        pause = 0.0
+        while not self._stopped.wait(pause):
+            try:
+                self._step()
+                pause = 0 if self._lag else _IDLE_SECONDS
+            except UnavailableError:
+                pause = 0.5
+            except Exception as error:
+                self._fault = error
+                return
+
+    def _heads(self) -> list[dict[int, int]]:
+        return [log.heads({each.index: each.offset(log) for each in self._partitions}) for log in self._logs]
+
+    def _step(self) -> None:
+        heads = self._heads()
+        lag = 0
+        for partition in self._partitions:
+            with self._turn:
+                pass
+            with self._state:
+                for log, head in zip(self._logs, heads, strict=True):
+                    if head[partition.index] > partition.offset(log):
+                        partition.read(log, head[partition.index])
+                    lag += max(head[partition.index] - partition.offset(log), 0)
+                partition.forget_before(self._first_unreleased)
+                partition.maintain()
+        self._lag = lag
+
+    def _check(self) -> None:
+        if self._fault is not None:
+            raise self._fault
+
+    def status(self, first_unreleased: Mapping[str, int]) -> ShardStatus:
+        """Also learns which windows are released, and so may be forgotten."""
+        self._check()
+        self._first_unreleased = first_unreleased
+        if (held := self._cells()) >= self._max_cells:
+            with self._turn, self._state:
+                for partition in self._partitions:
+                    partition.tally.shed()
+                held = self._cells()
+        return ShardStatus(held, self._lag)
+
+    def _cells(self) -> int:
+        return sum(partition.tally.cells for partition in self._partitions)
+
+    def close(self, metric: str, window: int) -> Totals:
+        """The totals of a sealed window. Asking again gives the same, until the window is released."""
+        return self._totals(metric, window, bound_by_window)
+
+    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
+        with self._turn, self._state:
+            self._check()
+            heads = self._heads()
+            totals: list[Totals] = []
+            for partition in self._partitions:
+                while behind := [
+                    (log, head[partition.index])
+                    for log, head in zip(self._logs, heads, strict=True)
+                    if not partition.is_sealed(log, metric, window)
+                ]:
+                    partition.read(*behind[0])
+                totals.append(partition.tally.totals(metric, window, bound))
+                if totals[-1].texts is None:
+                    totals = [Totals.merge(totals)]
+            return Totals.merge(totals)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._follower.join()

@@ -1,0 +1,136 @@
+"""Users and keys, in their canonical form."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_dp.ingest import arrays
+from stream_dp.ingest.fields.values import EXACT_DOUBLE, EXACT_SINGLE, MISSING, CellError, Instant, plain
+from stream_dp.spec.text import canonical
+
+MAX_TEXT = 1024
+
+_TOO_LONG = f"is longer than {MAX_TEXT:,} bytes"
+_ROUNDED = "is a floating-point number too large to be exact; write it as an integer or as text"
+# What a spreadsheet leaves of a long id.
+_SCIENTIFIC = r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2,3}"
+_IS_SCIENTIFIC = re.compile(_SCIENTIFIC).fullmatch
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_ASCII_SPACES = "".join(filter(str.isascii, _SPACES))
+_WORDS = sorted((MISSING - {""}) | {"True", "TRUE", "False", "FALSE"})
+_WORD_ARRAY = arrays.from_strings(_WORDS)
+_STARTS_A_WORD = np.isin(np.arange(256), [ord(word[0]) for word in _WORDS])
+_ENDS_A_WORD = np.isin(np.arange(256), [ord(word[-1]) for word in _WORDS])
+
+
+@dataclass(frozen=True)
+class Text:
+    """`missing` holds the texts that stand for no value."""
+
+    missing: frozenset[str]
+    type = pa.string()
+
+    def one(self, cell: Any) -> str | None:
+        text = canonical(cell if type(cell) is str else _spelled(cell))
+        if text in self.missing:
+            return None
+        try:
+            size = len(text.encode())
+        except UnicodeEncodeError:
+            raise CellError("is not valid Unicode text") from None
+        if size > MAX_TEXT:
+            raise CellError(_TOO_LONG)
+        if "\0" in text:
+            raise CellError("holds a NUL character")
+        if _IS_SCIENTIFIC(text):
+            raise CellError(_ROUNDED)
+        return text
+
+    def many(self, cells: pa.Array) -> pa.Array | None:
+        if cells.type == pa.string():
+            return _strings(cells)
+        if pa.types.is_integer(cells.type) or cells.type == pa.bool_():
+            return cells.cast(pa.string())
+        if pa.types.is_floating(cells.type):
+            values = arrays.to_numpy(cells.cast(pa.float64()), np.float64)
+            exact = EXACT_DOUBLE if cells.type == pa.float64() else EXACT_SINGLE
+            with np.errstate(invalid="ignore"):
+                whole = arrays.valid(cells) & (np.abs(values) < exact) & (values == np.rint(values))
+                # Zero is declined for its sign.
+                return arrays.from_numpy(values.astype(np.int64), whole & (values != 0)).cast(pa.string())
+        return None
+
+
+USER = Text(MISSING)
+KEY = Text(frozenset({""}))
+
+
+def _spelled(cell: Any) -> str:
+    """The text of a cell that is no string."""
+    if isinstance(cell, np.float32):
+        if abs(cell) >= EXACT_SINGLE:
+            raise CellError(_ROUNDED)
+        cell = float(str(cell))
+    value = plain(cell)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and abs(value) >= EXACT_DOUBLE:
+        raise CellError(_ROUNDED)
+    if isinstance(value, int) and value.bit_length() > 4 * MAX_TEXT:
+        raise CellError(_TOO_LONG)
+    if isinstance(value, Decimal):
+        if abs(value.adjusted()) > MAX_TEXT:
+            raise CellError(_TOO_LONG)
+        return format(value, "f")
+    if isinstance(value, str | int | float | date):
+        return str(value)
+    what = "a time" if isinstance(value, Instant) else "a list, an object or another type"
+    raise CellError(f"is {what}, where text, a number or a boolean is needed")
+
+
+def _strings(cells: pa.Array) -> pa.Array:
+    """Trim and drop `.0` in bulk, and decline whatever else `canonical` may change or `one` may refuse."""
+    data, _ = arrays.to_bytes(cells)
+    if not len(data):
+        return pa.nulls(len(cells), pa.string())
+    lowest, all_ascii = data.min(), data.max() < 0x80
+    if not all_ascii:
+        cells = pc.utf8_trim(cells, _SPACES)
+    elif lowest <= 0x20:
+        cells = pc.ascii_trim(cells, _ASCII_SPACES)
+    if lowest <= ord(".") and (data == ord(".")).any():
+        cells = _without_zeros(cells)
+
+    data, offsets = arrays.to_bytes(cells)
+    sizes = np.diff(offsets)
+    declined = (sizes == 0) | (sizes > MAX_TEXT)
+    short = np.flatnonzero((sizes > 0) & (sizes <= max(map(len, _WORDS))))
+    words = short[_STARTS_A_WORD[data[offsets[short]]] & _ENDS_A_WORD[data[offsets[short + 1] - 1]]]
+    if len(words):
+        declined[words] |= arrays.true(pc.is_in(cells.take(arrays.from_numpy(words)), _WORD_ARRAY))
+    if lowest == 0:
+        declined |= arrays.holding(data == 0, offsets)
+    if lowest <= ord("+") and (data == ord("+")).any():
+        declined |= arrays.matches(cells, _SCIENTIFIC)
+    # Every part of a composed text is composed, so one check covers all the cells.
+    if not all_ascii and not unicodedata.is_normalized("NFC", data.tobytes().decode(errors="replace")):
+        declined |= arrays.holding(data >= 0xCC, offsets)  # Nothing below U+0300 composes.
+    return arrays.only(cells, ~declined)
+
+
+def _without_zeros(cells: pa.Array) -> pa.Array:
+    whole = arrays.matches(arrays.only(cells, arrays.edges(cells)[1] == ord("0")), r"-?[0-9]+\.0+")
+    if not whole.any():
+        return cells
+    chosen = arrays.from_numpy(whole)
+    return pc.replace_with_mask(cells, chosen, pc.ascii_rtrim(pc.ascii_rtrim(cells.filter(chosen), "0"), "."))

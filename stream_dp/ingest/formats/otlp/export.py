@@ -1,0 +1,100 @@
+"""One export request, from its body to columns."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from stream_dp.errors import InputError, InputTooLargeError, UnsupportedFormatError
+from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.ingest.fields.column import Shared
+from stream_dp.ingest.fields.rows import Rejections, read_rows
+from stream_dp.ingest.formats.lines import MAX_LINE, TOO_LONG
+from stream_dp.ingest.formats.otlp import json, protobuf
+from stream_dp.ingest.formats.otlp.encoding import Encoding, Part
+from stream_dp.ingest.formats.otlp.lookup import Lookup
+from stream_dp.ingest.pieces import blaming
+from stream_dp.ingest.streams import Allowance, body_inputs
+
+MAX_RECORDS = 1_000_000
+
+ENCODINGS: dict[str, Encoding] = {
+    protobuf.CONTENT_TYPE: protobuf,
+    "application/protobuf": protobuf,
+    json.CONTENT_TYPE: json,
+}
+
+_CHUNK = 8192
+
+# A record's cells, or why it has none.
+Row = list[Any] | str
+
+
+def encoding_for(content_type: str | None) -> Encoding | None:
+    return ENCODINGS.get((content_type or "").partition(";")[0].strip().lower())
+
+
+class Export:
+    """`limit` is the most bytes that the body may have once decompressed."""
+
+    def __init__(self, body: bytes, encoding: Encoding, compression: str | None, limit: int) -> None:
+        self._encoding = encoding
+        self._limit = limit
+        with blaming("request body"):
+            self._body = _decompressed(body, (compression or "identity").strip().lower(), limit)
+
+    def is_misspelled(self) -> bool:
+        """Whether it has protobuf's own field names, which the protocol says to ignore in JSON."""
+        return self._encoding is json and any(key in self._body for key in (b'"resource_logs"', b'"log_records"'))
+
+    def read(self, fields: Fields) -> Iterator[Columns]:
+        """A record's `line` is its place in the whole request."""
+        lookup, allowance = Lookup(fields, self._encoding), Allowance(self._limit)
+        numbered = enumerate(self._rows(lookup), 1)
+        while chunk := list(islice(numbered, _CHUNK)):
+            if chunk[-1][0] > MAX_RECORDS:
+                raise InputTooLargeError(f"the request has more than {MAX_RECORDS:,} records: export smaller batches")
+            lines, rows, broken = [], [], Rejections(allowance)
+            for line, row in chunk:
+                if isinstance(row, str):
+                    broken.add(line, row)
+                else:
+                    lines.append(line)
+                    rows.append(row)
+            cells = {name: Shared(row[place] for row in rows) for place, name in enumerate(lookup.names)}
+            yield read_rows(cells, np.array(lines, np.int64), fields, broken)
+
+    def _rows(self, lookup: Lookup) -> Iterator[Row]:
+        for resource, scopes in self._encoding.cut(self._body):
+            of_resource = self._row("resource", resource, lambda part, _: lookup.resource(part), [])
+            for scope, records in scopes:
+                of_scope = self._row("scope", scope, lookup.scope, of_resource)
+                yield from map(partial(self._row, "record", find=lookup.record, inherited=of_scope), records)
+
+    def _row(self, part: Part, data: bytes, find: Callable[[Any, list[Any]], list[Any]], inherited: Row) -> Row:
+        if isinstance(inherited, str):
+            return inherited
+        if len(data) <= MAX_LINE and (decoded := self._encoding.decode(part, data)) is not None:
+            return find(decoded, inherited)
+        cause = TOO_LONG if len(data) > MAX_LINE else "is not valid OTLP, or holds text that is not UTF-8"
+        return cause if part == "record" else f"has a {part} that {cause}"
+
+
+def _decompressed(body: bytes, compression: str, limit: int) -> bytes:
+    if compression == "deflate":
+        inflater = zlib.decompressobj()
+        data = inflater.decompress(body, limit + 1)
+        Allowance(limit).spend("unpacked", len(data))
+        if not inflater.eof:
+            raise InputError("request body: is cut short")
+        return data
+    if compression in ("gzip", "x-gzip", "zstd"):
+        return b"".join(source.stream.read() for source in body_inputs(body, limit, {}))
+    if compression not in ("identity", "none"):
+        raise UnsupportedFormatError(f"Content-Encoding {compression[:40]!a} is not read: use gzip, zstd or deflate")
+    return body

@@ -1,0 +1,123 @@
+"""Cuts files, request bodies and tables into pieces that can be read apart."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from stream_dp.errors import InputError, UnsupportedFormatError
+from stream_dp.ingest.columns import Fields, Piece
+from stream_dp.ingest.formats.table import BY_CONTENT_TYPE, USUAL_CONTENT_TYPES, reader_for
+from stream_dp.ingest.pieces import blaming
+from stream_dp.ingest.sources import tables
+from stream_dp.ingest.streams import STANDARD_INPUT, body_inputs, file_inputs, is_hidden
+
+# Types that say nothing about the format. The third is what curl sends unless told otherwise.
+_VAGUE_TYPES = (
+    "",
+    "application/octet-stream",
+    "application/x-www-form-urlencoded",
+    "text/plain",
+    "application/gzip",
+    "application/x-gzip",
+    "application/zstd",
+    "application/zip",
+)
+_ENCODINGS = ("identity", "gzip", "x-gzip", "zstd")
+_CHARSETS = (
+    "utf8",
+    "usascii",
+    "ascii",
+    "utf16",
+    "utf16le",
+    "utf16be",
+    "windows1252",
+    "cp1252",
+    "iso88591",
+    "latin1",
+)
+
+
+def expand(names: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """The files that these names, globs and folders stand for, each once. `-` is standard input."""
+    files: dict[object, Path] = {}
+    for name in [os.fspath(each) for each in names]:
+        if name == "-":
+            files[name] = STANDARD_INPUT
+            continue
+        with blaming(name):
+            for path in _matches(name):
+                status = path.stat()
+                identity = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+                files.setdefault(identity, path.absolute() if path == STANDARD_INPUT else path)
+    return list(files.values())
+
+
+def _matches(name: str) -> list[Path]:
+    if name and Path(name).exists():
+        paths = [Path(name)]
+    elif glob.escape(name) == name:
+        raise InputError(f"{name}: there is no such file or folder")
+    else:
+        found = map(Path, sorted(glob.glob(name, recursive=True)))  # noqa: PTH207
+        paths = [path for path in found if not is_hidden(path.name) or is_hidden(Path(name).name)]
+    files = [file for path in paths for file in _files_in(path, frozenset())]
+    if not files:
+        raise InputError(f"{name}: {'holds' if paths else 'matches'} no file")
+    return files
+
+
+def _files_in(path: Path, above: frozenset[Path]) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in above:
+        for child in sorted(path.iterdir()):
+            if not is_hidden(child.name):
+                yield from _files_in(child, above | {real})
+
+
+def file_pieces(path: Path, fields: Fields, *, portable: bool = False) -> Iterator[Piece]:
+    """Stream a file. A `portable` piece carries its data, for a worker that cannot open the file."""
+    for source in file_inputs(path):
+        with blaming(source.name):
+            yield from reader_for(source).pieces(replace(source, path=None) if portable else source, fields)
+
+
+def body_pieces(
+    body: bytes, content_type: str | None, content_encoding: str | None, fields: Fields, *, limit: int
+) -> Iterator[Piece]:
+    """Cut a request body, of at most `limit` bytes once decompressed. All is cut before this returns."""
+    media_type, *options = (part.strip() for part in (content_type or "").lower().split(";"))
+    parameters = {key: value.strip('"') for key, _, value in (option.partition("=") for option in options)}
+    if media_type not in BY_CONTENT_TYPE and media_type not in _VAGUE_TYPES:
+        known = ", ".join(USUAL_CONTENT_TYPES)
+        raise UnsupportedFormatError(f"Content-Type {media_type[:80]!a} is not read: use one of {known}")
+    charset = parameters.get("charset", "utf-8")
+    if charset.replace("-", "") not in _CHARSETS:
+        raise UnsupportedFormatError(f"charset {charset[:40]!a} is not read: use utf-8, utf-16 or windows-1252")
+    for encoding in (content_encoding or "").lower().replace(",", " ").split():
+        if encoding not in _ENCODINGS:
+            raise UnsupportedFormatError(f"Content-Encoding {encoding[:40]!a} is not read: use gzip or zstd")
+    pieces: list[Piece] = []
+    for source in body_inputs(body, limit, parameters):
+        with blaming(source.name):
+            pieces += (BY_CONTENT_TYPE.get(media_type) or reader_for(source)).pieces(source, fields)
+    return iter(pieces)
+
+
+def table_pieces(table: object, fields: Fields) -> Iterator[Piece]:
+    """Cut an Arrow table, batch or reader, a pandas or polars frame, or an iterable of mappings."""
+    with blaming(tables.SOURCE):
+        yield from tables.pieces(table, fields)
+
+
+def field_names(path: Path) -> list[str]:
+    """The fields of a file, dotted where they are nested. JSON and msgpack are judged by their start."""
+    for source in file_inputs(path):
+        with blaming(source.name):
+            if names := reader_for(source).names(source):
+                return names
+    raise InputError(f"{path}: has no header and no event to take field names from")

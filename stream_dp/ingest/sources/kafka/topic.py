@@ -1,0 +1,189 @@
+"""Follows a topic as a member of a consumer group, and delivers each message once.
+
+A batch is some messages of one partition, and goes in three steps:
+
+1. Commit its first offset, with an intent in the commit's metadata: its last offset and its idempotency key.
+2. Deliver it under that key.
+3. Commit the offset after it, with no intent.
+
+Whoever takes the partition over finds any intent, and delivers the same messages under the same key. The
+broker refuses commits from a member that has lost the partition, so such a member starts no new batch.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from stream_dp.errors import AccessError, ServiceError, UsageError
+from stream_dp.ingest.pieces import Body
+from stream_dp.ingest.sources.kafka.messages import message_bodies
+from stream_dp.ingest.sources.kafka.partition import Partition
+from stream_dp.ingest.sources.kafka.settings import without_secrets
+
+log = logging.getLogger(__name__)
+
+# Takes the source's name, a body and its idempotency key. It returns only once the service has the body.
+Deliver = Callable[[str, Body, str], None]
+
+# Fewer than the malformed rows that refuse a request, so that bad messages cannot block a partition.
+_BATCH_MESSAGES = 10_000
+_BATCH_BYTES = 1 << 20
+_LINGER = 0.2
+_ANSWER_SECONDS = 15.0
+_RECEIPT_SECONDS = 3600
+_REFUSALS = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+# librdkafka recovers from the others. It would pass over messages that it cannot unpack.
+_LASTING = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED, KafkaError._AUTO_OFFSET_RESET)
+
+
+class Topic:
+    """It gives up once the group has taken no commit for `retry_for` seconds."""
+
+    def __init__(self, name: str, settings: Mapping[str, str], retry_for: float) -> None:
+        self._name = name
+        self._settings = settings
+        self._retry_for = retry_for
+        self._partitions: dict[int, Partition] = {}
+        self._assigned = False
+        self._failing_since: float | None = None
+        self._last_fault = "no reason given"
+        try:
+            self._consumer = Consumer({**settings, "logger": log, "error_cb": self._note})
+        except KafkaException as error:
+            raise UsageError(f"Kafka settings: {self._words(error.args[0])}") from None
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def follow(self, deliver: Deliver, *, until_end: bool = False) -> None:
+        self._check_topic()
+        self._consumer.subscribe([self._name], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose)
+        while not (until_end and self._assigned and all(each.is_done for each in self._partitions.values())):
+            self._gather()
+            try:
+                self._look_up_intents()
+                self._record_intents()
+                self.finish(deliver)
+                self._failing_since = None
+            except KafkaException as error:
+                self._endure(error.args[0])
+
+    def finish(self, deliver: Deliver) -> None:
+        """Steps 2 and 3, for the batches that have had their first."""
+        for number, partition in self._partitions.items():
+            if (batch := partition.batch()) is not None and (intent := partition.intent):
+                for suffix, body in message_bodies(batch):
+                    deliver(f"{self._name}[{number}]", body, f"{intent.key}-{suffix}")
+                partition.delivered(intent)
+        owed = {number: each.owed for number, each in self._partitions.items() if each.owed is not None}
+        self._commit([TopicPartition(self._name, number, offset, "") for number, offset in owed.items()])
+        for number in owed:
+            self._partitions[number].owed = None
+
+    def _record_intents(self) -> None:
+        commits = []
+        for number, partition in self._partitions.items():
+            partition.plan()
+            if partition.intent and not partition.recorded:
+                commits.append(
+                    TopicPartition(self._name, number, partition.messages[0][0], partition.intent.metadata())
+                )
+        self._commit(commits)
+        for commit in commits:
+            partition = self._partitions[commit.partition]
+            partition.recorded, partition.owed = True, None
+
+    def _look_up_intents(self) -> None:
+        new = [TopicPartition(self._name, number) for number, each in self._partitions.items() if not each.known]
+        for commit in _checked(self._consumer.committed(new, _ANSWER_SECONDS)) if new else ():
+            partition = self._partitions[commit.partition]
+            partition.resume(commit.metadata)
+            if partition.intent and time.time() - partition.intent.made > _RECEIPT_SECONDS:
+                log.warning(
+                    "%s[%d]: offsets %d to %d were being sent over an hour ago; if they arrived then, they count twice",
+                    *(self._name, commit.partition, commit.offset, partition.intent.last),
+                )
+
+    def _commit(self, offsets: list[TopicPartition]) -> None:
+        if offsets:
+            _checked(self._consumer.commit(offsets=offsets, asynchronous=False))
+
+    def _gather(self) -> None:
+        """One message at a time: `consume` could return some from before a rebalance that it has served."""
+        deadline = time.monotonic() + _LINGER
+        # While commits fail, what is held stays held, and polling only serves the group.
+        count = 1 if self._failing_since else _BATCH_MESSAGES
+        size = 0
+        while count and size < _BATCH_BYTES and (left := deadline - time.monotonic()) > 0:
+            try:
+                message: Any = self._consumer.poll(left)
+            except KafkaException as error:
+                raise ServiceError(f"Kafka failed: {self._words(error.args[0])}") from None
+            if message is None:
+                return
+            fault, partition = message.error(), self._partitions.get(message.partition())
+            if fault and fault.code() != KafkaError._PARTITION_EOF:
+                self._judge(fault)
+                log.warning("Kafka: %s", self._words(fault))
+            elif partition and fault:
+                partition.reach_end(message.offset())
+            elif partition:
+                value = message.value() or b""
+                partition.add(message.offset(), value)
+                count, size = count - 1, size + len(value)
+
+    def _gain(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self._partitions |= {each.partition: Partition() for each in partitions}
+        self._assigned = True
+
+    def _lose(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        for each in partitions:
+            self._partitions.pop(each.partition, None)
+        self._assigned = bool(self._partitions)
+
+    def _check_topic(self) -> None:
+        try:
+            topics = self._consumer.list_topics(self._name, min(max(self._retry_for, 1), _ANSWER_SECONDS)).topics
+        except KafkaException:
+            self._consumer.poll(0)
+            brokers = self._settings["bootstrap.servers"]
+            raise ServiceError(f"no answer from Kafka at {brokers} ({self._last_fault})") from None
+        if fault := topics[self._name].error:
+            if fault.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_EXCEPTION):
+                raise UsageError(f"Kafka has no topic {self._name!r}")
+            self._judge(fault)
+
+    def _endure(self, fault: KafkaError) -> None:
+        """A commit fails during a rebalance, or while the group's coordinator moves."""
+        self._judge(fault)
+        self._failing_since = self._failing_since or time.monotonic()
+        if time.monotonic() - self._failing_since > self._retry_for:
+            raise ServiceError(f"Kafka takes no commit from this consumer: {self._words(fault)}")
+        time.sleep(_LINGER)
+
+    def _judge(self, fault: KafkaError) -> None:
+        if fault.code() in _REFUSALS:
+            group = self._settings["group.id"]
+            raise AccessError(f"Kafka does not let this user read {self._name!r} in group {group!r}: {fault.str()}")
+        if fault.fatal() or fault.code() in (KafkaError._FATAL, *_LASTING):
+            raise ServiceError(f"Kafka failed: {self._words(fault)}")
+
+    def _note(self, fault: KafkaError) -> None:
+        if fault.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_fault = self._words(fault)
+
+    def _words(self, fault: KafkaError) -> str:
+        return without_secrets(fault.str(), self._settings)
+
+
+def _checked(partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """A call that fails for some partitions only does not raise by itself."""
+    for each in partitions:
+        if each.error:
+            raise KafkaException(each.error)
+    return partitions

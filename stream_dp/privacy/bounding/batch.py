@@ -1,0 +1,86 @@
+"""Events as columns, ready for one metric."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.privacy.bounding.kernels.grouping import group
+from stream_dp.privacy.bounding.texts import Texts
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One row an event.
+
+    `user` is a keyed hash. `key` is a position among the metric's listed keys, or in `texts` if it discovers
+    them. `value` has a row an event, and no column, one, or one a dimension.
+    """
+
+    user: NDArray[np.uint64]
+    window: NDArray[np.int64]
+    key: NDArray[np.int32]
+    value: NDArray[np.float64]
+    texts: Texts | None = None
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def take(self, rows: NDArray[np.int64] | slice) -> Batch:
+        return Batch(self.user[rows], self.window[rows], self.key[rows], self.value[rows], self.texts)
+
+    def compact(self) -> Batch:
+        """The same events, without the texts that none of them uses."""
+        if self.texts is None:
+            return self
+        used: NDArray[Any]
+        key: NDArray[Any]
+        if len(self.texts) > 16 * len(self):
+            used, key = np.unique(self.key, return_inverse=True)
+        else:
+            present = np.bincount(self.key, minlength=len(self.texts)) > 0
+            used, key = np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[self.key]
+        return Batch(self.user, self.window, key.astype(np.int32, copy=False), self.value, self.texts.take(used))
+
+    def by_partition(self, partitions: int) -> Iterator[tuple[int, Batch]]:
+        """One user lives in one partition."""
+        labels = (self.user % np.uint64(partitions)).view(np.int64)
+        return self._split(labels, range(partitions))
+
+    def by_window(self) -> Iterator[tuple[int, Batch]]:
+        if len(self) == 0:
+            return iter(())
+        first, last = int(self.window.min()), int(self.window.max())
+        if last - first <= len(self):
+            return self._split(self.window - first, range(first, last + 1))
+        windows, labels = np.unique(self.window, return_inverse=True)
+        return self._split(labels, windows.tolist())
+
+    def _split(self, labels: NDArray[np.int64], names: Sequence[int]) -> Iterator[tuple[int, Batch]]:
+        if len(names) == 1:
+            if len(self):
+                yield names[0], self
+            return
+        (user, window, key, value), starts = group(labels, len(names), self.user, self.window, self.key, self.value)
+        ordered = Batch(user, window, key, value, self.texts)
+        for label in np.flatnonzero(np.diff(starts)).tolist():
+            yield names[label], ordered.take(slice(starts[label], starts[label + 1])).compact()
+
+    @staticmethod
+    def concatenate(batches: Sequence[Batch]) -> Batch:
+        if len(batches) == 1:
+            return batches[0]
+        texts = [batch.texts for batch in batches if batch.texts is not None]
+        shifts = itertools.accumulate(map(len, texts), initial=0) if texts else itertools.repeat(0)
+        return Batch(
+            np.concatenate([batch.user for batch in batches]),
+            np.concatenate([batch.window for batch in batches]),
+            np.concatenate([b.key + shift if shift else b.key for b, shift in zip(batches, shifts, strict=False)]),
+            np.concatenate([batch.value for batch in batches]),
+            Texts.concatenate(texts) if texts else None,
+        )

@@ -1,0 +1,79 @@
+"""A growing table of cells, found by (user, slot)."""
+
+from __future__ import annotations
+
+import mmap
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.compiled import frozen
+from stream_dp.privacy.bounding.kernels import cells
+
+Integers = NDArray[np.int64]
+
+_MAPPED_BYTES = 2**18
+_HUGE_PAGE_BYTES = 2**23
+
+
+class CellTable:
+    def __init__(self, measures: int, rows: Integers | None = None) -> None:
+        """`rows` are cells to start with. The table takes them over."""
+        self._cells = np.empty((0, cells.MEASURES + measures), np.int64) if rows is None else rows
+        self._pages: mmap.mmap | None = None
+        self._index = np.zeros(2, np.uint32)
+        self.size = len(self._cells)
+        self._make_room(0)
+
+    @property
+    def rows(self) -> Integers:
+        """A read-only view, which is out of date after the next `add`."""
+        return frozen(self._cells[: self.size])
+
+    def add(self, users: Integers, slots: Integers, measures: Integers) -> None:
+        """Count one event for each (user, slot), and add its measures."""
+        # The kernel does not check its indices, and a stray one would reach another user's cell.
+        assert measures.shape == (len(users), self._cells.shape[1] - cells.MEASURES)
+        columns, done = (frozen(users), frozen(slots), frozen(measures)), 0
+        while True:
+            self.size, done = cells.add_events(self._index, self._cells, self.size, *columns, done)
+            if done == len(users):
+                return
+            self._make_room(min(len(users) - done, max(4096 // self._cells.shape[1], 1)))
+
+    def find(self, users: Integers, slots: Integers) -> Integers:
+        """A copy of each cell from its column of events on, or zeros where there is none."""
+        found = np.zeros((len(users), self._cells.shape[1] - cells.EVENTS), np.int64)
+        cells.find_cells(self._index, self._cells, frozen(users), frozen(slots), found)
+        return found
+
+    def _make_room(self, more: int) -> None:
+        needed = self.size + more
+        if needed > len(self._cells):
+            self._grow(max(needed, self.size + self.size // 4))
+        if 2 * needed > len(self._index):
+            self._index = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
+            cells.index_cells(self._index, self._cells, self.size)
+
+    def _grow(self, rows: int) -> None:
+        """A large table is mapped memory: rows cost nothing until they are written, and leave no hole in the heap."""
+        width = self._cells.shape[1]
+        mapped = 8 * rows * width >= _MAPPED_BYTES
+        size = 8 * width * max(rows, 2 * self.size if mapped else 0)
+        if self._pages is not None:
+            del self._cells
+            try:
+                # Moves pages without copying them, unless something holds a view or the system lacks mremap.
+                with suppress(BufferError, SystemError, AttributeError):
+                    self._pages.resize(size)
+            finally:
+                self._cells = np.frombuffer(self._pages, np.int64).reshape(-1, width)
+        if len(self._cells) < rows:
+            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE) if mapped else None
+            grown = np.frombuffer(pages or bytearray(size), np.int64).reshape(-1, width)
+            grown[: self.size] = self._cells[: self.size]
+            self._pages, self._cells = pages, grown
+        if self._pages is not None and size >= _HUGE_PAGE_BYTES:
+            with suppress(AttributeError, OSError):
+                self._pages.madvise(mmap.MADV_HUGEPAGE)

@@ -1,0 +1,40 @@
+"""Rounds each event's value to whole steps before anything is summed, so that sums are exact and order-free."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.privacy.bounding.parts import STEP, Part, centre
+from stream_dp.spec.metric import Metric
+
+# One event's vector is shortened, in its own direction, until no entry passes this many times `max_norm`.
+_LARGEST_ENTRY = 2.0**16
+
+
+def measure_count(parts: dict[str, Part]) -> int:
+    return sum(part.width for name, part in parts.items() if name not in ("count", "users", "histogram"))
+
+
+def measures(metric: Metric, parts: dict[str, Part], value: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A row an event. For a single number, every entry is between -STEP and STEP."""
+    if "vector" in parts:
+        largest = np.abs(value).max(axis=1, keepdims=True) / _LARGEST_ENTRY
+        steps: NDArray[np.float64] = value / np.maximum(largest, parts["vector"].unit) * STEP
+        return np.rint(steps).astype(np.int64)
+    if metric.bounds is None or not ("sum" in parts or "centred_sum" in parts):
+        return np.empty((len(value), 0), np.int64)
+    middle, unit = (0.0, parts["sum"].unit) if "sum" in parts else centre(metric.bounds)
+    scaled = np.clip(value, *metric.bounds)
+    scaled -= middle
+    scaled /= unit
+    np.clip(scaled, -1, 1, out=scaled)
+    if "centred_squares" in parts:
+        scaled = np.hstack([scaled, 2 * scaled**2 - 1])
+    scaled *= STEP
+    return np.rint(scaled, out=scaled).astype(np.int64)
+
+
+def buckets(edges: NDArray[np.float64], value: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Values outside the edges fall in the first and last bucket."""
+    return np.searchsorted(edges[1:-1], value[:, 0], side="right")

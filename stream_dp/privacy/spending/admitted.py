@@ -1,0 +1,82 @@
+"""`cumulative`: over the period, the events admitted for each of a user's keys have L2 length at most R.
+
+A window's events are admitted as far as they fit, and none is ever taken back. The bound is on counts even
+where only a sum is published: values of opposite sign cancel in a total, but not in Cx.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.privacy.bounding.cell_table import CellTable, Integers
+from stream_dp.privacy.bounding.kernels.bounding import LONGEST
+from stream_dp.privacy.bounding.kernels.cells import EVENTS, MEASURES, SLOT
+from stream_dp.privacy.bounding.parts import STEP
+from stream_dp.privacy.bounding.window_state import UserCells
+from stream_dp.privacy.spending.debits import Debits
+
+_SHRINK = 1 - 2.0**-30
+
+
+class Admitted(Debits):
+    """A slot is a listed key's position, or a discovered key's hash. An amount is admitted events, in steps."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # For each user: how many keys they have, and their squared length in steps, rounded up.
+        self._users = CellTable(2)
+
+    def apply(self, rows: Integers) -> None:
+        before = self._table.find(rows[:, 0], rows[:, 1])[:, 1]
+        growth = _squared(before + rows[:, 2]) - _squared(before)
+        self._users.add(rows[:, 0], np.zeros(len(rows), np.int64), np.column_stack([before == 0, growth]))
+        super().apply(rows)
+
+    def bound(self, window: UserCells, sums: Integers, touched: NDArray[np.bool_]) -> None:
+        bounds, users, kept = window.layout.bounds, window.users, window.within_cap()
+        owner = np.repeat(np.arange(len(users)), np.diff(window.starts))[kept[window.order]]
+        cells = window.cells[window.order[kept[window.order]]]
+        keys = cells[:, SLOT]
+        slots = window.key_hashes[keys].view(np.int64) if bounds.cap else keys
+        _, held, length = self._users.find(users, np.zeros(len(users), np.int64)).T
+        before = self._table.find(users[owner], slots)[:, 1]
+
+        counted = cells[:, EVENTS] < LONGEST
+        if bounds.cap:
+            counted &= _first_come(owner, slots, before == 0, bounds.cap - held)
+        events = np.where(counted, cells[:, EVENTS], 0).astype(np.float64)
+
+        # With a what was admitted and c what is new, the weight is the largest w ≤ 1 with ‖a + w·c‖ ≤ R.
+        new = np.bincount(owner, events**2, len(users))
+        overlap = np.bincount(owner, events * before, len(users)) / STEP
+        room = np.maximum(bounds.max_events**2 * bounds.max_keys * STEP - length, 0) / STEP
+        below = overlap + np.sqrt(overlap**2 + new * room)
+        root = np.divide(room, below, out=np.zeros(len(users)), where=below > 0)
+        weight = np.where(2 * overlap + new <= room, 1.0, _SHRINK * np.minimum(root, 1))[owner] * counted
+
+        # A sum is at most its count in steps, and cutting both toward zero keeps it so.
+        amounts = (weight * (events * STEP)).astype(np.int64)
+        if bounds.counts >= 0:
+            np.add.at(sums[:, bounds.counts], keys, amounts)
+        if bounds.sums >= 0:
+            np.add.at(sums[:, bounds.sums], keys, (weight * cells[:, MEASURES]).astype(np.int64))
+        touched[keys[amounts > 0]] = True
+        self._debit(users[owner], slots, amounts)
+
+
+def _squared(amounts: Integers) -> Integers:
+    """In steps, rounded up. It is taken of a key's whole amount, so a user's length is the same however their
+    debits were grouped: when the journal is compacted depends on other users.
+    """
+    return np.ceil(amounts / STEP * amounts).astype(np.int64)
+
+
+def _first_come(owner: Integers, slots: Integers, new: NDArray[np.bool_], free: Integers) -> NDArray[np.bool_]:
+    """Which cells stay within their user's cap. Keys that come in one window are taken in the order of a hash."""
+    crowded = np.flatnonzero(new & (np.bincount(owner, new, len(free)) > free)[owner])
+    crowded = crowded[np.lexsort((slots[crowded], owner[crowded]))]
+    place = np.arange(len(crowded)) - np.searchsorted(owner[crowded], owner[crowded])
+    within = np.ones(len(owner), np.bool_)
+    within[crowded[place >= free[owner[crowded]]]] = False
+    return within

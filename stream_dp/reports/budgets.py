@@ -1,0 +1,114 @@
+"""What readers are told about budgets. It follows from specs and schedules, never from events."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.spec.model import Budget
+from stream_dp.spec.times import format_instant
+from stream_dp.store.keys import LEDGER, StreamKeys
+from stream_dp.store.ledger.accounts import Accounts, with_prefix
+from stream_dp.store.ledger.ledger import Ledger
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.7g}")
+
+
+def gauge(budget: Budget, spent: Cost) -> dict[str, Any]:
+    """The `budget` object of a release."""
+    return {
+        "name": budget.name,
+        "epsilon": budget.epsilon,
+        "delta": budget.delta,
+        "epsilon_spent": min(_rounded(budget.rule().spent(spent)[0]), budget.epsilon),
+        "fraction_left": round(1 - spent.largest / UNITS, 9),
+    }
+
+
+def budget_names(ledger: Ledger) -> list[str]:
+    return sorted(with_prefix(ledger.read([LEDGER])[0], "budget:"))
+
+
+def budget_statuses(ledger: Ledger) -> list[dict[str, Any]]:
+    return [_status(ledger, Accounts.read(ledger, name)) for name in budget_names(ledger)]
+
+
+def shown_period(ledger: Ledger, accounts: Accounts) -> int:
+    """The latest period that has a release, or that `serve` is about to release in."""
+    return _period(accounts, _upcoming(ledger, accounts))
+
+
+def _period(accounts: Accounts, upcoming: dict[str, int]) -> int:
+    served = [accounts.schedule(account).period_of(window) for account, window in upcoming.items()]
+    return max([*accounts.periods, min(served, default=0)]) if accounts.budget.renew else 0
+
+
+def _status(ledger: Ledger, accounts: Accounts) -> dict[str, Any]:
+    budget, grid = accounts.budget, accounts.grid
+    upcoming = _upcoming(ledger, accounts)
+    period = _period(accounts, upcoming)
+    names = sorted({*accounts.terms, *accounts.spenders(period)})
+    metrics = [_metric_status(accounts, period, name, upcoming.get(name, 0)) for name in names]
+    ends = [(end, metric) for metric, end in metrics if end is not None]
+    lifetime = sum((accounts.spent(index) for index in accounts.periods), Cost())
+    epsilon, delta = budget.rule().spent(lifetime) if lifetime.loss else (0, 0)
+    period_end = grid.start(period + 1)
+    projected_end = min([end for end, _ in ends] + [period_end])
+    return gauge(budget, accounts.spent(period)) | {
+        "composition": budget.composition,
+        "renew": budget.renew,
+        "period_start": format_instant(grid.start(period)),
+        "period_end": format_instant(period_end),
+        "projected_end": format_instant(projected_end),
+        "ends_early": projected_end < period_end,
+        "lifetime": {
+            "periods": len(accounts.periods),
+            "epsilon": _rounded(epsilon),
+            "delta": _rounded(delta + budget.threshold_delta * lifetime.threshold / UNITS),
+        },
+        "metrics": [metric for metric, _ in metrics],
+    }
+
+
+def _upcoming(ledger: Ledger, accounts: Accounts) -> dict[str, int]:
+    """The window that `serve` releases next, for each account that it has served."""
+    names = [account.split("/") for account in accounts.terms]
+    streams = sorted({stream for stream, _ in names})
+    fields = dict(zip(streams, ledger.read([StreamKeys(name).stream for name in streams]), strict=True))
+    return {f"{s}/{m}": int(fields[s][f"next:{m}"]) for s, m in names if f"next:{m}" in fields[s]}
+
+
+def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int) -> tuple[dict[str, Any], int | None]:
+    """Also the end of the last window that the share pays for; None for a metric that was removed."""
+    stream, metric = account.split("/")
+    spent = accounts.spent(period, account).largest
+    reserved = max(accounts.reserved(period, account), spent)
+    left, each, end, window = 0, 0, None, None
+    if terms := accounts.terms.get(account):
+        schedule, window = accounts.schedule(account), terms.window
+        windows = schedule.in_period(period)
+        each = terms.fixed or accounts.window_units(period, account, len(windows))
+        first = min(max(windows.start, accounts.through(period, account), upcoming), windows.stop)
+        left = min((reserved - spent) // each if each else 0, windows.stop - first)
+        if terms.mode:
+            each, left = 0, windows.stop - first if reserved else 0
+        end = schedule.windows.start(first + left)
+        if terms.fixed and reserved - spent < each:
+            # Withheld windows have moved `first` on, but the share ran out before them.
+            end = schedule.windows.start(first - max(accounts.released(period, account) - spent // each, 0))
+    status = {
+        "stream": stream,
+        "metric": metric,
+        "window": window,
+        "mode": terms.mode if terms else None,
+        "max_windows": terms.max_windows if terms else None,
+        "share": reserved / UNITS,
+        "fraction_spent": spent / UNITS,
+        "fraction_per_window": each / UNITS,
+        "releases": accounts.released(period, account),
+        "windows_left": left,
+        "projected_end": None if end is None else format_instant(end),
+    }
+    return status, end

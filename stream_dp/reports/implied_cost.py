@@ -1,0 +1,137 @@
+"""What a stored release must have cost, worked back from the noise that it states. It reads no charge."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
+from functools import partial
+from typing import Any
+
+from stream_dp.analysis.release_fields import read_content
+from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.privacy.accounting.mechanism import ROUNDING_VARIANCE, Mechanism
+from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
+from stream_dp.privacy.schedule import Schedule
+from stream_dp.privacy.spending import pricing
+from stream_dp.privacy.spending.prepaid import RunningMechanism
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.model import Budget
+from stream_dp.spec.pins import Pin
+from stream_dp.spec.times import parse_instant
+
+# A stated scale is a float that was rounded up, by far less than this.
+_TOLERANCE = 1e-9
+# A threshold is its two terms, each rounded up to a whole step, and one step more.
+_FEWEST_STEPS, _MOST_STEPS = 1, 3
+
+
+@dataclass(frozen=True)
+class CostRange:
+    least: Cost
+    most: Cost
+
+    def __add__(self, other: CostRange) -> CostRange:
+        return CostRange(self.least + other.least, self.most + other.most)
+
+    def __contains__(self, cost: Cost) -> bool:
+        counters = zip(astuple(self.least), astuple(cost), astuple(self.most), strict=True)
+        return all(low <= units <= high for low, units, high in counters)
+
+
+FREE = CostRange(Cost(), Cost())
+
+
+class ImpliedCosts:
+    """For the releases of one metric, in the order of their sequence numbers."""
+
+    def __init__(self, budget: Budget, pin: Pin, schedule: Schedule) -> None:
+        # A pin holds only a digest of listed keys, and sensitivity does not depend on them.
+        unpinned = () if pin.get("discover") else ("by", "keys")
+        self._metric = Metric.model_validate({name: value for name, value in pin.items() if name not in unpinned})
+        self._parts = parts_of(self._metric)
+        self._budget, self._rule = budget, budget.rule()
+        self._schedule = schedule
+        self._listed_keys = int(pin.get("keys", "0").split()[0])
+        # For a metric that pays up front: each period's releases so far, and what the first of them cost.
+        self._prepaid: dict[int, tuple[int, CostRange]] = {}
+        self._known: dict[tuple[Any, ...], CostRange] = {}
+
+    def cost(self, release: Mapping[str, Any]) -> CostRange:
+        if release["status"] == "withheld" and "stats" not in release:
+            return FREE
+        stated = read_content(release).parts
+        stddevs = {name: stated[name].stddev * STEP / part.unit for name, part in self._parts.items()}
+        threshold = release["threshold"] * STEP if self._metric.discover else 0
+        if self._metric.mode:
+            return self._prepaid_cost(self._schedule.periods.index(parse_instant(release["start"])), stddevs, threshold)
+        noise = (threshold, *stddevs.values())
+        if noise not in self._known:
+            self._known[noise] = CostRange(
+                self._cost(stddevs, threshold - _FEWEST_STEPS, -1), self._cost(stddevs, threshold - _MOST_STEPS, 1)
+            )
+        return self._known[noise]
+
+    def _prepaid_cost(self, period: int, stddevs: dict[str, float], threshold: float) -> CostRange:
+        """The first release costs the whole. A later one is free, if its noise is what the first paid for."""
+        step, paid = self._prepaid.get(period, (0, None))
+
+        def mechanism(units: int) -> Mechanism:
+            whole = pricing.mechanism_for(self._budget, self._metric, units)
+            windows = len(self._schedule.in_period(period))
+            spread = pricing.prepaid_mechanism(whole, self._metric, self._listed_keys, windows)
+            return replace(spread, step=step) if isinstance(spread, RunningMechanism) else spread
+
+        def explains(units: int, lean: float) -> bool:
+            """Whether this many units allow as little noise, and as low a threshold, as is stated."""
+            found = mechanism(units)
+            enough = all(found.stddev(part.sensitivity) <= stddevs[name] * lean for name, part in self._parts.items())
+            if enough and self._metric.discover:
+                gate = Gate.of(self._metric, self._parts)
+                return found.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) <= threshold * lean
+            return enough
+
+        if paid is not None and explains(paid.most.loss, 1 + _TOLERANCE):
+            self._prepaid[period] = step + 1, paid
+            return FREE
+        least, most = (
+            mechanism(bisect_left(range(2 * UNITS), True, 1, key=partial(explains, lean=1 + side * _TOLERANCE))).cost
+            for side in (1, -1)
+        )
+        self._prepaid[period] = step + 1, paid or CostRange(least, most)
+        return CostRange(least, most)
+
+    def _cost(self, stddevs: dict[str, float], threshold: float, side: int) -> Cost:
+        """The least cost for a `side` of -1, and the most for 1."""
+        lean = 1 + side * _TOLERANCE
+        loss = self._units({name: stddev / lean for name, stddev in stddevs.items()}) + side
+        discovery = self._threshold_units(stddevs, threshold / lean) + side if self._metric.discover else 0
+        return Cost(loss, self._delta_units(loss), discovery)
+
+    def _units(self, stddevs: dict[str, float]) -> int:
+        """The fewest that pay for this noise, or more than a whole budget if none do."""
+        rule, pairs = self._rule, [(part.sensitivity, stddevs[name]) for name, part in self._parts.items()]
+        if any(stddev**2 <= (ROUNDING_VARIANCE if self._metric.noise == "gaussian" else 0) for _, stddev in pairs):
+            return 2 * UNITS
+        if self._metric.noise == "laplace":
+            needed = sum(sensitivity * math.sqrt(2) / stddev for sensitivity, stddev in pairs)
+            pays_for = rule.laplace_epsilon
+        else:
+            needed = math.sqrt(sum(sensitivity**2 / (stddev**2 - ROUNDING_VARIANCE) for sensitivity, stddev in pairs))
+            pays_for = rule.gaussian_mu
+        return bisect_left(range(2 * UNITS), needed, 1, key=lambda loss: pays_for(Cost(loss, self._delta_units(loss))))
+
+    def _delta_units(self, loss: int) -> int:
+        """Where a rule adds up δ, a release takes its pinned δ, or else the same fraction as of the loss."""
+        metric = self._metric
+        if not self._rule.counts_delta or metric.noise == "laplace":
+            return 0
+        return self._rule.gaussian_cost(metric.epsilon, metric.delta).delta if metric.epsilon and metric.delta else loss
+
+    def _threshold_units(self, stddevs: dict[str, float], threshold: float) -> int:
+        """The chance that any key of one user's alone passes, as a part of the δ for key discovery."""
+        gate = Gate.of(self._metric, self._parts)
+        tail = math.erfc((threshold - gate.most_per_key) / stddevs[gate.part.name] / math.sqrt(2)) / 2
+        chance = -math.expm1(gate.cap * math.log1p(-min(tail, 0.5)))
+        return round(chance / self._budget.threshold_delta * UNITS)

@@ -1,0 +1,47 @@
+"""Finds the stored releases of a range of time, for a roll-up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from stream_dp.analysis.rollup import Selection, roll_up
+from stream_dp.errors import RollupError
+from stream_dp.spec.times import format_instant, parse_instant
+from stream_dp.store.ledger.releases import ReleaseStore
+
+
+def stored_rollup(
+    store: ReleaseStore, metric: str, start: str | None, end: str | None, selection: Selection
+) -> dict[str, Any]:
+    """Add the metric's releases from `start` to `end`, which they must cover. An open end takes all there are."""
+    if metric not in (metrics := store.metrics()):
+        known = f"its metrics are {', '.join(metrics)}" if metrics else "the ledger does not know the stream"
+        raise RollupError(f"the stream has no metric {metric!r}; {known}")
+    grid = store.grid(metric)
+    windows = []
+    for text, default in ((start, 0), (end, 2**53)):
+        try:
+            instant = None if text is None else parse_instant(text, grid.timezone)
+        except ValueError as error:
+            raise RollupError(str(error)) from None
+        windows.append(default if instant is None else grid.index(instant))
+        if instant is not None and grid.start(windows[-1]) != instant:
+            nearest = format_instant(grid.start(windows[-1]))
+            raise RollupError(f"{text} is not where a window starts or ends; the one before is {nearest}")
+    released = store.released_windows(metric, range(*windows))
+    wanted = range(
+        windows[0] if start else min(released, default=0),
+        windows[1] if end else max(released, default=-1) + 1,
+    )
+
+    def documents() -> Iterator[dict[str, Any]]:
+        for window in wanted:
+            if window not in released:
+                missing = format_instant(grid.start(window))
+                raise RollupError(f"the window from {missing} has no release; choose a range without it")
+            yield msgspec.json.decode(store.get(released[window]))
+
+    return roll_up(documents(), selection)

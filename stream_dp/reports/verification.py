@@ -1,0 +1,158 @@
+"""Checks a budget's three records against each other: its releases, its charges and its counters."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+
+from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.privacy.schedule import Schedule
+from stream_dp.reports.implied_cost import FREE, CostRange, ImpliedCosts
+from stream_dp.spec.times import parse_instant
+from stream_dp.store.keys import BudgetKeys, StreamKeys
+from stream_dp.store.ledger.accounts import Accounts, with_prefix
+from stream_dp.store.ledger.charges import Charge, charges_after
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.releases import ReleaseStore
+
+_MAX_PROBLEMS = 20
+# Releases are fetched a few at a time, since one may be many megabytes.
+_PAGE = 8
+
+
+def verify_budget(ledger: Ledger, name: str) -> dict[str, Any]:
+    """`periods` has the spend as recomputed from the releases, beside the ledger's. It may run beside `serve`."""
+    lengths = _release_counts(ledger, name)
+    while True:
+        accounts = Accounts.read(ledger, name)
+        budget, *streams = ledger.read([BudgetKeys(name).budget, *(StreamKeys(stream).stream for stream in lengths)])
+        if budget == accounts.fields:
+            break
+    audit = _Audit(ledger, accounts)
+    for (stream, length), fields in zip(lengths.items(), streams, strict=True):
+        audit.read_stream(stream, fields, length)
+    return audit.conclude()
+
+
+def _release_counts(ledger: Ledger, budget: str) -> dict[str, int]:
+    """By stream. Streams are found by their own keys, so that one is seen even if the budget has forgotten it."""
+    prefix = StreamKeys("").stream
+    with ledger.server.commands() as client:
+        found = {key.decode().removeprefix(prefix).split(":")[0] for key in client.scan_iter(f"{prefix}*", 1000)}
+        lengths = {name: client.xlen(StreamKeys(name).releases) for name in sorted(found)}
+    pins = (json.loads(fields.get("pin", "{}")) for fields in ledger.read([StreamKeys(n).stream for n in lengths]))
+    return {name: lengths[name] for name, pin in zip(lengths, pins, strict=True) if pin.get("budget") == budget}
+
+
+def _units(cost: Cost) -> str:
+    others = [f"{units:,} of {name}" for name, units in (("δ", cost.delta), ("threshold δ", cost.threshold)) if units]
+    return f"{cost.loss:,} units" + (f" (and {', '.join(others)})" if others else "")
+
+
+class _Audit:
+    def __init__(self, ledger: Ledger, accounts: Accounts) -> None:
+        self._ledger, self._accounts = ledger, accounts
+        self._problems: list[str] = []
+        self._releases: Counter[int] = Counter()
+        self._implied: defaultdict[tuple[int, str], CostRange] = defaultdict(lambda: FREE)
+        self._charged: defaultdict[tuple[int, str], Cost] = defaultdict(Cost)
+        self._unmatched: dict[tuple[str, int], Charge] = {}
+        revision = int(accounts.fields["revision"])
+        for charge in takewhile(lambda each: each.number <= revision, charges_after(ledger, accounts.name)):
+            self._unmatched[charge.stream, charge.sequence] = charge
+            self._charged[charge.period, charge.account] += charge.cost
+
+    def _stored(self, stream: str, last: int) -> Iterator[tuple[int, bytes]]:
+        after = 0
+        while after < last:
+            with self._ledger.server.commands() as client:
+                entries = client.xrange(StreamKeys(stream).releases, f"{after + 1}-0", f"{last}-0", count=_PAGE)
+            if not entries:
+                return
+            for entry, fields in entries:
+                after = int(entry.split(b"-")[0])
+                yield after, fields.get(b"release", b"")
+
+    def read_stream(self, stream: str, fields: Mapping[str, str], length: int) -> None:
+        """`length` is how many releases were stored a moment before `fields` were read."""
+        pins, budget = with_prefix(fields, "metric:"), self._accounts.budget
+        store, periods = ReleaseStore(self._ledger, stream), self._accounts.grid
+        appraisers = {
+            metric: ImpliedCosts(budget, json.loads(pin), Schedule(store.grid(metric), periods, budget.renew))
+            for metric, pin in pins.items()
+        }
+        last, found, windows = int(fields.get("sequence", 0)), 0, set()
+        for sequence, document in self._stored(stream, last):
+            found, label = found + 1, f"release {sequence} of {stream}"
+            charge = self._unmatched.pop((stream, sequence), None)
+            try:
+                release = msgspec.json.decode(document)
+                metric, start = release["metric"], parse_instant(release["start"])
+                implied = appraisers[metric].cost(release)
+            except (msgspec.DecodeError, ArithmeticError, LookupError, TypeError, ValueError):
+                self._problems.append(f"{label} does not state the noise that its metric's definition calls for")
+                continue
+            period = self._accounts.grid.index(start)
+            self._releases[period] += 1
+            self._implied[period, f"{stream}/{metric}"] += implied
+            if (metric, start) in windows:
+                self._problems.append(f"{label} is a second release of its window")
+            windows.add((metric, start))
+            if charge is None:
+                self._problems.append(f"{label} has no charge")
+            elif charge.cost not in implied:
+                self._problems.append(
+                    f"{label} was charged {_units(charge.cost)}, but its noise costs about {_units(implied.most)}"
+                )
+        if found != last or length > last:
+            self._problems.append(f"{stream} counts {last:,} releases, but {max(found, length):,} are stored")
+
+    def conclude(self) -> dict[str, Any]:
+        self._problems += [
+            f"charge {charge.number} is for release {charge.sequence} of {charge.stream}, which is missing"
+            for charge in self._unmatched.values()
+        ]
+        indices = sorted({*self._accounts.periods, *(period for period, _ in [*self._implied, *self._charged])})
+        names = sorted({account for _, account in [*self._implied, *self._charged]})
+        periods = [self._check_period(period, names) for period in indices]
+        return {
+            "name": self._accounts.name,
+            "agrees": not self._problems,
+            "releases": self._releases.total(),
+            "periods": periods,
+            "problems": self._problems[:_MAX_PROBLEMS],
+            "more_problems": len(self._problems[_MAX_PROBLEMS:]),
+        }
+
+    def _check_period(self, period: int, names: list[str]) -> dict[str, Any]:
+        implied, charged = FREE, Cost()
+        for account in sorted({*names, *self._accounts.spenders(period)}):
+            own_implied = self._implied.get((period, account), FREE)
+            own_charged = self._charged.get((period, account), Cost())
+            self._check_counter(period, account, own_implied, own_charged)
+            implied, charged = implied + own_implied, charged + own_charged
+        self._check_counter(period, None, implied, charged)
+        if max(implied.least.largest, charged.largest) > UNITS:
+            self._problems.append(f"period {period}: the releases cost more than the whole budget")
+        counted, rule = self._accounts.spent(period), self._accounts.budget.rule()
+        return {
+            "period": period,
+            "releases": self._releases[period],
+            "fraction_recomputed": implied.most.largest / UNITS,
+            "fraction_in_ledger": counted.largest / UNITS,
+            "epsilon_recomputed": rule.spent(implied.most)[0],
+            "epsilon_in_ledger": rule.spent(counted)[0] if counted.loss > 0 else 0,
+        }
+
+    def _check_counter(self, period: int, account: str | None, implied: CostRange, charged: Cost) -> None:
+        counted = self._accounts.spent(period, account)
+        claim = f"period {period}: the ledger counts {_units(counted)} for {account or 'the whole budget'}"
+        if counted not in implied:
+            self._problems.append(f"{claim}, but the noise of its releases costs about {_units(implied.most)}")
+        elif counted != charged:
+            self._problems.append(f"{claim}, but its charges add up to {_units(charged)}")

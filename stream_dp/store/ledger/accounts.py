@@ -1,0 +1,102 @@
+"""A budget's hashes, read as accounts: what each metric has reserved and spent in each period."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from stream_dp.privacy.accounting.cost import Cost
+from stream_dp.privacy.schedule import Grid, Schedule, period_grid
+from stream_dp.spec.model import Budget
+from stream_dp.spec.pins import pinned_budget
+from stream_dp.spec.times import Span
+from stream_dp.store.keys import BudgetKeys
+from stream_dp.store.ledger.ledger import Ledger
+
+
+def with_prefix(fields: Mapping[str, str], prefix: str) -> dict[str, str]:
+    return {name.removeprefix(prefix): value for name, value in fields.items() if name.startswith(prefix)}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a metric registered with its budget. `fixed` is a window's cost in units, if the spec fixes it."""
+
+    share: float | None
+    window: str
+    timezone: str
+    fixed: int | None
+    mode: str | None = None
+    max_windows: int | None = None
+
+
+@dataclass(frozen=True)
+class Accounts:
+    """The budget's own hash, and those of some of its periods."""
+
+    name: str
+    fields: Mapping[str, str]
+    periods: Mapping[int, Mapping[str, str]]
+
+    @classmethod
+    def read(cls, ledger: Ledger, name: str) -> Accounts:
+        """With every period that has a release."""
+        keys = BudgetKeys(name)
+        indices: list[int] = []
+        while True:
+            fields, *periods = ledger.read([keys.budget, *map(keys.period, indices)])
+            charged = sorted(map(int, with_prefix(fields, "charges:")))
+            if charged == indices:
+                return cls(name, fields, dict(zip(indices, periods, strict=True)))
+            indices = charged
+
+    @cached_property
+    def _pinned(self) -> tuple[Budget, str]:
+        return pinned_budget(self.name, json.loads(self.fields["pin"]))
+
+    @property
+    def budget(self) -> Budget:
+        return self._pinned[0]
+
+    @property
+    def grid(self) -> Grid:
+        return period_grid(*self._pinned)
+
+    @cached_property
+    def terms(self) -> dict[str, Terms]:
+        """The accounts of the metrics that are in their stream's current spec."""
+        return {name: Terms(**json.loads(text)) for name, text in with_prefix(self.fields, "terms:").items()}
+
+    def schedule(self, account: str) -> Schedule:
+        terms, periods = self.terms[account], self.grid
+        windows = Grid(periods.origin, Span.parse(terms.window), terms.timezone)
+        return Schedule(windows, periods, self.budget.renew)
+
+    def _period(self, period: int) -> Mapping[str, str]:
+        return self.periods.get(period, {})
+
+    def spenders(self, period: int) -> list[str]:
+        """Every account with a release in the period, also of metrics since removed."""
+        return list(with_prefix(self._period(period), "loss:"))
+
+    def spent(self, period: int, account: str | None = None) -> Cost:
+        suffix = f":{account}" if account else ""
+        return Cost(*(int(self._period(period).get(name + suffix, 0)) for name in ("loss", "delta", "threshold")))
+
+    def reserved(self, period: int, account: str) -> int:
+        """A period's own figure, set when shares changed during it, overrides the budget's."""
+        field = f"reserved:{account}"
+        return int(self._period(period).get(field) or self.fields.get(field, "0"))
+
+    def window_units(self, period: int, account: str, scheduled: int) -> int:
+        replanned = self._period(period).get(f"units:{account}")
+        return int(replanned) if replanned else self.reserved(period, account) // max(scheduled, 1)
+
+    def released(self, period: int, account: str) -> int:
+        return int(self._period(period).get(f"windows:{account}", 0))
+
+    def through(self, period: int, account: str) -> int:
+        """One past the latest window released in the period, or 0."""
+        return int(self._period(period).get(f"through:{account}", 0))

@@ -1,0 +1,145 @@
+"""What a metric carries through a period, as a step for each release. A step commits with its release.
+
+A step has records of each kind: what users were debited, and for running totals the window's noise. Its
+records are staged first, under a token of their own. The script that publishes the release then adds the step
+and moves the head, so a crash leaves both or neither. A step may hold the whole state of a kind, and then the
+earlier records of that kind are deleted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgpack
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.errors import LeaseError
+from stream_dp.privacy.noise.draft import JournalStep
+from stream_dp.store.keys import CHUNK_BYTES
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.registry import Registration
+
+Record = Mapping[str, NDArray[Any]]
+
+# What a step costs Redis beside its records.
+_STEP_BYTES = 256
+
+
+class JournalLostError(Exception):
+    """Part of the journal is gone, so what users have left is unknown."""
+
+
+class Head(msgspec.Struct, frozen=True):
+    """`through` is one past the latest window.
+
+    For each kind: the first step that counts, the bytes since, and the bytes that its whole state would take.
+    """
+
+    token: str = ""
+    steps: int = 0
+    through: int = 0
+    first: dict[str, int] = {}
+    bytes: dict[str, int] = {}
+    whole_bytes: dict[str, int] = {}
+
+
+class _Step(msgspec.Struct):
+    token: str
+    chunks: dict[str, list[int]]
+
+    def fields(self, kind: str) -> Iterator[list[str]]:
+        for record, count in enumerate(self.chunks[kind]):
+            yield [f"{self.token}:{kind}:{record}:{chunk}" for chunk in range(count)]
+
+
+def _pack(record: Record) -> bytes:
+    arrays = {
+        name: [array.dtype.str, array.shape, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data]
+        for name, array in record.items()
+    }
+    packed: bytes = msgpack.packb(arrays)
+    return packed
+
+
+def _unpack(data: bytes) -> dict[str, NDArray[Any]]:
+    return {
+        name: np.frombuffer(raw, dtype).reshape(shape) for name, (dtype, shape, raw) in msgpack.unpackb(data).items()
+    }
+
+
+class Journal:
+    """The journal as it stood when this was made. Its format is the ledger's."""
+
+    def __init__(self, ledger: Ledger, registration: Registration, epoch: int, metric: str, period: int) -> None:
+        self._ledger = ledger
+        self._keys = [registration.keys.stream, registration.keys.journal(metric, period)]
+        [stored] = self._get(["head"])
+        self._stored = stored or b""
+        self._fence = [epoch, registration.fingerprint, self._stored]
+        self.head = msgspec.json.decode(stored, type=Head) if stored else Head()
+
+    def _get(self, fields: Sequence[str]) -> list[bytes | None]:
+        with self._ledger.server.commands() as client:
+            return [client.hget(self._keys[1], field) for field in fields]
+
+    def _require(self, fields: Sequence[str]) -> list[bytes]:
+        found = [value for value in self._get(fields) if value is not None]
+        if len(found) < len(fields):
+            raise JournalLostError
+        return found
+
+    def _steps(self, kind: str) -> list[_Step]:
+        fields = [f"step:{step}" for step in range(self.head.first.get(kind, 0), self.head.steps)]
+        return [msgspec.json.decode(text, type=_Step) for text in self._require(fields)]
+
+    def records(self, kind: str) -> Iterator[dict[str, NDArray[Any]]]:
+        for step in self._steps(kind):
+            for fields in step.fields(kind):
+                yield _unpack(b"".join(self._require(fields)))
+
+    def _change(self, *args: Any) -> None:
+        if self._ledger.script("journal", self._keys, [*self._fence, *args])[0] == "stale":
+            raise LeaseError("a release was committed that this term did not expect")
+
+    def stage(
+        self,
+        token: str,
+        window: int,
+        records: Mapping[str, Sequence[Record]],
+        whole: Collection[str],
+        whole_bytes: Mapping[str, int],
+    ) -> JournalStep:
+        """Store the next step's records, without effect so far. Those of the kinds in `whole` stand for all."""
+        head = self.head
+        step, first, sizes = _Step(token, {}), dict(head.first), dict(head.bytes)
+        for kind, each in records.items():
+            if kind in whole or kind not in first:
+                first[kind], sizes[kind] = head.steps, 0
+            step.chunks[kind] = []
+            for number, data in enumerate(map(_pack, each)):
+                starts = range(0, len(data), CHUNK_BYTES)
+                for chunk, start in enumerate(starts):
+                    self._change(
+                        "stage", f"{token}:{kind}:{number}:{chunk}", memoryview(data)[start : start + CHUNK_BYTES]
+                    )
+                step.chunks[kind].append(len(starts))
+                sizes[kind] += len(data) + _STEP_BYTES
+        moved = Head(token, head.steps + 1, window + 1, first, sizes, dict(whole_bytes))
+        return JournalStep(self._stored, msgspec.json.encode(moved), head.steps, msgspec.json.encode(step))
+
+    def end(self) -> JournalStep:
+        """The step of a period's last window, which deletes the journal."""
+        return JournalStep(self._stored, b"", self.head.steps, b"end")
+
+    def sweep(self) -> None:
+        """Delete records that were replaced, or staged and never committed."""
+        used = {"head", *(f"step:{n}" for n in range(min(self.head.first.values(), default=0), self.head.steps))}
+        for kind in self.head.first:
+            used.update(field for step in self._steps(kind) for fields in step.fields(kind) for field in fields)
+        with self._ledger.server.commands() as client:
+            unused = [field for field in client.hkeys(self._keys[1]) if field.decode() not in used]
+        for start in range(0, len(unused), 64):
+            self._change("delete", len(unused[start : start + 64]), *unused[start : start + 64])

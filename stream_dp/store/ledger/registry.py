@@ -1,0 +1,231 @@
+"""Pins definitions and reserves shares when a spec is first used, and checks them ever after."""
+
+from __future__ import annotations
+
+import json
+import logging
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+
+from stream_dp.analysis.plan import make_plan
+from stream_dp.errors import LedgerError, UsageError
+from stream_dp.privacy.accounting.cost import UNITS
+from stream_dp.privacy.schedule import Schedule
+from stream_dp.privacy.spending import pricing
+from stream_dp.privacy.spending.shares import reserve
+from stream_dp.spec import pins
+from stream_dp.spec.model import Spec
+from stream_dp.spec.times import format_instant, parse_instant
+from stream_dp.store.keys import LEDGER, BudgetKeys, StreamKeys
+from stream_dp.store.ledger.accounts import Accounts, Terms
+from stream_dp.store.ledger.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+# Users are hashed to a number of partitions that is fixed for the life of a stream. Shards take whole ones.
+DEFAULT_PARTITIONS = 16
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A spec as the ledger knows it. `secret` keys the hash of users."""
+
+    spec: Spec
+    fingerprint: str
+    partitions: int
+    secret: bytes = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.spec.stream.name
+
+    @property
+    def keys(self) -> StreamKeys:
+        return StreamKeys(self.name)
+
+
+@dataclass
+class _Amendment:
+    expected: dict[tuple[str, str], str] = field(default_factory=dict)
+    changes: dict[tuple[str, str], str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+    def set(self, key: str, stored: Mapping[str, str], name: str, value: str) -> None:
+        if stored.get(name, "") != value:
+            self.changes[key, name] = value
+
+
+@dataclass(frozen=True)
+class Registrar:
+    """`start` is for a new budget that states none. `serving_at` is the time, if the caller is `serve`."""
+
+    ledger: Ledger
+    start: int
+    serving_at: int | None = None
+    partitions: int = DEFAULT_PARTITIONS
+    # For new streams, so that `register` stores the secret that `preview` gave.
+    _secrets: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def preview(self, specs: Sequence[Spec]) -> list[Registration]:
+        """Raise whatever `register` would, and write nothing."""
+        return self._work_out(specs)[0]
+
+    def register(self, specs: Sequence[Spec]) -> list[Registration]:
+        while True:
+            registrations, amendment = self._work_out(specs)
+            if not amendment.changes:
+                return registrations
+            self.ledger.create()
+            if self.ledger.amend(amendment.expected, amendment.changes):
+                for notice in amendment.notices:
+                    log.info("%s", notice)
+                return registrations
+
+    def _work_out(self, specs: Sequence[Spec]) -> tuple[list[Registration], _Amendment]:
+        amendment, registrations = _Amendment(), {}
+        for position, spec in enumerate(specs):
+            if any(spec.stream.name == earlier.stream.name for earlier in specs[:position]):
+                raise spec.error("stream.name", f"another spec is named {spec.stream.name} too; rename one")
+        for name in dict.fromkeys(spec.budget.name for spec in specs):
+            accounts = Accounts.read(self.ledger, name)
+            sharing = self._settle_start([spec for spec in specs if spec.budget.name == name], accounts)
+            streams = self.ledger.read([StreamKeys(spec.stream.name).stream for spec in sharing])
+            for spec in sharing:
+                make_plan(spec)
+            for spec, stored in zip(sharing, streams, strict=True):
+                registrations[spec.stream.name] = self._pin_stream(spec, stored, amendment)
+            self._pin_budget(sharing, accounts, any("pin" in stored for stored in streams), amendment)
+            self._reserve(sharing, streams, accounts, amendment)
+            key, revision = BudgetKeys(name).budget, accounts.fields.get("revision", "")
+            amendment.expected[key, "revision"] = revision
+            if any(changed == key for changed, _ in amendment.changes):
+                amendment.changes[key, "revision"] = str(int(revision or 0) + 1)
+        return [registrations[spec.stream.name] for spec in specs], amendment
+
+    def _settle_start(self, specs: list[Spec], accounts: Accounts) -> list[Spec]:
+        if accounts.fields:
+            start = parse_instant(json.loads(accounts.fields["pin"])["start"])
+        else:
+            start = next((s.budget.start for s in specs if s.budget.start is not None), self.start)
+        return [spec.starting(start) for spec in specs]
+
+    def _pin_budget(self, specs: list[Spec], accounts: Accounts, used: bool, amendment: _Amendment) -> None:
+        budget = specs[0].budget
+        pin = json.loads(accounts.fields["pin"]) if accounts.fields else pins.budget_pin(specs[0])
+        for spec in specs:
+            if accounts.fields:
+                pins.check_unchanged(spec, "budget", pin, pins.budget_pin(spec))
+            elif differing := pins.first_difference(pin, pins.budget_pin(spec)):
+                raise spec.error(
+                    f"budget.{differing}",
+                    f"differs from {specs[0].source}, which shares the budget; match it",
+                )
+        if accounts.fields:
+            return
+        if used and not self.ledger.read([BudgetKeys(budget.name).budget])[0]:
+            raise LedgerError(f"the ledger knows the stream but has lost budget {budget.name}; bring it back")
+        if not self.ledger.may_create:
+            raise UsageError(
+                f"Redis at {self.ledger.server.address} has no budget named {budget.name}. If it is new, pass "
+                "--new-budget. If it should be there, Redis was wiped or this is the wrong one"
+            )
+        amendment.changes[BudgetKeys(budget.name).budget, "pin"] = json.dumps(pin)
+        amendment.changes[LEDGER, f"budget:{budget.name}"] = "1"
+        amendment.notices.append(
+            f"created budget {budget.name}: epsilon {budget.epsilon:g} and delta {budget.delta:g} for "
+            f"{'each ' if budget.renew else ''}{budget.period} from {format_instant(budget.start or 0)}"
+        )
+
+    def _pin_stream(self, spec: Spec, stored: Mapping[str, str], amendment: _Amendment) -> Registration:
+        key = StreamKeys(spec.stream.name).stream
+        current = {"pin": ("stream", pins.stream_pin(spec))}
+        current |= {f"metric:{name}": (f"metrics.{name}", pins.metric_pin(spec, name)) for name in spec.metrics}
+        for name, (table, pin) in current.items():
+            if name in stored:
+                pins.check_unchanged(spec, table, json.loads(stored[name]), pin)
+            else:
+                amendment.changes[key, name] = json.dumps(pin)
+        registration = Registration(
+            spec,
+            pins.digest([pins.budget_pin(spec), current]),
+            int(stored.get("partitions", self.partitions)),
+            bytes.fromhex(stored.get("secret") or self._secrets.setdefault(key, secrets.token_hex(16))),
+        )
+        amendment.expected[key, "fingerprint"] = stored.get("fingerprint", "")
+        amendment.set(key, stored, "fingerprint", registration.fingerprint)
+        amendment.set(key, stored, "partitions", str(registration.partitions))
+        amendment.set(key, stored, "secret", registration.secret.hex())
+        return registration
+
+    def _reserve(
+        self, specs: list[Spec], streams: list[dict[str, str]], accounts: Accounts, amendment: _Amendment
+    ) -> None:
+        names = {spec.stream.name for spec in specs}
+
+        def ours(account: str) -> bool:
+            return account.partition("/")[0] in names
+
+        shares = pricing.stated_shares(specs)
+        before = {account: terms.share for account, terms in accounts.terms.items() if ours(account)}
+        if shares == before:
+            return
+        others = sum(int(accounts.fields[f"reserved:{a}"]) for a in accounts.terms if not ours(a))
+        reserved = pricing.reserve_shares(specs, UNITS - others)
+        key = BudgetKeys(accounts.name).budget
+        for account in before.keys() - shares.keys():
+            amendment.changes[key, f"terms:{account}"] = amendment.changes[key, f"reserved:{account}"] = ""
+        upcoming = {}
+        for spec, stored in zip(specs, streams, strict=True):
+            make_plan(spec, reserved)
+            for name, metric in spec.metrics.items():
+                account, schedule = pricing.account_name(spec.stream.name, name), Schedule.of(spec, name)
+                fixed = pricing.mechanism_for(spec.budget, metric, 0).cost.largest or None
+                terms = Terms(
+                    metric.share, str(metric.window), spec.stream.timezone, fixed, metric.mode, metric.max_windows
+                )
+                amendment.changes[key, f"terms:{account}"] = json.dumps(asdict(terms))
+                amendment.changes[key, f"reserved:{account}"] = str(reserved[account])
+                first = 0 if self.serving_at is None else schedule.windows.index(self.serving_at)
+                upcoming[account] = schedule, min(first, int(stored.get(f"next:{name}", first)))
+        prepaid = [pricing.account_name(s.stream.name, n) for s in specs for n, m in s.metrics.items() if m.mode]
+        for period in accounts.periods:
+            # A metric that has paid for its period has no use for more of it.
+            settled = {account: 0.0 for account in prepaid if accounts.spent(period, account).loss}
+            self._replan(period, shares | settled, upcoming, ours, accounts, amendment)
+        if accounts.periods:
+            amendment.notices.append(
+                f"the shares of budget {accounts.name} changed: what is unspent is planned over the windows left"
+            )
+
+    def _replan(
+        self,
+        period: int,
+        shares: Mapping[str, float | None],
+        upcoming: Mapping[str, tuple[Schedule, int]],
+        ours: Callable[[str], bool],
+        accounts: Accounts,
+        amendment: _Amendment,
+    ) -> None:
+        """Divide a period in which something is spent already."""
+        key, stored = BudgetKeys(accounts.name).period(period), accounts.periods[period]
+        spent = {a: accounts.spent(period, a).largest for a in {*accounts.spenders(period), *accounts.terms}}
+        held = sum(
+            units if ours(account) else max(units, accounts.reserved(period, account))
+            for account, units in spent.items()
+            if account not in shares
+        )
+        for account in filter(ours, spent.keys() - shares.keys()):
+            amendment.set(key, stored, f"reserved:{account}", "")
+            amendment.set(key, stored, f"units:{account}", "")
+        for account, units in reserve(shares, UNITS - held, spent).items():
+            schedule, first = upcoming[account]
+            windows = schedule.in_period(period)
+            if units == accounts.reserved(period, account):
+                each = accounts.window_units(period, account, len(windows))
+            else:
+                left = len(windows) - accounts.released(period, account)
+                left = min(left, windows.stop - first) if first in windows else left
+                each = (units - spent.get(account, 0)) // max(left, 1)
+            amendment.set(key, stored, f"reserved:{account}", str(units))
+            amendment.set(key, stored, f"units:{account}", str(each))

@@ -1,0 +1,113 @@
+"""Reads a stream's releases, exactly as they were stored."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from stream_dp.errors import LedgerError
+from stream_dp.privacy.schedule import Grid
+from stream_dp.spec.times import Span, parse_instant
+from stream_dp.store.keys import BudgetKeys, StreamKeys
+from stream_dp.store.ledger.accounts import with_prefix
+from stream_dp.store.ledger.ledger import Ledger
+
+# A page ends early once it is this large, though it always holds one release.
+PAGE_BYTES = 8 * 2**20
+
+
+class Head(msgspec.Struct):
+    """What a release is about, without its numbers."""
+
+    metric: str
+    status: str
+
+
+def head_of(document: bytes) -> Head:
+    return msgspec.json.decode(document, type=Head)
+
+
+@dataclass(frozen=True)
+class Page:
+    """(sequence, JSON) pairs. `more` says whether later releases are there already."""
+
+    releases: list[tuple[int, bytes]]
+    more: bool
+
+
+class ReleaseStore:
+    def __init__(self, ledger: Ledger, stream: str) -> None:
+        self._ledger = ledger
+        self._keys = StreamKeys(stream)
+
+    def metrics(self) -> list[str]:
+        """Every metric that the stream has had. Empty if the ledger does not know the stream."""
+        return sorted(with_prefix(self._ledger.read([self._keys.stream])[0], "metric:"))
+
+    def grid(self, metric: str) -> Grid:
+        """A metric's windows, from its pinned definition."""
+        [stored] = self._ledger.read([self._keys.stream])
+        stream, window = json.loads(stored["pin"]), json.loads(stored[f"metric:{metric}"])["window"]
+        [budget] = self._ledger.read([BudgetKeys(stream["budget"]).budget])
+        return Grid(parse_instant(json.loads(budget["pin"])["start"]), Span.parse(window), stream["timezone"])
+
+    def latest(self) -> int:
+        return int(self._ledger.read([self._keys.stream])[0].get("sequence", 0))
+
+    def get(self, sequence: int) -> bytes:
+        with self._ledger.server.commands() as client:
+            found = client.xrange(self._keys.releases, f"{sequence}-0", f"{sequence}-0")
+        if not found:
+            raise LedgerError(f"release {sequence} of {self._keys.name} is missing from the ledger")
+        document: bytes = found[0][1][b"release"]
+        return document
+
+    def page(self, after: int, limit: int, metric: str | None = None) -> Page:
+        latest = self.latest()
+        if metric is None:
+            wanted = list(range(after + 1, min(latest, after + limit + 1) + 1))
+        else:
+            with self._ledger.server.commands() as client:
+                index = self._keys.by_sequence(metric)
+                wanted = list(map(int, client.zrangebyscore(index, after + 1, latest, 0, limit + 1)))
+        releases, size = [], 0
+        for sequence in wanted[:limit]:
+            releases.append((sequence, self.get(sequence)))
+            size += len(releases[-1][1])
+            if size > PAGE_BYTES:
+                break
+        return Page(releases, len(releases) < len(wanted))
+
+    def all(self, metric: str | None = None, after: int = 0) -> Iterator[bytes]:
+        while True:
+            page = self.page(after, 1000, metric)
+            yield from (document for _, document in page.releases)
+            if not page.more:
+                return
+            after = page.releases[-1][0]
+
+    def last_sequences(self, metric: str, count: int) -> list[int]:
+        """Those of the metric's latest windows, oldest first."""
+        with self._ledger.server.commands() as client:
+            return list(map(int, client.zrange(self._keys.by_window(metric), -count, -1)))
+
+    def through(self, metric: str) -> int:
+        """One past the metric's latest released window, or 0."""
+        with self._ledger.server.commands() as client:
+            latest = client.zrange(self._keys.by_window(metric), -1, -1, withscores=True)
+        return int(latest[0][1]) + 1 if latest else 0
+
+    def released_windows(self, metric: str, windows: range) -> dict[int, int]:
+        """The sequence number of each of these windows that has a release."""
+        with self._ledger.server.commands() as client:
+            index = self._keys.by_window(metric)
+            found = client.zrangebyscore(index, windows.start, windows.stop - 1, withscores=True)
+        return {int(window): int(sequence) for sequence, window in found}
+
+    def wait(self, after: int, seconds: float) -> None:
+        """Return once there is a release after this one, or the time is up."""
+        with self._ledger.server.commands() as client:
+            client.xread({self._keys.releases: f"{after}-0"}, count=1, block=int(seconds * 1000))

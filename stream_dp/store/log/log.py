@@ -1,0 +1,147 @@
+"""A stream's event log on one Redis server: a Redis Stream for each partition."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stream_dp.errors import BacklogError, LedgerError
+from stream_dp.store.keys import StreamKeys
+from stream_dp.store.ledger.accounts import with_prefix
+from stream_dp.store.ledger.ledger import check_verdict
+from stream_dp.store.log.envelope import Seal, pack_seal
+from stream_dp.store.redis.connection import Server
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a retry with the same idempotency key is answered from. `digest` is a hash of that key."""
+
+    digest: str
+    content: bytes
+    seconds: int
+
+
+@dataclass(frozen=True)
+class Append:
+    """One request: an envelope for each partition, each metric's earliest window, and counts of its rows."""
+
+    envelopes: Mapping[int, bytes]
+    earliest: Mapping[str, int]
+    rows: Mapping[str, int]
+    receipt: Receipt | None
+
+
+@dataclass(frozen=True)
+class LogState:
+    """Offsets count bytes. `first_open` is each metric's earliest window that takes events."""
+
+    heads: dict[int, int]
+    tails: dict[int, int]
+    first_open: dict[str, int]
+    rows: dict[str, int]
+    bytes: int
+
+
+class LateEventsError(Exception):
+    """A window in the request was sealed since the caller last looked. Nothing was appended."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """`fingerprint` covers the stream's definitions and the set of its logs."""
+
+    server: Server
+    keys: StreamKeys
+    id: str
+    fingerprint: str
+    partitions: int
+
+    def _script(self, name: str, keys: Sequence[str], args: Sequence[Any]) -> tuple[str, list[Any]]:
+        verdict, reply = self.server.script(name, [self.keys.log, *keys], args)
+        check_verdict(verdict, self.server)
+        if verdict == "lost":
+            raise self._lost()
+        return verdict, reply
+
+    def _lost(self) -> LedgerError:
+        return LedgerError(
+            f"the event log of {self.keys.name} in Redis at {self.server.address} has been wiped or rolled "
+            "back, so nothing is published. Bring back its data, or empty that server and restart with "
+            "--forget-logs to go on without its events"
+        )
+
+    def _fields(self) -> dict[str, str]:
+        fields = self.server.fields(self.keys.log)
+        if fields.get("id") != self.id:
+            raise self._lost()
+        return fields
+
+    def check_current(self) -> None:
+        if self._fields().get("fingerprint") != self.fingerprint:
+            check_verdict("changed", self.server)
+
+    def state(self) -> LogState:
+        fields = self._fields()
+        heads, tails, first_open, rows = (
+            {name: int(value) for name, value in with_prefix(fields, prefix).items()}
+            for prefix in ("head:", "tail:", "open:", "rows:")
+        )
+        offsets = [{p: found.get(str(p), 0) for p in range(self.partitions)} for found in (heads, tails)]
+        return LogState(offsets[0], offsets[1], first_open, rows, int(fields.get("bytes", 0)))
+
+    def heads(self, reached: Mapping[int, int]) -> dict[int, int]:
+        """The length of each partition. None may be shorter than what has been read of it already."""
+        heads = self.state().heads
+        if any(heads[partition] < offset for partition, offset in reached.items()):
+            raise self._lost()
+        return heads
+
+    def append(self, append: Append, backlog_limit: int) -> bytes | None:
+        """Returns the stored receipt instead, if this request was appended before."""
+        receipt = append.receipt or Receipt("", b"", 0)
+        args: list[Any] = [self.fingerprint, backlog_limit, receipt.seconds, receipt.content]
+        for pairs in (append.earliest, append.rows):
+            args += [len(pairs), *(item for pair in pairs.items() for item in pair)]
+        args += [item for pair in append.envelopes.items() for item in pair]
+        keys = [self.keys.receipt(receipt.digest), *map(self.keys.partition, append.envelopes)]
+        verdict, reply = self._script("append", keys, args)
+        if verdict == "late":
+            raise LateEventsError
+        if verdict == "backlog":
+            raise BacklogError(f"the backlog is past its limit of {backlog_limit:,} bytes; try again shortly")
+        if verdict == "full":
+            raise BacklogError("a shard holds as many cells as it may until a window closes; try again", 5)
+        return reply[0] if verdict == "repeated" else None
+
+    def receipt(self, digest: str) -> bytes | None:
+        with self.server.commands() as client:
+            content: bytes | None = client.get(self.keys.receipt(digest))
+        return content
+
+    def read(self, partition: int, offset: int, head: int, count: int) -> list[bytes] | None:
+        """The entries after an offset, or None if they have been trimmed. `head` was read before this."""
+        if head < offset:
+            raise self._lost()
+        with self.server.commands() as client:
+            found = client.xrange(self.keys.partition(partition), f"{offset + 1}-0", "+", count=count)
+        entries = [fields[b"e"] for _, fields in found]
+        if entries and int(found[-1][0].split(b"-")[0]) == offset + sum(map(len, entries)):
+            return entries
+        if self.state().tails[partition] > offset:
+            return None
+        raise self._lost()
+
+    def seal(self, epoch: int, seal: Seal) -> None:
+        keys = [self.keys.partition(partition) for partition in range(self.partitions)]
+        self._tend(epoch, keys, "seal", seal.metric, seal.first_open, pack_seal(seal))
+
+    def trim(self, epoch: int, partition: int, offset: int) -> None:
+        self._tend(epoch, [self.keys.partition(partition)], "trim", partition, offset)
+
+    def mark_full(self, epoch: int, full: bool) -> None:
+        self._tend(epoch, [], "full", int(full))
+
+    def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> None:
+        self._script("tend_log", keys, [epoch, self.fingerprint, *args])

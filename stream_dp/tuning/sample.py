@@ -1,0 +1,155 @@
+"""One metric's events, laid out once so that the release's own code can bound them under many limits."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.analysis.statistics.noisy import Floats
+from stream_dp.compiled import frozen
+from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.kernels.grouping import group_users
+from stream_dp.privacy.bounding.parts import total_width
+from stream_dp.privacy.bounding.texts import TextIndex
+from stream_dp.privacy.bounding.window_state import Layout, UserCells, WindowState, bound_by_window
+from stream_dp.privacy.spending.admitted import Admitted
+from stream_dp.privacy.spending.allowance import Allowances
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.times import DAY, FIRST_YEAR, LAST_YEAR
+from stream_dp.tuning.truth import true_statistic
+
+Integers = NDArray[np.int64]
+
+# Every running total holds every key so far, so only this many windows, evenly spread, are scored.
+SCORED_TOTALS = 16
+# The error of a variance is a fourth power of the values, which must stay finite.
+_LARGEST_VALUE = 1e70
+# A few rows with stray times must not make a short sample look long.
+_STRAY_FRACTION = 0.001
+_YEAR = 365 * DAY
+
+
+@dataclass(frozen=True, repr=False)
+class Rows:
+    """The (window, key) pairs that have events and share one noise scale. `empty` more pairs have none.
+
+    `step` is the window's place in the period if they are running totals.
+    """
+
+    step: int
+    empty: int
+    events: Integers
+    truth: dict[str, Floats]
+
+
+class Sample:
+    """The first window with an event begins a period of `scheduled` windows, and further periods follow it."""
+
+    def __init__(self, metric: Metric, listed_keys: int, scheduled: int, events: Batch) -> None:
+        self._metric, self.scheduled = metric, scheduled
+        self.keys, self._hashes = listed_keys, np.empty(0, np.uint64)
+        key = events.key
+        if events.texts is not None:
+            index = TextIndex()
+            key = index.add(events.texts)[key]
+            self.keys, self._hashes = len(index.texts), index.texts.hashes
+        kept = _main_stretch(events.window, scheduled)
+        self.strays = len(events) - len(kept)
+        window = events.window[kept] - events.window[kept].min()
+        self.events = Batch(events.user[kept], window, key[kept], _finite(events.value[kept]))
+        self.windows = int(window.max()) + 1
+        first, last = np.quantile(window, [_STRAY_FRACTION, 1 - _STRAY_FRACTION], method="nearest")
+        self.busy_windows = int(last - first) + 1
+
+        self._batches = dict(self.events.by_window())
+        # For each window that is scored, its keys in the order of their rows.
+        self._scored: dict[int, Integers] = {}
+        self.rows = self._running_rows() if metric.cumulative else [self._window_rows()]
+        self._cells: tuple[object, list[tuple[Integers, Integers, Integers]]] = None, []
+
+    def _rows(self, step: int, pairs: int, events: Batch, row: Integers) -> Rows:
+        counts = np.bincount(row)
+        truth = {stat: true_statistic(stat, self._metric, events, row) for stat in self._metric.stats}
+        return Rows(step, 0 if self._metric.discover else pairs - len(counts), counts, truth)
+
+    def _window_rows(self) -> Rows:
+        self._scored = {window: np.unique(batch.key).astype(np.int64) for window, batch in self._batches.items()}
+        place = np.searchsorted(list(self._batches), self.events.window)
+        _, row = np.unique(place * self.keys + self.events.key, return_inverse=True)
+        return self._rows(0, self.windows * self.keys, self.events, row)
+
+    def _running_rows(self) -> list[Rows]:
+        windows, rows = list(self._batches), []
+        for place in sorted({(i * len(windows) - 1) // SCORED_TOTALS for i in range(1, SCORED_TOTALS + 1)}):
+            window, step = windows[place], windows[place] % self.scheduled
+            events = self.events.take(
+                np.flatnonzero((self.events.window >= window - step) & (self.events.window <= window))
+            )
+            self._scored[window], row = np.unique(events.key.astype(np.int64), return_inverse=True)
+            rows.append(self._rows(step, self.keys, events, row))
+        return rows
+
+    def heaviest(self) -> tuple[int, int]:
+        """The most keys of one user, and the most events of one user and key, in the time that bounds cover."""
+        span = self.events.window // (self.scheduled if self._metric.cumulative else 1)
+        order = np.lexsort((self.events.key, self.events.user, span))
+        new_user = (np.diff(span[order]) != 0) | (np.diff(self.events.user[order]) != 0)
+        user = np.cumsum(np.append(False, new_user))
+        starts = np.flatnonzero(np.append(True, new_user | (np.diff(self.events.key[order]) != 0)))
+        return int(np.bincount(user[starts]).max()), int(np.diff(starts, append=len(order)).max())
+
+    def bounded(self, metric: Metric) -> list[Integers]:
+        """The exact totals, in steps, of each of `rows` under this metric's bounds."""
+        layout, hashes = Layout.of(metric, self.keys), frozen(self._hashes)
+        sums, touched = np.zeros((self.keys, total_width(layout.parts)), np.int64), np.zeros(self.keys, np.bool_)
+        totals, windows = [], zip(self._batches, self._cells_for(layout), strict=True)
+        for _, period in itertools.groupby(windows, lambda each: each[0] // self.scheduled):
+            sums[:] = 0
+            bound = (Admitted() if metric.cumulative else Allowances()).bound if metric.mode else bound_by_window
+            for window, cells in period:
+                bound(UserCells(layout, *cells, hashes), sums, touched)
+                if (keys := self._scored.get(window)) is not None:
+                    totals.append(sums[keys])
+                    if not metric.cumulative:
+                        sums[keys] = 0
+        return totals if metric.cumulative else [np.concatenate(totals)]
+
+    def _cells_for(self, layout: Layout) -> list[tuple[Integers, Integers, Integers]]:
+        """Cells depend on how values are clamped, and on no other bound."""
+        clamp = layout.metric.range, layout.metric.max_norm
+        if self._cells[0] != clamp:
+            cells = []
+            for batch in self._batches.values():
+                # The batch has no texts, so discovered keys keep one number through all windows.
+                state = WindowState(layout)
+                state.add(batch)
+                rows = state.snapshot().cells
+                cells.append((rows, *group_users(rows)))
+            self._cells = clamp, cells
+        return self._cells[1]
+
+
+def first_instant(times: Sequence[Integers], period: int) -> int:
+    """When the sample begins. Placeholders, such as the year 1677 or 1970, must not move its windows."""
+    known = np.concatenate([np.empty(0, np.int64), *times])
+    known = known[(known >= (FIRST_YEAR - 1970) * _YEAR) & (known < (LAST_YEAR - 1970) * _YEAR)]
+    return int(known[_main_stretch(known // DAY, period // DAY + 1)].min()) if len(known) else 0
+
+
+def _main_stretch(window: Integers, scheduled: int) -> Integers:
+    """The events of the busiest stretch of time that has no gap longer than a period."""
+    windows = np.unique(window)
+    stretch = np.searchsorted(windows[1:][np.diff(windows) > scheduled + 1], window, side="right")
+    return np.flatnonzero(stretch == np.bincount(stretch).argmax())
+
+
+def _finite(values: Floats) -> Floats:
+    """Every range is infinitely far from an infinity, so it stands for the furthest of the other values."""
+    usual = np.abs(values) <= _LARGEST_VALUE
+    if usual.all():
+        return values
+    return np.clip(values, values[usual].min(), values[usual].max()) if usual.any() else np.sign(values)

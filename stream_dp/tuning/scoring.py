@@ -1,0 +1,150 @@
+"""How far a metric's releases would be from the truth, under given bounds and the planned noise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr
+
+from stream_dp.analysis.statistics import estimate
+from stream_dp.analysis.statistics.noisy import Floats, Noisy, NoisyParts
+from stream_dp.privacy.accounting.mechanism import Mechanism
+from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
+from stream_dp.privacy.spending import pricing
+from stream_dp.privacy.spending.prepaid import RunningMechanism
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.model import Budget
+from stream_dp.tuning.sample import Rows, Sample
+
+# These are sums with known noise, so their error has a formula. That of the others is simulated.
+_LINEAR = ("count", "users", "sum", "histogram")
+# A simulation has this many keys, or as many as make this many numbers.
+_DRAWS, _DRAWN_NUMBERS = 4096, 2**17
+# Estimators divide by the noise, so the noiseless case keeps this fraction of it.
+_NO_NOISE = 1e-6
+
+
+@dataclass(frozen=True)
+class Error:
+    """Root mean squares. `hidden` comes from discovered keys that miss the threshold."""
+
+    clipping: float
+    noise: float
+    hidden: float
+    total: float
+
+
+@dataclass(frozen=True)
+class _Expected:
+    """Some rows before noise. `shortfall` is how many standard deviations each is below the threshold."""
+
+    rows: Rows
+    exact: NoisyParts
+    gate: str | None
+    shortfall: Floats
+
+
+class Scorer:
+    """`units` is the metric's share of the budget, and `scale` how many real users one in the sample stands for."""
+
+    def __init__(self, budget: Budget, units: int, sample: Sample, scale: float) -> None:
+        self._budget, self._units, self._sample, self._scale = budget, units, sample, scale
+
+    def errors(self, metric: Metric) -> dict[str, Error] | None:
+        """By statistic. None if these bounds need more noise than can be drawn."""
+        mechanism = self._mechanism(metric)
+        if not pricing.is_drawable(mechanism, metric):
+            return None
+        expected = [
+            self._expected(metric, mechanism, rows, totals)
+            for rows, totals in zip(self._sample.rows, self._sample.bounded(metric), strict=True)
+        ]
+        pairs = sum(len(each.rows.events) + each.rows.empty for each in expected)
+        events = sum(int(each.rows.events.sum()) for each in expected)
+        errors = {}
+        for stat in metric.stats:
+            if stat in _LINEAR:
+                squares = np.sum([_summed_squares(stat, each, self._scale) for each in expected], axis=0) / pairs
+            else:
+                shares = [each.rows.events.sum() / events for each in expected]
+                squares = np.dot(shares, [_simulated_squares(stat, each, len(expected)) for each in expected])
+            errors[stat] = Error(*np.sqrt(np.maximum(squares, 0)).tolist())
+        return errors
+
+    def _mechanism(self, metric: Metric) -> Mechanism:
+        windows = self._sample.scheduled
+        if not metric.mode:
+            return pricing.mechanism_for(self._budget, metric, self._units // windows)
+        whole = pricing.mechanism_for(self._budget, metric, self._units)
+        return pricing.prepaid_mechanism(whole, metric, self._sample.keys, windows)
+
+    def _expected(self, metric: Metric, mechanism: Mechanism, rows: Rows, totals: NDArray[np.int64]) -> _Expected:
+        if isinstance(mechanism, RunningMechanism):
+            mechanism = replace(mechanism, step=rows.step)
+        parts = parts_of(metric)
+        steps = {part: totals[:, part.columns].astype(np.float64) * self._scale for part in parts.values()}
+        exact = pricing.in_units(metric, mechanism, steps)
+        if not metric.discover:
+            # So far above any threshold that the key is always shown.
+            return _Expected(rows, exact, None, np.full(len(totals), -40.0))
+        gate = Gate.of(metric, parts)
+        threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) / STEP
+        gated = exact.parts[gate.part.name]
+        return _Expected(rows, exact, gate.part.name, (threshold - gated.value) / gated.stddev)
+
+
+def _values(stat: str, parts: NoisyParts) -> Floats:
+    values = np.array(estimate(stat, parts)["value"], np.float64)
+    return values.reshape(len(values), -1)
+
+
+def _changed(parts: NoisyParts, change: Callable[[Noisy], Noisy]) -> NoisyParts:
+    return replace(parts, parts={name: change(part) for name, part in parts.parts.items()})
+
+
+def _summed_squares(stat: str, expected: _Expected, scale: float) -> Floats:
+    """The fields of `Error`, squared and summed over rows. A hidden key is read as zero."""
+    truth, parts, shortfall = expected.rows.truth[stat] * scale, expected.exact.parts, expected.shortfall
+    if stat in parts:
+        exact, stddev = parts[stat].value.reshape(truth.shape), parts[stat].stddev
+    else:
+        found = estimate(stat, expected.exact)
+        exact, stddev = np.reshape(found["value"], truth.shape), found["stddev"]
+    bias, shown = exact - truth, ndtr(-shortfall)
+    clipping, hidden = shown @ np.mean(bias**2, axis=1), (1 - shown) @ np.mean(truth**2, axis=1)
+    noise, cross = stddev**2 * (shown.sum() + expected.rows.empty), 0.0
+    if stat == expected.gate:
+        # The draw that passes is the one published: E[Z; Z > a] = φ(a), and E[Z²; Z > a] = P(Z > a) + a·φ(a).
+        density = np.exp(-(shortfall**2) / 2) / math.sqrt(2 * math.pi)
+        noise += stddev**2 * (shortfall @ density)
+        cross = float(2 * stddev * (bias[:, 0] @ density))
+    return np.array([clipping, noise, hidden, clipping + noise + hidden + cross])
+
+
+def _simulated_squares(stat: str, expected: _Expected, groups: int) -> Floats:
+    """The fields of `Error`, squared and averaged over events. A hidden key is read as one with no events.
+
+    Rows are picked in proportion to their events. Otherwise the smallest keys, whose means are all noise, would
+    call for the narrowest range. Every choice of bounds meets the same draws, so luck favours none.
+    """
+    width = max(part.value[0].size for part in expected.exact.parts.values())
+    draws = max(min(_DRAWS, _DRAWN_NUMBERS // width) // groups, 32)
+    ends, random = np.cumsum(expected.rows.events), np.random.default_rng(expected.rows.step)
+    picked = np.searchsorted(ends, (np.arange(draws) + 0.5) / draws * ends[-1])
+
+    def with_noise(part: Noisy) -> Noisy:
+        exact, gaussian = part.value[picked], expected.exact.noise == "gaussian"
+        unit = random.normal(size=exact.shape) if gaussian else random.laplace(0, math.sqrt(0.5), exact.shape)
+        return Noisy(exact + part.stddev * unit, part.stddev)
+
+    noisy = _values(stat, _changed(expected.exact, with_noise))
+    exact = _values(stat, _changed(expected.exact, lambda part: Noisy(part.value[picked], part.stddev * _NO_NOISE)))
+    blank = _values(stat, _changed(expected.exact, lambda part: Noisy(0 * part.value[:1], part.stddev)))
+    truth, shown = expected.rows.truth[stat][picked], ndtr(-expected.shortfall[picked])[:, None]
+    hidden = np.mean((1 - shown) * (blank - truth) ** 2)
+    clipping, noise, both = (np.mean(shown * gap**2) for gap in (exact - truth, noisy - exact, noisy - truth))
+    return np.array([clipping, noise, hidden, both + hidden])
