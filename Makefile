@@ -4,13 +4,22 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 WANTED := --quiet --constraint constraints.txt --editable '.[dev]'
 
-.PHONY: demo test lint flights bench redis constraints clean
+.PHONY: demo test test-floors lint flights bench redis constraints clean
 
 demo: $(READY) redis
 	$(BIN)/stream-dp demo
 
 test: $(READY) redis
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+# The tests again, on the oldest version of each dependency that pyproject.toml allows.
+test-floors: $(READY) redis
+	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*(d.replace(">=", "==") for d in p["dependencies"] + p["optional-dependencies"]["kafka"]), sep="\n")' \
+		> $(VENV)/floors.txt
+	$(PYTHON) -m venv $(VENV)/floors
+	$(BIN)/uv pip install --quiet --python $(VENV)/floors/bin/python --requirement $(VENV)/floors.txt --editable '.[dev]'
+	$(VENV)/floors/bin/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -37,10 +37,10 @@ def main() -> int:
     trials = options.trials
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
-    sampler, error, passed = ExactSampler(), ERROR / (len(attacks.CASES) + len(GATES) + len(periods.METRICS)), []
+    sampler, error, passed = ExactSampler(), ERROR / (len(attacks.CASES) + len(GATES) + len(periods.METRICS) + 1), []
     print(f"Lower bounds from {trials:,} trials. Those of the real code hold together with {1 - ERROR:.1%} confidence.")
 
-    faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING)
+    faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING, attacks.REPEATED_NOISE)
     _heading("statistic", "noise", "claimed ε", "real code", *faults)
     for name, noise in (case for case in attacks.CASES if case[0] in options.only):
         real = attacks.audit_statistic(name, noise, trials, error, sampler)
@@ -60,6 +60,11 @@ def main() -> int:
         real = periods.audit_period(name, trials, error, sampler)
         faulty = [periods.audit_period(name, trials // 4, error, sampler, fault) for fault in faults]
         passed.append(_row([name], attacks.EPSILON["gaussian"], real, faulty, 2))
+
+    _heading("a key's age", "claimed ε", "real code", periods.NO_EARLIER_NOISE)
+    if "periods" in options.only:
+        real, planted = (periods.audit_late_key(trials // 4, error, sampler, f) for f in ("", periods.NO_EARLIER_NOISE))
+        passed.append(_row(["running, discovered"], periods.LATE_KEY_EPSILON, real, [planted], 2))
     return 0 if all(passed) else 1
 
 

@@ -1,4 +1,4 @@
-"""Worst-case users, sent through the real bounding and noise, and an attacker who sees only the release.
+"""Worst-case users, sent through the real release function, and an attacker who sees only the releases.
 
 Trials share one release. Each has a user and keys of its own, and noise is drawn for each entry, so they are
 independent. Faults are planted from outside: the package has no switch for any of them.
@@ -6,32 +6,28 @@ independent. Faults are planted from outside: the package has no switch for any 
 
 from __future__ import annotations
 
-import json
+import itertools
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.audit_bounds import Floats, least_epsilon, least_rate
-from stream_dp import Spec, load_spec
+from benchmarks.audit_stream import audited_spec, releases_of
 from stream_dp.analysis.release_fields import read_content
-from stream_dp.privacy.accounting.cost import UNITS, Noise
-from stream_dp.privacy.bounding import parts
-from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
-from stream_dp.privacy.bounding.texts import Texts
-from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import Bounder, bound_by_window
-from stream_dp.privacy.noise.noiser import Noiser
+from stream_dp.privacy.accounting.cost import Noise
+from stream_dp.privacy.bounding import window_state
+from stream_dp.privacy.bounding.parts import Gate
+from stream_dp.privacy.noise import noiser
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.privacy.spending import pricing
 
 SMALL_NOISE = "noise 30% too small"
 NO_CLIPPING = "no clipping"
+REPEATED_NOISE = "noise that repeats"
 UNCAPPED_KEYS = "keys not capped"
 UNCAPPED_THRESHOLD = "threshold without the cap"
 
@@ -73,31 +69,19 @@ class Scaled:
         return self.sampler.draw(noise, scale * self.factor, size) if self.factor else np.zeros(size, np.int64)
 
 
-def audited_spec(budget: dict[str, Any], metric: dict[str, Any]) -> Spec:
-    """One metric, which gets the whole budget. By default it has one window."""
-    return load_spec(
-        {
-            "stream": {"name": "audit", "user": "user"},
-            "budget": {"period": "1d", **budget},
-            "metrics": {"m": {"window": "1d", "by": ["key"], **metric}},
-        }
-    )
+@dataclass(frozen=True)
+class _Repeating:
+    """As if the generator were seeded alike at every call."""
+
+    sampler: Sampler
+    drawn: dict[tuple[Noise, float, int], NDArray[np.int64]] = field(default_factory=dict)
+
+    def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:
+        return self.drawn.setdefault((noise, scale, size), self.sampler.draw(noise, scale, size))
 
 
-def totals_of(
-    spec: Spec, users: NDArray[np.int64], keys: NDArray[np.int64], values: Floats, bound: Bounder = bound_by_window
-) -> Totals:
-    texts = None
-    if spec.metrics["m"].discover:
-        texts = Texts.of(bytes(16), [f"{key:09}" for key in range(keys.max() + 1)])
-    tally = OpenWindows(layouts_of(spec))
-    tally.add({"m": Batch(users.astype(np.uint64), np.zeros_like(users), keys.astype(np.int32), values, texts)})
-    return tally.totals("m", 0, bound)
-
-
-def _release(spec: Spec, totals: Totals, sampler: Sampler) -> Any:
-    draft = Noiser(spec, "m", sampler).draft(totals, pricing.mechanism_for(spec.budget, spec.metrics["m"], UNITS))
-    return json.loads(msgspec.json.encode(draft.fields))
+def faulty(sampler: Sampler, fault: str) -> Sampler:
+    return {SMALL_NOISE: Scaled(sampler, 0.7), REPEATED_NOISE: _Repeating(sampler)}.get(fault, sampler)
 
 
 def _floods(width: int) -> list[tuple[NDArray[np.int64], Floats]]:
@@ -114,47 +98,48 @@ def audit_statistic(name: str, noise: Noise, trials: int, error: float, sampler:
     """A lower bound on ε, to set against `EPSILON[noise]`. It is too high with chance at most `error`."""
     table = METRICS[name] | {"noise": noise, "max_keys": 2, "max_events": 2}
     budget = {"epsilon": EPSILON[noise], "delta": 2 * DELTA, "threshold_delta": DELTA}
-    listed = {} if "discover" in table else {"keys": {"key": list(range(2 * trials))}}
-    spec = audited_spec(budget if noise == "gaussian" else {"epsilon": EPSILON[noise], "delta": 0}, table | listed)
-    crowd = np.repeat(np.arange(2 * trials), 1 if listed else _CROWD)
-    width = table.get("dimensions", int("value" in table))
-    sampler = Scaled(sampler, 0.7) if fault == SMALL_NOISE else sampler
+    budget = budget if noise == "gaussian" else {"epsilon": EPSILON[noise], "delta": 0}
+    width, power = table.get("dimensions", int("value" in table)), 2 if noise == "gaussian" else 1
+    floods, nobody = _floods(width), (np.empty(0, np.int64), np.empty((0, width)))
 
-    def observe(own_keys: NDArray[np.int64], own_values: Floats) -> tuple[Floats, Floats]:
-        """Each trial's published numbers in standard deviations, and what they would be without noise."""
-        users = np.repeat(np.arange(trials), len(own_keys))
-        keys = np.concatenate([crowd, 2 * users + np.tile(own_keys, trials)])
-        values = np.vstack([np.full((len(crowd), width), FAR), np.tile(own_values, (trials, 1))])
-        users = np.concatenate([trials + np.arange(len(crowd)), users])
-        totals = totals_of(spec, np.arange(len(users)) if fault == NO_CLIPPING else users, keys, values)
-        noisy, exact = (
-            np.hstack([part.value.reshape(trials, -1) / part.stddev for part in found.parts.values()])
-            for found in (read_content(_release(spec, totals, each)) for each in (sampler, Scaled(sampler, 0)))
-        )
-        return noisy, exact[0]
+    def observe(trials: int, sampler: Sampler) -> list[Floats]:
+        """Each trial's published numbers in standard deviations: twice without the user, then for each flood."""
+        listed = {} if "discover" in table else {"keys": {"key": list(range(2 * trials))}}
+        crowd, windows = np.repeat(np.arange(2 * trials), 1 if listed else _CROWD), []
+        for own_keys, own_values in (nobody, nobody, *floods):
+            users = np.repeat(np.arange(trials), len(own_keys))
+            keys = np.concatenate([crowd, 2 * users + np.tile(own_keys, trials)])
+            values = np.vstack([np.full((len(crowd), width), FAR), np.tile(own_values, (trials, 1))])
+            users = np.concatenate([trials + np.arange(len(crowd)), users])
+            windows.append((np.arange(len(users)) if fault == NO_CLIPPING else users, keys, values))
+        found = map(read_content, releases_of(audited_spec(budget, table | listed), windows, sampler))
+        return [np.hstack([p.value.reshape(trials, -1) / p.stddev for p in each.parts.values()]) for each in found]
 
-    power = 2 if noise == "gaussian" else 1
-    without, absent = observe(np.empty(0, np.int64), np.empty((0, width)))
-    floods, bounds = _floods(width), []
-    for flood in floods:
-        seen, present = observe(*flood)
+    earlier, without, *seen = observe(trials, faulty(sampler, fault))
+    _, absent, *exact = observe(1, Scaled(sampler, 0))
+    bounds = []
+    # The attacker takes off either what is expected without the user, or an earlier release that lacked them.
+    for (noisy, present), base in itertools.product(zip(seen, exact, strict=True), (absent, earlier)):
         # The log-likelihood ratio, up to a factor. Rounding lets equal ratios compare equal.
-        scores = [(abs(x - absent) ** power - abs(x - present) ** power).sum(axis=1).round(9) for x in (without, seen)]
-        bounds.append(least_epsilon(scores[0], scores[1], noise, DELTA, error / len(floods)))
+        ratios = (abs(x - base) ** power - abs(x - base - present + absent) ** power for x in (without, noisy))
+        scores = (ratio.sum(axis=1).round(9) for ratio in ratios)
+        bounds.append(least_epsilon(*scores, noise, budget["delta"] / 2, error / (2 * len(floods))))
     return max(bounds)
 
 
-def _cap_of(keys: int, planted: bool) -> AbstractContextManager[object]:
-    return mock.patch.object(parts, "CAP_FACTOR", keys) if planted else nullcontext()
+def _wrong_cap(fault: str) -> AbstractContextManager[object]:
+    """Bounding and the threshold each get the cap from a `Gate`. The fault gives one of them another."""
+    if fault not in (UNCAPPED_KEYS, UNCAPPED_THRESHOLD):
+        return nullcontext()
+    module, cap = (window_state, _LONE_KEYS) if fault == UNCAPPED_KEYS else (noiser, 1)
+    return mock.patch.object(module, "Gate", SimpleNamespace(of=lambda *args: replace(Gate.of(*args), cap=cap)))
 
 
 def audit_threshold(stat: str, trials: int, error: float, sampler: Sampler, fault: str = "") -> float:
     """A lower bound on δ, to set against `THRESHOLD_DELTA`: how often a key that only one user sent is shown."""
     budget = {"epsilon": 0.05, "delta": THRESHOLD_DELTA + DELTA, "threshold_delta": THRESHOLD_DELTA}
     spec, keys = audited_spec(budget, {"stats": [stat], "discover": True}), np.arange(trials * _LONE_KEYS)
-    with _cap_of(_LONE_KEYS, fault == UNCAPPED_KEYS):
-        totals = totals_of(spec, keys // _LONE_KEYS, keys, np.empty((len(keys), 0)))
-    with _cap_of(1, fault == UNCAPPED_THRESHOLD):
-        release = _release(spec, totals, sampler)
+    with _wrong_cap(fault):
+        [release] = releases_of(spec, [(keys // _LONE_KEYS, keys, np.empty((len(keys), 0)))], sampler)
     exposed = {int(key) // _LONE_KEYS for key in release["keys"]["key"]}
     return float(least_rate(len(exposed), trials, error))

@@ -27,12 +27,14 @@ def gaussian_epsilon(mu: float, delta: float) -> float:
     return 0.0 if mu <= 0 or excess(0) <= 0 else float(brentq(excess, 0, 500))
 
 
-def _losses(without: Floats, present: Floats, cuts: Floats, noise: str, error: float) -> Floats:
-    """For guessing "present" at each cut: a lower bound on μ for Gaussian noise, and on ε for Laplace."""
+def _losses(without: Floats, present: Floats, cuts: Floats, noise: str, delta: float, error: float) -> Floats:
+    """For guessing "present" at each cut: a lower bound on μ for Gaussian noise, and on ε at δ for any other."""
     hit = least_rate(len(present) - np.searchsorted(np.sort(present), cuts), len(present), error / 2)
     false_hit = 1 - least_rate(np.searchsorted(np.sort(without), cuts), len(without), error / 2)
     with np.errstate(divide="ignore"):
-        losses: Floats = ndtri(hit) - ndtri(false_hit) if noise == "gaussian" else np.log(hit / false_hit)
+        losses: Floats = (
+            ndtri(hit) - ndtri(false_hit) if noise == "gaussian" else np.log(np.maximum(hit - delta, 0) / false_hit)
+        )
     return losses
 
 
@@ -43,6 +45,6 @@ def least_epsilon(without: Floats, present: Floats, noise: str, delta: float, er
     """
     split = len(without) // 4
     cuts = np.quantile(np.concatenate([without[:split], present[:split]]), np.linspace(0.01, 0.99, 99))
-    best = cuts[[np.argmax(_losses(without[:split], present[:split], cuts, noise, 1e-3))]]
-    loss = max(float(_losses(without[split:], present[split:], best, noise, error)[0]), 0.0)
+    best = cuts[[np.argmax(_losses(without[:split], present[:split], cuts, noise, delta, 1e-3))]]
+    loss = max(float(_losses(without[split:], present[split:], best, noise, delta, error)[0]), 0.0)
     return gaussian_epsilon(loss, delta) if noise == "gaussian" else loss

@@ -48,23 +48,12 @@ def run(
     status "withheld".
     """
     from stream_dp.engine.cluster.actors import Cluster
-    from stream_dp.engine.run.job import Checks, Job
-    from stream_dp.engine.run.time_range import parse_range
-    from stream_dp.ingest.events import fields_of
-    from stream_dp.ingest.sources.inputs import file_pieces, table_pieces
-    from stream_dp.ingest.sources.paths import paths_in
+    from stream_dp.engine.run import job
     from stream_dp.store.location import Location
 
-    checked, cluster = _spec(spec), Cluster(ray, shards)
-    first, last = parse_range(checked, start, end)
-    fields, paths, portable = fields_of(checked), paths_in(data), not cluster.is_local
-    if paths is None:
-        pieces = table_pieces(data, fields)
-    else:
-        pieces = (piece for path in paths for piece in file_pieces(path, fields, portable=portable))
-    with Location(state, redis, new_budget).open() as ledger:
-        documents = Job(checked, ledger, first, last).run(pieces, cluster, Checks(skip_bad_rows, allow_empty, dry_run))
-        return [Release.from_json(document) for document in documents]
+    location, checks = Location(state, redis, new_budget), job.Checks(skip_bad_rows, allow_empty, dry_run)
+    documents = job.run(_spec(spec), data, (start, end), location, Cluster(ray, shards), checks)
+    return [Release.from_json(document) for document in documents]
 
 
 def rollup(

@@ -141,7 +141,7 @@ class Client:
     def send(self, stream: str, data: object) -> SendResult:
         """Send a path or a list of paths; an Arrow, pandas or polars table; or an iterable of dictionaries."""
         from stream_dp.ingest.sources.bodies import file_bodies, table_bodies
-        from stream_dp.ingest.sources.paths import paths_in
+        from stream_dp.ingest.sources.inputs import paths_in
 
         paths, result = paths_in(data), SendResult()
         sources = [("table", table_bodies(data))] if paths is None else [(str(p), file_bodies(p)) for p in paths]

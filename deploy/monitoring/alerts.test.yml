@@ -113,3 +113,16 @@ tests:
           - exp_labels: { severity: warning, stream: broken }
             exp_annotations:
               summary: Over 1% of the rows for broken are rejected. The replies to senders say why.
+
+  - name: a single row that overload made late alerts, and an ordinary late one does not
+    interval: 1m
+    input_series:
+      - { series: 'stream_dp_rows_total{stream="busy",fate="late",cause="overload"}', values: 0x4 1x10 }
+      - { series: 'stream_dp_rows_total{stream="tardy",fate="late",cause=""}', values: 0x4 1x10 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: StreamDPOverloaded
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: busy }
+            exp_annotations:
+              summary: Rows for busy came in time but were held past their seal. Add capacity.

@@ -54,6 +54,12 @@ groups:
         annotations:
           summary: Over 5% of the rows for {{ $labels.stream }} come late. Raise grace, or send sooner.
 
+      - alert: StreamDPOverloaded
+        expr: sum by (stream) (increase(stream_dp_rows_total{cause=~".*overload"}[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Rows for {{ $labels.stream }} came in time but were held past their seal. Add capacity.
+
       - alert: StreamDPManyRejectedRows
         expr: >
           sum by (stream) (stream_fate:stream_dp_rows:rate10m{fate="rejected"})

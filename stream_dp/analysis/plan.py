@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 
 from stream_dp.analysis.statistics import estimate
-from stream_dp.analysis.statistics.noisy import reach
+from stream_dp.analysis.statistics.intervals import reach
+from stream_dp.analysis.straddling import straddling_warning
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.accounting.rules import PREPAID_RULES, RULES
-from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of, total_width
+from stream_dp.privacy.bounding.parts import MAX_VALUES, STEP, Gate, parts_of, total_width
+from stream_dp.privacy.noise.noisy import in_units
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending import pricing
+from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.factorisation import MAX_WINDOWS
+from stream_dp.privacy.spending.shares import account_name, reserve_shares
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 
-# The most noisy numbers in one release: keys times the columns of its parts.
-MAX_VALUES = 4_000_000
 # Intervals of means, variances and quantiles depend on the data. The plan shows them for a key this large.
 TYPICAL_EVENTS = 1000
 
@@ -39,7 +41,7 @@ class Discovery:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RulePlan:
     """A metric under one composition rule.
 
     `windows` is how many the metric's share pays for. `stddev` is the noise of each unbiased statistic.
@@ -54,7 +56,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class MetricPlan(Outcome):
+class MetricPlan(RulePlan):
     """`scheduled` is the number of windows in a period, and `values` the noisy numbers in a release."""
 
     window: str
@@ -62,7 +64,7 @@ class MetricPlan(Outcome):
     share: float
     noise: str
     values: int | None
-    rules: dict[str, Outcome]
+    rules: dict[str, RulePlan]
     mode: str | None
     note: str | None
 
@@ -81,13 +83,12 @@ class Plan:
 def make_plan(spec: Spec, reserved: dict[str, int] | None = None) -> Plan:
     """Raises SpecError if a metric is too large to release, or its share cannot pay for one window."""
     spec = spec.starting(time.time_ns() // 10**9 * 10**9)
-    reserved = reserved or pricing.reserve_shares([spec])
+    reserved = reserved or reserve_shares([spec])
     budget = spec.budget
-    metrics = {
-        name: _plan_metric(spec, name, reserved[pricing.account_name(spec.stream.name, name)]) for name in spec.metrics
-    }
+    metrics = {name: _plan_metric(spec, name, reserved[account_name(spec.stream.name, name)]) for name in spec.metrics}
     summary = budget.model_dump(include={"name", "epsilon", "delta", "threshold_delta", "composition", "renew"})
-    return Plan(spec.stream.name, summary | {"period": str(budget.period)}, metrics, _warnings(spec, metrics))
+    warnings = [*_warnings(spec, metrics), *filter(None, [straddling_warning(spec, reserved)])]
+    return Plan(spec.stream.name, summary | {"period": str(budget.period)}, metrics, warnings)
 
 
 def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
@@ -104,12 +105,12 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
     if metric.cumulative and scheduled > MAX_WINDOWS:
         fault = f"gives {scheduled:,} windows a period, and running totals allow {MAX_WINDOWS:,}"
         raise spec.error(f"{path}.window", f"{fault}; lengthen it")
-    for rule in PREPAID_RULES if metric.mode else RULES if spec.budget.delta else ("basic",):
-        mechanism = pricing.mechanism_for(spec.budget, metric, reserved if metric.mode else reserved // scheduled, rule)
-        if metric.mode:
-            mechanism = pricing.prepaid_mechanism(mechanism, metric, keys, scheduled)
-        if pricing.is_drawable(mechanism, metric):
-            windows = scheduled if metric.mode else min(reserved // mechanism.cost.largest, scheduled)
+    spending = spending_for(metric, keys)
+    for rule in PREPAID_RULES if spending.prepaid else RULES if spec.budget.delta else ("basic",):
+        budget = spec.budget.model_copy(update={"composition": rule})
+        mechanism = spending.mechanism(Share.unspent(budget, scheduled, reserved))
+        if spending.can_draw(mechanism):
+            windows = scheduled if spending.prepaid else min(reserved // mechanism.cost.largest, scheduled)
             rules[rule] = _outcome(metric, mechanism, windows)
     chosen = rules.get(spec.budget.composition)
     if chosen is None:
@@ -133,26 +134,11 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         values=None if metric.discover else keys * width,
         rules=rules,
         mode=metric.mode,
-        note=_note(metric, scheduled),
+        note=spending.note(scheduled),
     )
 
 
-def _note(metric: Metric, scheduled: int) -> str | None:
-    if metric.mode is None:
-        return None
-    rule = (
-        "Releases are running totals since the period began, and the figures are for the last, which is the "
-        "noisiest. max_keys and max_events bound a user over the whole period."
-        if metric.cumulative
-        else f"Each user has an allowance of {metric.max_windows:,} full windows of the {scheduled:,}."
-    )
-    return (
-        f"{rule} The whole share is charged with the first release. Late windows can run low, as regular users "
-        "reach their limit and stop counting."
-    )
-
-
-def _outcome(metric: Metric, mechanism: Mechanism, windows: int) -> Outcome:
+def _outcome(metric: Metric, mechanism: Mechanism, windows: int) -> RulePlan:
     parts = parts_of(metric)
     widths = np.diff(metric.edges)
     typical = {
@@ -165,7 +151,7 @@ def _outcome(metric: Metric, mechanism: Mechanism, windows: int) -> Outcome:
         part: np.ones((1, 1 if name == "vector" else part.width)) * typical.get(name, 0) * TYPICAL_EVENTS * STEP
         for name, part in parts.items()
     }
-    noisy = pricing.in_units(metric, mechanism, steps)
+    noisy = in_units(metric, mechanism, steps)
     estimates = {stat: estimate(stat, noisy) for stat in metric.stats}
     stddev: dict[str, float] = {
         name: noisy.parts[name].stddev for name in ("count", "users", "histogram") if name in parts
@@ -183,7 +169,7 @@ def _outcome(metric: Metric, mechanism: Mechanism, windows: int) -> Outcome:
         threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) / STEP
         likely = threshold + NormalDist().inv_cdf(0.95) * stddev[gate.part.name]
         discovery = Discovery(gate.part.name, threshold, math.ceil(threshold), math.ceil(likely))
-    return Outcome(windows, stddev, margin, discovery)
+    return RulePlan(windows, stddev, margin, discovery)
 
 
 def _gain(plan: MetricPlan, rule: str) -> float:

@@ -1,4 +1,4 @@
-"""The published form of noisy parts, and the way back from it."""
+"""Noisy parts as the fields of a published release, and the way back from those fields."""
 
 from __future__ import annotations
 
@@ -8,11 +8,21 @@ from typing import Any
 import numpy as np
 
 from stream_dp.analysis.statistics import estimate
+from stream_dp.analysis.statistics.intervals import tidy
 from stream_dp.analysis.statistics.linear import PRECISION
-from stream_dp.analysis.statistics.noisy import Noisy, NoisyParts, tidy
+from stream_dp.privacy.noise.noiser import NoisyRelease
+from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
 
 # The statistic that shows a part as it is. Other parts are published apart, so that roll-ups can add them.
 _SHOWN_AS = {"count": "count", "users": "users", "sum": "sum", "vector": "sum", "histogram": "histogram"}
+
+
+def published_fields(release: NoisyRelease) -> dict[str, Any]:
+    """All of a release's JSON object but its identity and the budget, which the accountant adds."""
+    metric = release.metric
+    fields = {"status": "published", "noise": metric.noise, "keys": release.keys}
+    stated = {"threshold": release.threshold, "dimensions": metric.dimensions, "cumulative": metric.cumulative}
+    return fields | write_content(metric.stats, release.noisy) | {name: each for name, each in stated.items() if each}
 
 
 def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:

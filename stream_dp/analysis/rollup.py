@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from stream_dp.analysis.release_fields import read_content, write_content
-from stream_dp.analysis.statistics.noisy import Noisy, NoisyParts
 from stream_dp.errors import RollupError
+from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
 from stream_dp.spec.fields import suggestion
 from stream_dp.spec.metric import quantile_level
 from stream_dp.spec.text import canonical

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -32,27 +33,18 @@ def run(
     max_cells: options.MaxCells = Limits.cells,
 ) -> None:
     """Release the windows of a range of time from files. A window is paid for once, however often you run."""
-    from stream_dp.analysis.plan import make_plan
     from stream_dp.engine.cluster.actors import Cluster
-    from stream_dp.engine.run.job import Checks, Job
-    from stream_dp.engine.run.time_range import parse_range
-    from stream_dp.ingest.events import fields_of
-    from stream_dp.ingest.sources.inputs import expand, file_pieces
+    from stream_dp.engine.run import job
     from stream_dp.spec.load import load_spec
+    from stream_dp.store.ledger.releases import summary_of
 
-    checked, cluster = load_spec(spec), Cluster(ray, shards)
-    for warning in make_plan(checked).warnings:
-        terminal.say(f"warning: {warning}", "yellow")
-    first, last = parse_range(checked, start, end)
-    paths, fields = expand(files), fields_of(checked)
-    pieces = (piece for path in paths for piece in file_pieces(path, fields, portable=cluster.is_remote))
-    checks = Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells))
+    checked, location = load_spec(spec), options.location(state, redis, new_budget)
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells))
     printer = Printer(form, [name for metric in checked.metrics.values() for name in metric.by])
-    with options.location(state, redis, new_budget).open() as ledger:
-        job = Job(checked, ledger, first, last)
-        with closing(job.run(pieces, cluster, checks, terminal.progress("reading", paths))) as documents:
-            for document in documents:
-                printer.print(document)
-    if job.withheld:
-        terminal.say(f"{job.withheld:,} windows are withheld, since the budget cannot pay for them", "yellow")
+    progress, withheld = partial(terminal.progress, "reading"), False
+    with closing(job.run(checked, files, (start, end), location, Cluster(ray, shards), checks, progress)) as documents:
+        for document in documents:
+            printer.print(document)
+            withheld |= summary_of(document).status == "withheld"
+    if withheld:
         raise typer.Exit(WITHHELD)

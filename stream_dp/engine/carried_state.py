@@ -1,98 +1,115 @@
-"""Drafts the releases of a metric that spans its period, from the shards and the journal."""
+"""Keeps what a metric carries through its period in step with the journal, which has the last word.
+
+Shards hold a copy of their users' debits, and this process a copy of any carried noise. Each copy is named by a
+token. If that is not the journal's token, as after a release that failed, the copy is loaded again.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import secrets
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from stream_dp.engine.cluster.shard import Debited
-from stream_dp.engine.serve.shard_set import ShardsRecoveringError
-from stream_dp.privacy.bounding.parts import parts_of
+from stream_dp.engine.cluster.shard import Debited, Shard
+from stream_dp.engine.cluster.shards import Shards, ShardsRecoveringError
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise.draft import Draft
-from stream_dp.privacy.noise.noiser import Noiser
-from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.privacy.spending.prepaid import Prepaid, RunningMechanism
-from stream_dp.privacy.spending.running_noise import RunningTotals
-from stream_dp.spec.model import Spec
-from stream_dp.store.ledger.journal import Journal, JournalLostError, Record
+from stream_dp.privacy.noise.noiser import CarriedNoise, Record
+from stream_dp.privacy.spending.base import Spending
+from stream_dp.store.ledger.accountant import Price
+from stream_dp.store.ledger.journal import Journal, JournalLostError, JournalStep
 
 log = logging.getLogger(__name__)
 
-# Calls a method on every shard, and returns their answers.
-Ask = Callable[..., list[Any]]
-
-_DEBITS, _TOTALS = "debits", "totals"
+# The kinds of record in a journal, by their stored names.
+_DEBITS, _NOISE = "debits", "totals"
 _DEBIT_BYTES = 24
-# A kind is stored whole once its records are this many times as large as that would be, and not tiny.
-_SLACK = 3
-_LEAST_BYTES = 2**16
 
 
-class Carrier:
-    def __init__(self, spec: Spec, name: str, noiser: Noiser, sampler: Sampler) -> None:
-        self._name = name
-        self._metric = spec.metrics[name]
-        self._noiser = noiser
-        self._sampler = sampler
-        self._running: tuple[str, RunningTotals] | None = None
+class WithholdError(Exception):
+    """The window cannot be published. Readers see the message, so it must not depend on events."""
+
+
+@dataclass(frozen=True, repr=False)
+class Collected:
+    """`token` names the carried state after this window. The kinds in `snapshots` are to be stored whole."""
+
+    totals: Totals
+    noise: CarriedNoise | None = None
+    debited: Sequence[Debited] = ()
+    token: str = ""
+    snapshots: Collection[str] = ()
+
+
+class CarriedState:
+    def __init__(self, metric: str, spending: Spending) -> None:
+        self._metric = metric
+        self._spending = spending
+        self._noise: tuple[str, CarriedNoise | None] = "", None
         self._swept = -1
 
-    def draft(self, window: int, is_last: bool, mechanism: Prepaid, journal: Journal, ask: Ask) -> Draft:
-        """Unless the period ends with it, the draft carries the journal's next step: the two commit together."""
+    def collect(self, price: Price, journal: Journal, shards: Shards) -> Collected:
+        """Have the shards bound each user by what that user has left, and debit them."""
         head, token = journal.head, secrets.token_hex(8)
-        whole = {
-            kind
-            for kind, size in head.whole_bytes.items()
-            if head.bytes[kind] > max(_SLACK * size, _LEAST_BYTES) and not is_last
-        }
+        if price.window < price.through:
+            raise WithholdError("a later window of the period is released, and this metric's go in order")
+        snapshots = () if price.is_last else head.due_for_snapshot()
         try:
+            if price.share.spent and head.through != price.through:
+                raise JournalLostError
             if self._swept != sum(head.first.values()):
                 journal.sweep()
                 self._swept = sum(head.first.values())
-            debited = self._debit(window, token, _DEBITS in whole, journal, ask)
-            running = self._running_totals(mechanism, journal) if isinstance(mechanism, RunningMechanism) else None
+            debited = self._debit(price.window, token, _DEBITS in snapshots, journal, shards)
+            noise = self._carried_noise(price, journal)
         except JournalLostError:
-            log.warning("%s: part of the period's state is gone from the ledger; its windows are withheld", self._name)
-            return Draft.state_lost()
+            log.warning("%s: the period's state is gone from the ledger; its windows are withheld", self._metric)
+            raise WithholdError("the record of what users have contributed in this period is lost") from None
+        return Collected(Totals.merge([each.totals for each in debited]), noise, debited, token, snapshots)
 
-        totals = Totals.merge([each.totals for each in debited])
-        records: dict[str, list[Record]] = {_DEBITS: [{"rows": each.rows} for each in debited]}
-        whole_bytes = {_DEBITS: _DEBIT_BYTES * sum(each.size for each in debited)}
-        if running is not None and isinstance(mechanism, RunningMechanism):
-            mechanism = replace(mechanism, step=head.steps)
-            record, snapshot = running.add_window(totals, mechanism, self._sampler), running.snapshot()
-            records[_TOTALS] = [snapshot if _TOTALS in whole else record]
-            whole_bytes[_TOTALS] = sum(array.nbytes for array in snapshot.values())
-            self._running = None if is_last else (token, running)
-            draft = self._noiser.draft_running(running, mechanism)
-        else:
-            draft = self._noiser.draft(totals, mechanism)
-        return draft if is_last else replace(draft, step=journal.stage(token, window, records, whole, whole_bytes))
+    def stage(self, price: Price, journal: Journal, collected: Collected) -> JournalStep:
+        """Store the window's debits and noise. They take effect only when the release commits."""
+        if price.is_last:
+            return journal.last_step()
+        records: dict[str, list[Record]] = {_DEBITS: [{"rows": each.rows} for each in collected.debited]}
+        snapshot_bytes = {_DEBITS: _DEBIT_BYTES * sum(each.size for each in collected.debited)}
+        if (noise := collected.noise) is not None:
+            records[_NOISE] = [noise.record(_NOISE in collected.snapshots)]
+            snapshot_bytes[_NOISE] = sum(array.nbytes for array in noise.record(snapshot=True).values())
+            self._noise = collected.token, noise
+        return journal.stage(collected.token, price.window, records, collected.snapshots, snapshot_bytes)
 
-    def _debit(self, window: int, token: str, whole: bool, journal: Journal, ask: Ask) -> list[Debited]:
-        if journal.head.steps and all(debited := ask("debit", self._name, window, journal.head.token, token, whole)):
+    def forget(self, shards: Shards) -> None:
+        """The period is over. A shard that has been replaced holds nothing, so it needs no telling."""
+        self._noise = "", None
+        with contextlib.suppress(ShardsRecoveringError):
+            shards.ask(Shard.drop_debits, self._metric)
+
+    def _debit(self, window: int, token: str, snapshot: bool, journal: Journal, shards: Shards) -> list[Debited]:
+        def debit_from(state: str) -> list[Debited] | None:
+            answers = shards.ask(Shard.debit, self._metric, window, state, token, snapshot)
+            return list(filter(None, answers)) if all(answers) else None
+
+        if journal.head.steps and (debited := debit_from(journal.head.token)):
             return debited
         loaded = secrets.token_hex(8)
-        ask("load_debits", self._name, None, loaded, np.empty((0, 3), np.int64))
+        shards.ask(Shard.load_debits, self._metric, None, loaded, np.empty((0, 3), np.int64))
         for record in journal.records(_DEBITS):
             was, loaded = loaded, secrets.token_hex(8)
-            ask("load_debits", self._name, was, loaded, record["rows"])
-        if not all(debited := ask("debit", self._name, window, loaded, token, whole)):
+            shards.ask(Shard.load_debits, self._metric, was, loaded, record["rows"])
+        if not (debited := debit_from(loaded)):
             raise ShardsRecoveringError("a shard was replaced while its users' debits were loaded")
         return debited
 
-    def _running_totals(self, mechanism: RunningMechanism, journal: Journal) -> RunningTotals:
-        """The copy in memory if the journal ends where it does, or else one made from the journal."""
-        held, self._running = self._running, None
-        if held is not None and held[0] == journal.head.token:
-            return held[1]
-        running = RunningTotals(parts_of(self._metric), self._metric.discover, mechanism.factorisation)
-        for record in journal.records(_TOTALS):
-            running.apply(record)
-        return running
+    def _carried_noise(self, price: Price, journal: Journal) -> CarriedNoise | None:
+        """The copy in memory is given up first, so that a fault halfway through a change leaves none."""
+        (token, noise), self._noise = self._noise, ("", None)
+        if noise is None or token != journal.head.token:
+            noise = self._spending.carried_noise(price.share.windows, journal.head.steps)
+            if noise is not None:
+                for record in journal.records(_NOISE):
+                    noise.apply(record)
+        return noise

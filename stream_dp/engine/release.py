@@ -1,59 +1,48 @@
-"""From the shards' totals to a release in the ledger. `run` and `serve` both publish through this."""
+"""One window's way into the ledger: price, collect, add noise, commit. `run` and `serve` both call this."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-
-from stream_dp.engine.carried_state import Ask, Carrier
-from stream_dp.privacy.accounting.mechanism import Mechanism
+from stream_dp.engine.carried_state import CarriedState, Collected, WithholdError
+from stream_dp.engine.cluster.shards import Shards
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise.draft import Draft
-from stream_dp.privacy.noise.noiser import Noiser
+from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending.prepaid import Prepaid
-from stream_dp.spec.model import Spec
-from stream_dp.store.ledger.accountant import Accountant, Outcome
+from stream_dp.store.ledger.accountant import Accountant, Outcome, Withheld
 
 
-class Publisher:
-    """Shards are asked for nothing unless the window is new and can be paid for."""
+class Releaser:
+    """Releases one stream's windows during one term of its lease."""
 
-    def __init__(self, spec: Spec, accountant: Accountant, sampler: Sampler) -> None:
-        self._spec = spec
+    def __init__(self, accountant: Accountant, sampler: Sampler) -> None:
         self._accountant = accountant
-        self._noisers = {name: Noiser(spec, name, sampler) for name in spec.metrics}
-        self._carriers = {
-            name: Carrier(spec, name, self._noisers[name], sampler)
-            for name, metric in spec.metrics.items()
-            if metric.mode
-        }
+        self._noisers = {name: Noiser(accountant.spec, name, sampler) for name in accountant.spec.metrics}
+        self._carried = {name: CarriedState(name, way) for name, way in accountant.spending.items() if way.carries}
 
-    def publish(self, metric: str, window: int, shards: Callable[[], Sequence[Totals]]) -> Outcome:
-        """For a metric whose windows stand alone."""
-        assert metric not in self._carriers
-        return self._accountant.release(
-            metric, window, lambda mechanism: self._noisers[metric].draft(Totals.merge(shards()), mechanism)
-        )
-
-    def publish_carried(self, metric: str, window: int, ask: Ask) -> Outcome:
-        """For a metric with `max_windows` or `cumulative`."""
-        schedule = Schedule.of(self._spec, metric)
-        period = schedule.period_of(window)
-
-        def draft_with(mechanism: Mechanism) -> Draft:
-            assert isinstance(mechanism, Prepaid)
-            journal, through = self._accountant.journal(metric, period)
-            if window < through:
-                return Draft.withheld("a later window of the period is released, and this metric's go in order")
-            is_last = window == schedule.in_period(period)[-1]
-            if mechanism.paid and journal.head.through != through:
-                draft = Draft.state_lost()
-            else:
-                draft = self._carriers[metric].draft(window, is_last, mechanism, journal, ask)
-            if is_last:
-                ask("drop_debits", metric)
-            return replace(draft, step=journal.end()) if is_last else draft
-
-        return self._accountant.release(metric, window, draft_with)
+    def release(self, metric: str, window: int, shards: Shards) -> Outcome:
+        """The window's one release. Shards are asked for nothing unless it is new and can be paid for."""
+        accountant, carried = self._accountant, self._carried.get(metric)
+        outcome = accountant.stored(metric, window)
+        while outcome is None:
+            # 1. Price the window, from the spec and the ledger alone.
+            price = accountant.price(metric, window)
+            journal = accountant.journal(price) if carried else None
+            release: NoisyRelease | Withheld
+            try:
+                if not price.affordable:
+                    raise WithholdError(f"the metric's share of budget {accountant.spec.budget.name} is spent")
+                # 2. Collect the exact totals, in which the shards have bounded every user.
+                if carried and journal:
+                    collected = carried.collect(price, journal, shards)
+                else:
+                    collected = Collected(Totals.merge(shards.totals(metric, window)))
+                # 3. Add the noise that the price pays for.
+                release = self._noisers[metric].add_noise(collected.totals, price.mechanism, collected.noise)
+                step = carried.stage(price, journal, collected) if carried and journal else None
+            except WithholdError as reason:
+                release, step = Withheld(str(reason)), None
+            # 4. Charge, publish and move the journal on, all at once. If the price has changed meanwhile, nothing
+            # is written, and this noise is dropped unseen.
+            outcome = accountant.commit(price, release, step)
+            if carried and price.is_last:
+                carried.forget(shards)
+        return outcome

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from stream_dp.engine.cluster.shard import debits_for
 from stream_dp.ingest.formats.flat_json import read_flat
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.window_state import Layout, WindowState
+from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
+from stream_dp.privacy.spending.debits import bounder_for
+from stream_dp.spec.model import Spec
 
 
 def _batch(width: int, texts: Texts | None) -> Batch:
@@ -27,7 +30,18 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     for layout in (layouts or {}).values():
         state = WindowState(layout)
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
-        state.totals()
-        if layout.metric.mode:
-            state.totals(debits_for(layout.metric).bound)
+        state.totals(bounder_for(layout.metric))
         WindowState(layout, state.snapshot())
+
+
+def warm_up_samplers(specs: Iterable[Spec]) -> None:
+    """Loading a sampler takes most of a second. With discovery the data chooses between them, so both are loaded."""
+    draws = {
+        (metric.noise, size)
+        for spec in specs
+        for name, metric in spec.metrics.items()
+        for part in parts_of(metric).values()
+        for size in ((1, OPENDP_LARGEST + 1) if metric.discover else (spec.key_count(name) * part.width,))
+    }
+    for noise, size in draws:
+        ExactSampler().draw(noise, 2.0, OPENDP_LARGEST + 1 if size > OPENDP_LARGEST else 1)

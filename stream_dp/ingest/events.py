@@ -38,11 +38,16 @@ def fields_of(spec: Spec) -> Fields:
 
 @dataclass(frozen=True)
 class Admission:
-    """Which times are taken: those in [start, end). `serve` also gives its clock, and its open windows."""
+    """Which times are taken: those in [start, end).
+
+    `serve` also gives the time of arrival, and two windows for each metric: the earliest whose deadline had not
+    passed then, and the earliest that still takes events. They differ only if the request was held up past a seal.
+    """
 
     start: int
     end: int
     now: int | None = None
+    first_in_time: Mapping[str, int] = field(default_factory=dict)
     first_open: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -89,7 +94,7 @@ class EventReader:
             plain = not pa.types.is_dictionary(column.type)
             return Coded.of(self._secret, column.dictionary_encode() if distinct and plain else column)
 
-        batches, late, taken = {}, np.zeros(len(time), np.bool_), np.zeros(len(time), np.bool_)
+        batches, (late, held_up, taken) = {}, np.zeros((3, len(time)), np.bool_)
         for name, metric in self._spec.metrics.items():
             grid = self._schedules[name].windows
             wanted = in_range if admission.end <= self._ends[name] else in_range & (time < self._ends[name])
@@ -97,6 +102,8 @@ class EventReader:
             if name in admission.first_open:
                 behind = time < grid.start(admission.first_open[name])
                 late |= in_range & behind
+                if admission.first_in_time[name] < admission.first_open[name]:
+                    held_up |= in_range & behind & (time >= grid.start(admission.first_in_time[name]))
                 wanted = wanted & ~behind
                 taken |= wanted
             rows = slice(None) if wanted.all() else np.flatnonzero(wanted)
@@ -104,8 +111,11 @@ class EventReader:
                 texts = coded(metric.by, True).texts if metric.discover else None
                 value = _values(metric, columns, rows)
                 batches[name] = Batch(hashes[rows], grid.indices(time[rows]), key[rows], value, texts)
-        report.rows[fates.PARTLY_LATE] = int(np.count_nonzero(late & taken))
-        report.rows[fates.LATE] = int(np.count_nonzero(late & ~taken))
+        if late.any():
+            report.rows[fates.PARTLY_LATE] = int(np.count_nonzero(late & taken & ~held_up))
+            report.rows[fates.PARTLY_HELD_UP] = int(np.count_nonzero(held_up & taken))
+            report.rows[fates.LATE] = int(np.count_nonzero(late & ~taken & ~held_up))
+            report.rows[fates.HELD_UP] = int(np.count_nonzero(held_up & ~taken))
         report.rows[fates.ACCEPTED] = int(np.count_nonzero(in_range & ~late))
         return batches, report
 

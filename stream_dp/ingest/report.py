@@ -13,6 +13,9 @@ ACCEPTED = "accepted"
 # Counted by one metric, though the window of another had closed.
 PARTLY_LATE = "accepted:partly_late"
 LATE = "late"
+# The row arrived in time, but the service was so slow that its window was sealed first.
+HELD_UP = "late:overload"
+PARTLY_HELD_UP = "accepted:partly_overload"
 NO_USER = "skipped:no_user"
 NO_TIME = "skipped:no_time"
 OUT_OF_RANGE = "skipped:out_of_range"
@@ -48,6 +51,6 @@ class Report:
     def reply(self) -> dict[str, Any]:
         """What a sender is told."""
         counts: dict[str, Any] = {fate: self.count(fate) for fate in ("accepted", "late", "skipped", "rejected")}
-        if self.rows[PARTLY_LATE]:
-            counts["partly_late"] = self.rows[PARTLY_LATE]
+        if partly_late := self.rows[PARTLY_LATE] + self.rows[PARTLY_HELD_UP]:
+            counts["partly_late"] = partly_late
         return counts | {"errors": [vars(error) for error in self.errors]}

@@ -64,7 +64,7 @@ class Allowance:
             )
 
 
-class Stream:
+class ByteStream:
     """Bytes that are read once, with a look at the first few."""
 
     closed = False
@@ -123,7 +123,7 @@ class Input:
 
     name: str
     suffix: str
-    stream: Stream
+    stream: ByteStream
     progress: Progress
     file: IO[bytes] | None = None
     path: Path | None = None
@@ -157,7 +157,7 @@ def file_inputs(path: Path) -> Iterator[Input]:
         return
     with blaming(str(path)), path.open("rb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            stream = Stream(file.read)
+            stream = ByteStream(file.read)
             progress = Progress(lambda: stream.position)
             # Another process would take /dev/stdin or /dev/fd/3 for its own.
             real = path.resolve()
@@ -171,7 +171,7 @@ def body_inputs(body: bytes, limit: int, parameters: Mapping[str, str]) -> Itera
     allowance = Allowance(limit)
     allowance.spend("sent", len(body))
     file = io.BytesIO(body)
-    stream = Stream(file.read)
+    stream = ByteStream(file.read)
     progress = Progress(lambda: stream.position)
     with blaming("request body"):
         yield from _unpack(Input("request body", "", stream, progress, file, None, allowance, parameters))
@@ -179,9 +179,9 @@ def body_inputs(body: bytes, limit: int, parameters: Mapping[str, str]) -> Itera
 
 def _piped(name: str, suffix: str, file: IO[bytes]) -> Input:
     try:
-        stream = Stream(partial(_read_pipe, file.fileno()), live=True)
+        stream = ByteStream(partial(_read_pipe, file.fileno()), live=True)
     except io.UnsupportedOperation:
-        stream = Stream(file.read)
+        stream = ByteStream(file.read)
     return Input(name, suffix, stream, Progress(lambda: stream.position))
 
 
@@ -208,7 +208,7 @@ def _unpack(outer: Input, layers: int = 0) -> Iterator[Input]:
     elif magic is None:
         yield from _members(outer, layers)
     else:
-        stream = Stream(_DECOMPRESSORS[magic](outer.stream).read, outer.allowance)
+        stream = ByteStream(_DECOMPRESSORS[magic](outer.stream).read, outer.allowance)
         suffix = Path(outer.name).with_suffix("").suffix if outer.suffix in _COMPRESSED_SUFFIXES else outer.suffix
         yield from _unpack(replace(outer, suffix=suffix.lower(), stream=stream, file=None, path=None), layers + 1)
 
@@ -236,6 +236,6 @@ def _members(outer: Input, layers: int) -> Iterator[Input]:
             if member.header_offset < 0 or member.header_offset >= 2**62:
                 raise zipfile.BadZipFile("a member is outside the archive")
             with blaming(name), archive.open(member) as content:
-                stream = Stream(content.read, outer.allowance)
+                stream = ByteStream(content.read, outer.allowance)
                 inner = Input(name, path.suffix.lower(), stream, progress, allowance=outer.allowance)
                 yield from _unpack(inner, layers + 1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import calendar
+import heapq
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from zoneinfo import ZoneInfo
@@ -92,3 +94,13 @@ class Schedule:
 
     def end(self, window: int) -> int:
         return self.windows.start(window + 1)
+
+
+def in_release_order(spec: Spec, windows: Mapping[str, range]) -> Iterator[tuple[str, int]]:
+    """Each (metric, window), by the window's end and then the metric's name."""
+
+    def by_end(name: str) -> Iterator[tuple[int, str, int]]:
+        schedule = Schedule.of(spec, name)
+        return ((schedule.end(window), name, window) for window in windows[name])
+
+    return ((name, window) for _, name, window in heapq.merge(*map(by_end, windows)))

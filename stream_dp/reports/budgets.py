@@ -5,26 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from stream_dp.privacy.accounting.cost import UNITS, Cost
-from stream_dp.spec.model import Budget
+from stream_dp.privacy.spending import WAYS
 from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import LEDGER, StreamKeys
-from stream_dp.store.ledger.accounts import Accounts, with_prefix
+from stream_dp.store.ledger.accounts import Accounts, gauge, rounded, with_prefix
 from stream_dp.store.ledger.ledger import Ledger
-
-
-def _rounded(number: float) -> float:
-    return float(f"{number:.7g}")
-
-
-def gauge(budget: Budget, spent: Cost) -> dict[str, Any]:
-    """The `budget` object of a release."""
-    return {
-        "name": budget.name,
-        "epsilon": budget.epsilon,
-        "delta": budget.delta,
-        "epsilon_spent": min(_rounded(budget.rule().spent(spent)[0]), budget.epsilon),
-        "fraction_left": round(1 - spent.largest / UNITS, 9),
-    }
 
 
 def budget_names(ledger: Ledger) -> list[str]:
@@ -65,8 +50,8 @@ def _status(ledger: Ledger, accounts: Accounts) -> dict[str, Any]:
         "ends_early": projected_end < period_end,
         "lifetime": {
             "periods": len(accounts.periods),
-            "epsilon": _rounded(epsilon),
-            "delta": _rounded(delta + budget.threshold_delta * lifetime.threshold / UNITS),
+            "epsilon": rounded(epsilon),
+            "delta": rounded(delta + budget.threshold_delta * lifetime.threshold / UNITS),
         },
         "metrics": [metric for metric, _ in metrics],
     }
@@ -92,7 +77,7 @@ def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int)
         each = terms.fixed or accounts.window_units(period, account, len(windows))
         first = min(max(windows.start, accounts.through(period, account), upcoming), windows.stop)
         left = min((reserved - spent) // each if each else 0, windows.stop - first)
-        if terms.mode:
+        if WAYS[terms.mode].prepaid:
             each, left = 0, windows.stop - first if reserved else 0
         end = schedule.windows.start(first + left)
         if terms.fixed and reserved - spent < each:

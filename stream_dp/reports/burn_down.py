@@ -47,7 +47,7 @@ class _Period:
         return lines
 
 
-class _Book:
+class _Charges:
     """One budget's charges up to number `read`. Only the latest period is kept in detail."""
 
     def __init__(self, grid: Grid) -> None:
@@ -69,27 +69,27 @@ class _Book:
             self.period.add(charge)
 
 
-class Spending:
+class BurnDown:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._books: dict[str, _Book] = {}
+        self._charges: dict[str, _Charges] = {}
         self._lock = threading.Lock()
 
-    def _caught_up(self, name: str) -> _Book:
-        if name not in self._books:
-            self._books[name] = _Book(Accounts.read(self._ledger, name).grid)
-        book = self._books[name]
-        for charge in charges_after(self._ledger, name, book.read):
-            book.add(charge)
-        return book
+    def _caught_up(self, name: str) -> _Charges:
+        if name not in self._charges:
+            self._charges[name] = _Charges(Accounts.read(self._ledger, name).grid)
+        charges = self._charges[name]
+        for charge in charges_after(self._ledger, name, charges.read):
+            charges.add(charge)
+        return charges
 
     def releases(self, budget: str) -> tuple[Counter[tuple[str, str, str]], list[Charge]]:
         """How many there are of each (stream, metric, status), and the charge for each metric's latest window."""
         with self._lock:
-            book = self._caught_up(budget)
-            return book.counts.copy(), list(book.latest.values())
+            charges = self._caught_up(budget)
+            return charges.counts.copy(), list(charges.latest.values())
 
-    def burn_down(self, budget: str) -> dict[str, Any]:
+    def chart(self, budget: str) -> dict[str, Any]:
         """For the period that the budget's status shows: each metric's running spend, and ε under each rule."""
         accounts = Accounts.read(self._ledger, budget)
         index = shown_period(self._ledger, accounts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.accounting.mechanism import ROUNDING_VARIANCE, Mechanism
 from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending import pricing
-from stream_dp.privacy.spending.prepaid import RunningMechanism
+from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.base import Share
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 from stream_dp.spec.pins import Pin
@@ -53,7 +53,7 @@ class ImpliedCosts:
         self._parts = parts_of(self._metric)
         self._budget, self._rule = budget, budget.rule()
         self._schedule = schedule
-        self._listed_keys = int(pin.get("keys", "0").split()[0])
+        self._spending = spending_for(self._metric, int(pin.get("keys", "0").split()[0]))
         # For a metric that pays up front: each period's releases so far, and what the first of them cost.
         self._prepaid: dict[int, tuple[int, CostRange]] = {}
         self._known: dict[tuple[Any, ...], CostRange] = {}
@@ -64,7 +64,7 @@ class ImpliedCosts:
         stated = read_content(release).parts
         stddevs = {name: stated[name].stddev * STEP / part.unit for name, part in self._parts.items()}
         threshold = release["threshold"] * STEP if self._metric.discover else 0
-        if self._metric.mode:
+        if self._spending.prepaid:
             return self._prepaid_cost(self._schedule.periods.index(parse_instant(release["start"])), stddevs, threshold)
         noise = (threshold, *stddevs.values())
         if noise not in self._known:
@@ -78,10 +78,8 @@ class ImpliedCosts:
         step, paid = self._prepaid.get(period, (0, None))
 
         def mechanism(units: int) -> Mechanism:
-            whole = pricing.mechanism_for(self._budget, self._metric, units)
-            windows = len(self._schedule.in_period(period))
-            spread = pricing.prepaid_mechanism(whole, self._metric, self._listed_keys, windows)
-            return replace(spread, step=step) if isinstance(spread, RunningMechanism) else spread
+            share = Share.unspent(self._budget, len(self._schedule.in_period(period)), units)
+            return self._spending.mechanism(share).at_step(step)
 
         def explains(units: int, lean: float) -> bool:
             """Whether this many units allow as little noise, and as low a threshold, as is stated."""

@@ -11,7 +11,7 @@ from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.times import SECOND
 from stream_dp.store.ledger.lease import lease_holder
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import Registration
+from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.log import Log
 from stream_dp.store.log.opening import next_windows, recorded_shards
 
@@ -19,7 +19,9 @@ from stream_dp.store.log.opening import next_windows, recorded_shards
 _FATES = (
     report.ACCEPTED,
     report.PARTLY_LATE,
+    report.PARTLY_HELD_UP,
     report.LATE,
+    report.HELD_UP,
     report.NO_USER,
     report.NO_TIME,
     report.OUT_OF_RANGE,
@@ -36,7 +38,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class OperatorStatus:
     """`time` is Redis's, in seconds. `overdue` is how long each metric's next release has been due, in seconds."""
 
     stream: str
@@ -48,7 +50,7 @@ class Pipeline:
     overdue: dict[str, float]
 
 
-def read_pipeline(ledger: Ledger, registration: Registration, logs: Sequence[Log]) -> Pipeline:
+def read_operator_status(ledger: Ledger, registration: Registration, logs: Sequence[Log]) -> OperatorStatus:
     states, now, spec = [log.state() for log in logs], ledger.server.now(), registration.spec
     counts = Counter(dict.fromkeys(_FATES, 0))
     for state in states:
@@ -58,7 +60,7 @@ def read_pipeline(ledger: Ledger, registration: Registration, logs: Sequence[Log
         schedule = Schedule.of(spec, metric)
         due = schedule.end(window) + spec.stream.grace.typical if window < schedule.stop else now
         overdue[metric] = max(now - due, 0) / SECOND
-    return Pipeline(
+    return OperatorStatus(
         registration.name,
         now / SECOND,
         [Rows(name.partition(":")[0], name.partition(":")[2], count) for name, count in counts.items()],

@@ -82,7 +82,7 @@ class _Audit:
         """`length` is how many releases were stored a moment before `fields` were read."""
         pins, budget = with_prefix(fields, "metric:"), self._accounts.budget
         store, periods = ReleaseStore(self._ledger, stream), self._accounts.grid
-        appraisers = {
+        implied_costs = {
             metric: ImpliedCosts(budget, json.loads(pin), Schedule(store.grid(metric), periods, budget.renew))
             for metric, pin in pins.items()
         }
@@ -93,7 +93,7 @@ class _Audit:
             try:
                 release = msgspec.json.decode(document)
                 metric, start = release["metric"], parse_instant(release["start"])
-                implied = appraisers[metric].cost(release)
+                implied = implied_costs[metric].cost(release)
             except (msgspec.DecodeError, ArithmeticError, LookupError, TypeError, ValueError):
                 self._problems.append(f"{label} does not state the noise that its metric's definition calls for")
                 continue

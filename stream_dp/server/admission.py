@@ -1,4 +1,4 @@
-"""Lets request bodies in, within bounded memory, and hands them to a stream's intake on a worker thread."""
+"""Admission control: reads request bodies within bounded memory, notes when each arrived, and hands it on."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.serve import intake
+from stream_dp.engine.serve.service import ServedStream
 from stream_dp.errors import BacklogError, InputTooLargeError, UnavailableError, UsageError
 from stream_dp.ingest.columns import Columns, Fields
 
@@ -31,7 +32,7 @@ class AdmissionControl:
         self._threads = anyio.CapacityLimiter(_THREADS)
         self._outage: tuple[float, str] = (0.0, "")
 
-    async def admit(self, request: Request, into: intake.Intake, read: Reader) -> intake.Reply:
+    async def admit(self, request: Request, into: ServedStream, read: Reader) -> intake.Reply:
         key = request.headers.get("idempotency-key")
         if key is not None and not 1 <= len(key) <= _MAX_KEY_LENGTH:
             raise UsageError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
@@ -47,10 +48,11 @@ class AdmissionControl:
                     self._held += len(chunk)
                     self._check_size(size)
                     chunks.append(chunk)
-            body = b"".join(chunks)
-            chunks.clear()
-            work = intake.Request(body, lambda fields: read(body, fields), key)
-            return await anyio.to_thread.run_sync(self._accept, into, work, limiter=self._threads)
+            with into.deadlines.arrival() as arrived:
+                body = b"".join(chunks)
+                chunks.clear()
+                work = intake.Request(body, lambda fields: read(body, fields), arrived, key)
+                return await anyio.to_thread.run_sync(self._accept, into.intake, work, limiter=self._threads)
         except (TimeoutError, ClientDisconnect):
             raise HTTPException(408, "the body did not arrive in full; nothing of it was taken") from None
         finally:

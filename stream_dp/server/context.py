@@ -6,9 +6,9 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, HTTPException
 
-from stream_dp.engine.serve.service import Service, Stream
+from stream_dp.engine.serve.service import ServedStream, Service
 from stream_dp.reports.budgets import budget_names
-from stream_dp.reports.burn_down import Spending
+from stream_dp.reports.burn_down import BurnDown
 from stream_dp.server.access import Access, Role
 from stream_dp.server.admission import AdmissionControl
 from stream_dp.server.feed import Feed
@@ -18,9 +18,9 @@ class Context:
     def __init__(self, service: Service, access: Access) -> None:
         self.service = service
         self.access = access
-        self.doorway = AdmissionControl(service.limits)
+        self.admission = AdmissionControl(service.limits)
         self.feeds = {name: Feed(stream.releases) for name, stream in service.streams.items()}
-        self.spending = Spending(service.ledger)
+        self.burn_down = BurnDown(service.ledger)
         self.subscribers = 0
         self.draining = False
 
@@ -28,7 +28,7 @@ class Context:
         """Routes that need a role."""
         return APIRouter(dependencies=[Depends(self.access.require(role))], tags=[role], **options)
 
-    def stream(self, name: str) -> Stream:
+    def stream(self, name: str) -> ServedStream:
         if name not in self.service.streams:
             raise HTTPException(404, f"no stream {name[:64]!r} is served here, only {', '.join(self.service.streams)}")
         return self.service.streams[name]

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 import anyio.to_thread
 
 from stream_dp.errors import ServiceError
-from stream_dp.store.ledger.releases import ReleaseStore, head_of
+from stream_dp.store.ledger.releases import ReleaseStore, summary_of
 
 _HEARTBEAT_SECONDS = 10
 _RECENT_BYTES = 32 * 2**20
@@ -60,7 +60,7 @@ class Feed:
 
     def _keep(self, sequence: int, document: bytes) -> None:
         recent = self._recent
-        recent[sequence] = head_of(document).metric, _event(sequence, document)
+        recent[sequence] = summary_of(document).metric, _event(sequence, document)
         while len(recent) > 1 and (
             len(recent) > _RECENT_RELEASES or sum(len(event) for _, event in recent.values()) > _RECENT_BYTES
         ):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.analysis.statistics.noisy import Floats
 from stream_dp.privacy.accounting.rules import PREPAID_RULES
 from stream_dp.privacy.bounding.parts import parts_of
+from stream_dp.privacy.noise.noisy import Floats
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 from stream_dp.tuning.sample import Sample

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.analysis.statistics.noisy import Floats
 from stream_dp.compiled import frozen
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.kernels.grouping import group_users
 from stream_dp.privacy.bounding.parts import total_width
 from stream_dp.privacy.bounding.texts import TextIndex
-from stream_dp.privacy.bounding.window_state import Layout, UserCells, WindowState, bound_by_window
-from stream_dp.privacy.spending.admitted import Admitted
-from stream_dp.privacy.spending.allowance import Allowances
+from stream_dp.privacy.bounding.window_state import Layout, UserCells, WindowState
+from stream_dp.privacy.noise.noisy import Floats
+from stream_dp.privacy.spending.debits import bounder_for
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.times import DAY, FIRST_YEAR, LAST_YEAR
 from stream_dp.tuning.truth import true_statistic
@@ -109,7 +108,7 @@ class Sample:
         totals, windows = [], zip(self._batches, self._cells_for(layout), strict=True)
         for _, period in itertools.groupby(windows, lambda each: each[0] // self.scheduled):
             sums[:] = 0
-            bound = (Admitted() if metric.cumulative else Allowances()).bound if metric.mode else bound_by_window
+            bound = bounder_for(metric)
             for window, cells in period:
                 bound(UserCells(layout, *cells, hashes), sums, touched)
                 if (keys := self._scored.get(window)) is not None:

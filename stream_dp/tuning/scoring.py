@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from stream_dp.analysis.statistics import estimate
-from stream_dp.analysis.statistics.noisy import Floats, Noisy, NoisyParts
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
-from stream_dp.privacy.spending import pricing
-from stream_dp.privacy.spending.prepaid import RunningMechanism
+from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts, in_units
+from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.base import Share
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 from stream_dp.tuning.sample import Rows, Sample
@@ -56,11 +56,12 @@ class Scorer:
 
     def errors(self, metric: Metric) -> dict[str, Error] | None:
         """By statistic. None if these bounds need more noise than can be drawn."""
-        mechanism = self._mechanism(metric)
-        if not pricing.is_drawable(mechanism, metric):
+        spending = spending_for(metric, self._sample.keys)
+        mechanism = spending.mechanism(Share.unspent(self._budget, self._sample.scheduled, self._units))
+        if not spending.can_draw(mechanism):
             return None
         expected = [
-            self._expected(metric, mechanism, rows, totals)
+            self._expected(metric, mechanism.at_step(rows.step), rows, totals)
             for rows, totals in zip(self._sample.rows, self._sample.bounded(metric), strict=True)
         ]
         pairs = sum(len(each.rows.events) + each.rows.empty for each in expected)
@@ -75,19 +76,10 @@ class Scorer:
             errors[stat] = Error(*np.sqrt(np.maximum(squares, 0)).tolist())
         return errors
 
-    def _mechanism(self, metric: Metric) -> Mechanism:
-        windows = self._sample.scheduled
-        if not metric.mode:
-            return pricing.mechanism_for(self._budget, metric, self._units // windows)
-        whole = pricing.mechanism_for(self._budget, metric, self._units)
-        return pricing.prepaid_mechanism(whole, metric, self._sample.keys, windows)
-
     def _expected(self, metric: Metric, mechanism: Mechanism, rows: Rows, totals: NDArray[np.int64]) -> _Expected:
-        if isinstance(mechanism, RunningMechanism):
-            mechanism = replace(mechanism, step=rows.step)
         parts = parts_of(metric)
         steps = {part: totals[:, part.columns].astype(np.float64) * self._scale for part in parts.values()}
-        exact = pricing.in_units(metric, mechanism, steps)
+        exact = in_units(metric, mechanism, steps)
         if not metric.discover:
             # So far above any threshold that the key is always shown.
             return _Expected(rows, exact, None, np.full(len(totals), -40.0))

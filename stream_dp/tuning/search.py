@@ -14,7 +14,7 @@ from typing import Any
 
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending import pricing
+from stream_dp.privacy.spending.shares import account_name, reserve_shares
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 from stream_dp.tuning.choices import Choice, Ladders, ladders_for
@@ -55,9 +55,9 @@ class Tuning:
 
 def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str, Tuning]:
     """For each metric that has events. The spec has a start, and has passed `make_plan`."""
-    reserved = pricing.reserve_shares([spec])
+    reserved = reserve_shares([spec])
     return {
-        name: _tune_metric(spec, name, reserved[pricing.account_name(spec.stream.name, name)], events[name], scale)
+        name: _tune_metric(spec, name, reserved[account_name(spec.stream.name, name)], events[name], scale)
         for name in spec.metrics
         if name in events
     }

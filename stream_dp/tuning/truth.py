@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.analysis.statistics.noisy import Floats
 from stream_dp.privacy.bounding import lattice
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.noise.noisy import Floats
 from stream_dp.spec.metric import Metric, quantile_level
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import stream_dp
-from stream_dp.analysis.statistics.noisy import reach
+from stream_dp.analysis.statistics.intervals import reach
 from stream_dp.privacy.bounding.totals import Totals
 from tests.privacy.driving import NOISES, SeededNoise, batch_of, keyed_spec, release_of, totals_of
 from tests.support.reference import bounded

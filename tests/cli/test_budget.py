@@ -16,7 +16,7 @@ from tests.support.stepped import stepped
 @pytest.fixture(params=["ledger", "service"])
 def budget(request, cli, redis, monkeypatch):
     """The command, on a budget that has paid 40% for each of two windows and withheld a third."""
-    for module in ("store.charges", "server.routes.accounting"):
+    for module in ("store.ledger.charges", "server.routes.accounting"):
         monkeypatch.setattr(f"stream_dp.{module}.PAGE", 2)
     with (
         stepped(redis, served_spec({"m": {"epsilon": 0.4}}, epsilon=1, delta=0)) as service,

@@ -2,16 +2,20 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from stream_dp.engine import carried_state as carrier
-from stream_dp.engine.cluster.shard import DebitingShard
-from stream_dp.engine.serve.shard_set import ShardsRecoveringError
-from stream_dp.errors import LeaseError, UnavailableError
+from stream_dp.engine.cluster.shard import Shard
+from stream_dp.engine.cluster.shards import ShardsRecoveringError
+from stream_dp.errors import LeaseError, LedgerError, UnavailableError
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
+from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending.factorisation import Factorisation
+from stream_dp.store.ledger import journal
+from stream_dp.store.ledger.registry import Registrar
 from tests.privacy.carrying import dense_decoder
 from tests.privacy.driving import STEP, batch_of, keyed_spec
 from tests.support.ledgers import WHOLE, Term, charges, is_offer, lose_reply, stored_releases
@@ -27,14 +31,14 @@ MODES = {
 }
 
 
-class Shard(DebitingShard):
+class HalfShard(Shard):
     def __init__(self, spec, index):
         super().__init__(layouts_of(spec), [index], 2)
         self._spec, self._index = spec, index
 
     def _totals(self, metric, window, bound):
         tally = OpenWindows(self._layouts)
-        tally.add({"m": batch_of(self._spec, [e for e in EVENTS[window] if e[0] % 2 == self._index], window)})
+        tally.add({"m": batch_of(self._spec, [e for e in EVENTS[window % 10] if e[0] % 2 == self._index], window)})
         return tally.totals(metric, window, bound)
 
 
@@ -50,15 +54,15 @@ class Site:
         return np.full(size, self.draws * STEP, np.int64)
 
     def restart(self):
-        self.term, self.shards = Term(self.ledger, self.spec, self), [Shard(self.spec, index) for index in range(2)]
+        self.term, self.shards = Term(self.ledger, self.spec, self), [HalfShard(self.spec, index) for index in range(2)]
 
     def ask(self, method, *args):
-        return [getattr(shard, method)(*args) for shard in self.shards]
+        return [method(shard, *args) for shard in self.shards]
 
     def release(self, *windows):
         for window in windows:
             try:
-                self.term.publisher.publish_carried("m", window, self.ask)
+                self.term.releaser.release("m", window, self)
             finally:
                 if len(stored_releases(self.ledger)) > len(self.kept):
                     self.kept[window] = self.draws
@@ -77,7 +81,7 @@ class Site:
 @pytest.fixture(params=MODES)
 def site(request, ledger):
     keys, table = MODES[request.param]
-    return Site(ledger, keyed_spec(keys, {"epsilon": 1e4}, **table))
+    return Site(ledger, keyed_spec(keys, {"epsilon": 1e4, "renew": True}, **table))
 
 
 def fail_before(monkeypatch, server, script, when):
@@ -122,14 +126,14 @@ def test_a_shard_that_is_replaced_between_windows_or_while_loading_gets_its_debi
 
     def replacing(method, *args):
         answers = ask(method, *args)
-        if method == "load_debits":
-            site.shards[0] = Shard(site.spec, 0)
+        if method is Shard.load_debits:
+            site.shards[0] = HalfShard(site.spec, 0)
         return answers
 
     site.release(0, 1, 2)
-    site.shards[1] = Shard(site.spec, 1)
+    site.shards[1] = HalfShard(site.spec, 1)
     site.release(3)
-    site.shards[1] = Shard(site.spec, 1)
+    site.shards[1] = HalfShard(site.spec, 1)
     with monkeypatch.context() as patch, pytest.raises(ShardsRecoveringError):
         patch.setattr(site, "ask", replacing)
         site.release(4)
@@ -139,8 +143,8 @@ def test_a_shard_that_is_replaced_between_windows_or_while_loading_gets_its_debi
 
 def test_a_term_that_is_deposed_with_its_draft_staged_commits_nothing(site, redis, monkeypatch):
     site.release(0, 1, 2)
-    publish = site.term.accountant.publish
-    monkeypatch.setattr(site.term.accountant, "publish", lambda *args: site.restart() or publish(*args))
+    publish = site.term.accountant.commit
+    monkeypatch.setattr(site.term.accountant, "commit", lambda *args: site.restart() or publish(*args))
     with pytest.raises(LeaseError):
         site.release(3)
     site.release(*range(3, 10))
@@ -184,7 +188,7 @@ def test_a_window_before_a_released_one_is_withheld_and_later_ones_go_on(site):
 
 @pytest.mark.parametrize("restart", [False, True], ids=["one term", "a term for each window"])
 def test_the_journal_is_compacted_and_what_it_replaced_is_deleted(site, redis, monkeypatch, restart):
-    monkeypatch.setattr(carrier, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(journal, "_LEAST_BYTES", 0)
     for window in range(9):
         site.release(window)
         if restart:
@@ -196,3 +200,56 @@ def test_the_journal_is_compacted_and_what_it_replaced_is_deleted(site, redis, m
     site.restart()
     site.release(9)
     site.check(redis.client)
+
+
+def journals(redis):
+    return sorted(key.decode().split(":", 4)[-1] for key in redis.client.keys("*:journal:*"))
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["same term", "new term"])
+def test_a_later_periods_release_deletes_an_unfinished_periods_state_and_nobody_starts_afresh(site, redis, restart):
+    site.release(0, 1)
+    if restart:
+        site.restart()
+    site.release(20)
+    assert journals(redis) == ["m:2"]
+    site.release(2)
+    assert stored_releases(site.ledger)[-1]["status"] == "withheld"
+
+
+def test_an_earlier_period_can_be_filled_in_by_several_runs_without_touching_a_later_one(site, redis):
+    for window in (10, 0, 1):
+        site.release(window)
+        site.restart()
+    assert journals(redis) == ["m:0", "m:1"]
+    assert {release["status"] for release in stored_releases(site.ledger)} == {"published"}
+
+
+def test_debits_that_were_staged_and_never_committed_are_deleted_too(site, redis, monkeypatch):
+    fail_before(monkeypatch, site.ledger.server, "publish", is_offer)
+    with pytest.raises(UnavailableError):
+        site.release(0)
+    assert journals(redis) == ["m:0"]
+    site.restart()
+    site.release(10)
+    assert journals(redis) == ["m:1"]
+
+
+def test_removing_a_metric_deletes_its_state_and_bringing_it_back_gives_nobody_a_second_allowance(site, redis):
+    site.release(0, 1)
+    without = replace(site.spec, metrics={"other": site.spec.metrics["m"].model_copy(update={"share": 0.5})})
+    Registrar(site.ledger, 0).preview([without])
+    assert journals(redis) == ["m:0"]
+    Registrar(site.ledger, 0).register([without])
+    assert journals(redis) == []
+    site.restart()
+    site.release(2)
+    assert stored_releases(site.ledger)[-1]["status"] == "withheld"
+
+
+def test_a_prepaid_period_takes_no_free_release_that_bypasses_its_journal(site):
+    site.release(0)
+    price = site.term.accountant.price("m", 1)
+    release = Noiser(site.spec, "m", site).add_noise(Totals(np.zeros((1, 1), np.int64)), price.mechanism)
+    with pytest.raises(LedgerError, match="costs nothing"):
+        site.term.accountant.commit(price, release)

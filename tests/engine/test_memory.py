@@ -5,7 +5,7 @@ import pytest
 
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.serve.log_shard import ShardStatus
-from stream_dp.engine.serve.shard_set import ShardSet
+from stream_dp.engine.serve.log_shards import LogShards
 from stream_dp.errors import BacklogError, UnavailableError
 from stream_dp.store.log import checkpoints
 from tests.support.ledgers import lose_reply
@@ -115,7 +115,7 @@ def test_senders_are_let_in_again_even_if_the_reply_to_shutting_them_out_was_los
         served.reach("leading")
         moment = [[ShardStatus(cells=100, lag=0)]]
         lost = lose_reply(monkeypatch, served.ledger.server, "tend_log", UnavailableError("lost"), lambda a: a[-1] == 1)
-        monkeypatch.setattr(ShardSet, "ask", lambda *_: moment.pop() if moment else [ShardStatus(cells=0, lag=0)])
+        monkeypatch.setattr(LogShards, "ask", lambda *_: moment.pop() if moment else [ShardStatus(cells=0, lag=0)])
         served.until(lambda: lost)
         served.look()
         assert served.send(events(1, at=5))["accepted"] == 1

@@ -32,6 +32,8 @@ def test_events_for_a_window_that_run_released_during_an_outage_are_late(ledger,
     spec = live_spec("1s", stream={"time": "time", "max_ahead": "0s", "grace": "1h"})
     with open_service([spec], ledger, INGEST_ONLY):
         second = int(time.time()) + 1
+    # As if the service had been gone for as long as a lease lasts.
+    redis.client.hincrby("stream-dp:stream:s", "served_until", -10_000)
     run_second(spec, redis, second)
     with served(ledger, spec) as service:
         assert service.send([{"user": 1, "region": "eu", "time": second}]).json()["late"] == 1

@@ -105,7 +105,7 @@ class Owners:
         for _ in range(10):
             if partition.offset(self.log) < head:
                 partition.read(self.log, head)
-        return partition.tally.totals("m", 0).sums[0, 0] / 2**20
+        return partition.windows.totals("m", 0).sums[0, 0] / 2**20
 
 
 @pytest.fixture
@@ -156,7 +156,11 @@ def test_a_past_term_can_neither_checkpoint_nor_seal_nor_trim(owners, site):
     owners.new_term()
     owners.log.mark_full(owners.epoch, False)
     before = everything(site.redis.client)
-    for action in (shard.maintain, lambda: owners.log.seal(past, Seal("m", 1)), lambda: owners.log.trim(past, 0, 99)):
+    for action in (
+        shard.maintain,
+        lambda: owners.log.seal(past, Seal("m", 1), 0),
+        lambda: owners.log.trim(past, 0, 99),
+    ):
         with pytest.raises(LeaseError):
             action()
     assert everything(site.redis.client) == before

@@ -1,7 +1,9 @@
-"""The columnar reading of each kind of cell agrees with its reference reading."""
+"""Columns are read to the values that their cells were written from. Only the standard library writes them."""
 
 import unicodedata
-from datetime import datetime
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -10,113 +12,115 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_dp.ingest.fields.column import read_column
-from stream_dp.ingest.fields.numbers import EITHER_MARK, Number
+from stream_dp.ingest.fields.numbers import Number
 from stream_dp.ingest.fields.texts import KEY, USER
 from stream_dp.ingest.fields.times import Time
-from stream_dp.ingest.fields.values import CellError, python_cells
-from stream_dp.spec.text import canonical
 
-quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=60)
 
-
-def made_of(*parts):
-    return st.lists(st.sampled_from(parts), max_size=5).map("".join)
-
-
-def joined(*choices):
-    return st.tuples(*map(st.sampled_from, choices)).map("".join)
+BAD = object()
+EPOCH, TOKYO = datetime(1970, 1, 1, tzinfo=UTC), ZoneInfo("Asia/Tokyo")
+WORDS = st.text("abcxyz_/é日e\u0301", min_size=1, max_size=6)
+FLOATS = st.floats(-1e300, 1e300)
+WHOLE = st.integers(-(2**53), 2**53)
+MOMENTS = st.datetimes(datetime(1980, 1, 1), datetime(2100, 1, 1), timezones=st.just(UTC))
+SECONDS = st.integers(10**9, 4 * 10**9)
 
 
-TEXTS = (
-    made_of(*"07.-+ \t\x1f\0\xa0\u2000\u0301e\u212b\u1100\u1161", ".0", "NA", "True", "1E+18", "x" * 1024)
-    | st.text(max_size=4)
-    | joined(["", " ", "-"], ["1", "00", "v1"], ["", ".", ".0", ".00", ".50", ".5e+20"], ["", " "])
+def nanoseconds(moment):
+    return (moment - EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def written(values, write, meaning=lambda value: value):
+    """Pairs of a cell and what it must be read as."""
+    return values.map(lambda value: (write(value), meaning(value)))
+
+
+def refused(*cells):
+    return st.sampled_from([(cell, BAD) for cell in cells])
+
+
+def at_offset(minutes):
+    return lambda moment: moment.astimezone(timezone(timedelta(minutes=minutes))).isoformat()
+
+
+NAMES = (
+    written(WORDS, " {}\t".format, lambda word: unicodedata.normalize("NFC", word))
+    | written(WHOLE, "{}.0".format, str)
+    | refused("a\0b", "x" * 1025)
 )
-NUMBERS = made_of(*"019.,-+e ", "234", "inf", "nan", "NA", "inity", "(1)", "0x", "999") | st.floats().map(repr)
-TIMES = (
-    joined(
-        ["2024-03-10", "2024-11-03", "2024-02-30", "1677-09-21", "2262-04-11", "1969-12-31", " 2024-01-01"],
-        ["", "T02", "T02:30", " 01:30:00", "T23:47:16.854775807", "T24:00:00", "T00:00:60", "T00:00:00.5"],
-        ["", "", "Z", "+01", "-0530", "+23:59", "+24:00", "+01:60", " UTC"],
-    )
-    | made_of(*"019.-", "17040672", "000", "20240101", "NA", "0x")
-    | st.floats(0, 2e12).map(repr)
-)
-INTEGERS = st.integers(-(2**63), 2**63 - 1) | st.sampled_from(
-    [0, 20240101, 2**53 + 1, *(10**power + step for power in (10, 11, 14, 17) for step in (-1, 0))]
-)
-FLOATS = st.floats() | st.floats(0, 2e15) | INTEGERS.map(float)
-TYPED = [
-    (pa.int64(), INTEGERS),
-    (pa.uint64(), st.integers(0, 2**64 - 1)),
-    (pa.float64(), FLOATS),
-    (pa.float32(), st.floats(width=32)),
-    (pa.bool_(), st.booleans()),
-    (pa.decimal128(20, 3), st.decimals(-(10**16), 10**16, places=3)),
-    (pa.timestamp("s"), INTEGERS | st.integers(1710030000, 1710050000)),
-    (pa.timestamp("ns"), INTEGERS),
-    (pa.timestamp("ms", "Asia/Tokyo"), INTEGERS),
-    (pa.date32(), st.integers(-(2**31), 2**31 - 1)),
-    (pa.binary(), st.binary(max_size=3)),
-]
-KINDS = [
-    (USER, TEXTS),
-    (KEY, TEXTS),
-    *((Number(decimal), NUMBERS) for decimal in (None, ".", ",", EITHER_MARK)),
-    *((Time(None, zone), TIMES) for zone in ("UTC", "America/New_York")),
-]
+TEXT_CELLS = {
+    "user": (USER, NAMES),
+    "key": (KEY, NAMES),
+    "number": (Number("."), written(FLOATS, repr) | written(WHOLE, " {:,} ".format) | refused("ten", "1.2.3", "0x1f")),
+    "number with a comma": (
+        Number(","),
+        written(FLOATS, lambda x: repr(x).replace(".", ",")) | refused("1,2,3", "--1"),
+    ),
+    "time": (
+        Time(None, "Asia/Tokyo"),
+        st.one_of(*(written(MOMENTS, at_offset(minutes), nanoseconds) for minutes in (0, 330, -480)))
+        | written(MOMENTS, lambda moment: f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z", nanoseconds)
+        | written(MOMENTS, lambda moment: str(moment.astimezone(TOKYO).replace(tzinfo=None)), nanoseconds)
+        | written(SECONDS, str, lambda seconds: seconds * 10**9)
+        | written(SECONDS, "{}123".format, lambda seconds: seconds * 10**9 + 123 * 10**6)
+        | refused("2024-02-30", "2024-01-01T25:00", "soon"),
+    ),
+}
+TYPED_CELLS = {
+    "integer user": (USER, pa.int64(), written(st.integers(-(2**63), 2**63 - 1), int, str)),
+    "unsigned user": (USER, pa.uint64(), written(st.integers(0, 2**64 - 1), int, str)),
+    "float user": (USER, pa.float64(), written(st.integers(-(10**15), 10**15), float, str)),
+    "boolean key": (KEY, pa.bool_(), st.sampled_from([(True, "true"), (False, "false")])),
+    "integer number": (Number(None), pa.int64(), written(WHOLE, int, float)),
+    "float number": (Number(None), pa.float64(), written(FLOATS, float)),
+    "decimal number": (
+        Number(None),
+        pa.decimal128(20, 3),
+        written(st.integers(-(10**9), 10**9), lambda n: Decimal(n) / 8, lambda n: n / 8),
+    ),
+    "seconds": (Time(None, "UTC"), pa.int64(), written(SECONDS, int, lambda seconds: seconds * 10**9)),
+    "zoned time": (
+        Time(None, "UTC"),
+        pa.timestamp("us", "Asia/Tokyo"),
+        written(MOMENTS, lambda moment: moment, nanoseconds),
+    ),
+    "local time": (
+        Time(None, "Asia/Tokyo"),
+        pa.timestamp("us"),
+        written(MOMENTS, lambda moment: moment.astimezone(TOKYO).replace(tzinfo=None), nanoseconds),
+    ),
+}
 
 
-def reference(kind, cell):
-    try:
-        return kind.one(cell)
-    except CellError:
-        return CellError
+def read(cells, kind):
+    reading = read_column(cells, kind)
+    return [BAD if bad else value for value, bad in zip(reading.values.to_pylist(), reading.bad, strict=True)]
 
 
-def check(kind, column, cells):
-    reading = read_column(column, kind)
-    reading.values.validate(full=True)
-    values = reading.values.to_pylist()
-    found = [CellError if bad else value for value, bad in zip(values, reading.bad, strict=True)]
-    assert found == [reference(kind, cell) for cell in cells]
+def drawn(data, pairs):
+    cells, expected = zip(*data.draw(st.lists(pairs | st.just((None, None)), min_size=1, max_size=12)), strict=True)
+    return list(cells), list(expected)
 
 
-@pytest.mark.parametrize(("kind", "texts"), KINDS)
+@pytest.mark.parametrize("name", TEXT_CELLS)
 @quick
 @given(data=st.data())
-def test_text_is_read_the_same_in_bulk(kind, texts, data):
-    cells = data.draw(st.lists(texts | st.none(), min_size=1, max_size=12))
+def test_text_is_read_to_the_value_that_it_was_written_from(name, data):
+    kind, pairs = TEXT_CELLS[name]
+    cells, expected = drawn(data, pairs)
     column = pa.array(["sliced off", *cells], pa.string())[1:]
-    check(kind, column, cells)
-    check(kind, column.dictionary_encode(), cells)
-    for row, cell in enumerate(cells):
-        check(kind, column[row : row + 1], [cell])
+    assert read(column, kind) == read(column.dictionary_encode(), kind) == read(cells, kind) == expected
+    assert read(cells * 24, kind) == expected * 24
 
 
-@pytest.mark.parametrize(("arrow_type", "values"), TYPED)
+@pytest.mark.parametrize("name", TYPED_CELLS)
 @quick
 @given(data=st.data())
-def test_typed_cells_are_read_the_same_in_bulk(arrow_type, values, data):
-    column = pa.array([None, *data.draw(st.lists(values | st.none(), max_size=8))], arrow_type)[1:]
-    for kind in (USER, Number(None), Time(None, "America/New_York")):
-        check(kind, column, python_cells(column))
-
-
-@quick
-@given(st.lists(TEXTS | TIMES | FLOATS | st.integers() | st.sampled_from([None, True, "\ud800", [], 2**70])))
-def test_a_column_of_mixed_types_is_read_as_its_cells_are_alone(cells):
-    for kind in (USER, Number(None), Time(None, "UTC")):
-        check(kind, cells * 24, cells * 24)
-
-
-@quick
-@given(st.lists(TEXTS | st.integers() | st.booleans() | st.floats(-1e15, 1e15), min_size=8))
-def test_a_key_in_an_event_is_the_text_that_the_spec_gives_it(cells):
-    cells = cells * 3
-    reading = read_column(cells, KEY)
-    for cell, value, bad in zip(cells, reading.values.to_pylist(), reading.bad, strict=True):
-        assert bad or (value or "") == canonical(cell)
+def test_typed_cells_are_read_to_the_value_that_they_were_written_from(name, data):
+    kind, arrow_type, pairs = TYPED_CELLS[name]
+    cells, expected = drawn(data, pairs)
+    assert read(pa.array([None, *cells], arrow_type)[1:], kind) == expected
 
 
 def test_every_character_is_trimmed_and_composed_as_python_does():

@@ -140,7 +140,7 @@ def test_times_just_outside_the_period_are_skipped():
 
 
 def test_one_time_a_year_ahead_is_rejected_and_makes_nothing_late():
-    serving = Admission(START, START + 999 * DAY, now=START + DAY // 2, first_open={"m": 0})
+    serving = Admission(START, START + 999 * DAY, START + DAY // 2, {"m": 0}, {"m": 0})
     batches, report = read(make_spec(budget={"period": "999d"}), [{"time": "2025-01-01"}, {}, {}, {}], serving)
     assert (len(batches["m"]), fates(report)) == (3, {"accepted": 3, "rejected": 1})
     assert (report.errors[0].line, report.errors[0].field) == (1, "time")
@@ -148,7 +148,8 @@ def test_one_time_a_year_ahead_is_rejected_and_makes_nothing_late():
 
 def test_an_event_that_is_late_for_one_metric_still_counts_in_another():
     spec = make_spec({"hourly": {"window": "1h"}, "daily": {}})
-    serving = Admission(START, START + 10 * DAY, now=START + DAY - 1, first_open={"hourly": 13, "daily": 0})
+    first_open = {"hourly": 13, "daily": 0}
+    serving = Admission(START, START + 10 * DAY, START + DAY - 1, first_open, first_open)
     batches, report = read(spec, [{}, {"time": "2024-01-01T13:00:00Z"}], serving)
     assert {name: batch.window.tolist() for name, batch in batches.items()} == {"hourly": [13], "daily": [0, 0]}
     assert fates(report) == {"accepted": 2, "partly_late": 1}

@@ -1,23 +1,19 @@
 """Takes a period's plain events through the real debits and running totals, without shards or a ledger."""
 
 import json
-from dataclasses import replace
 from fractions import Fraction
 
 import msgspec
 import numpy as np
 from scipy.linalg import toeplitz
 
-from stream_dp.engine.cluster.shard import debits_for
-from stream_dp.privacy.accounting.cost import UNITS
+from stream_dp.analysis.release_fields import published_fields
 from stream_dp.privacy.bounding.kernels.cells import EVENTS
 from stream_dp.privacy.bounding.open_windows import layouts_of
-from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.window_state import Snapshot, WindowState
 from stream_dp.privacy.noise.noiser import Noiser
-from stream_dp.privacy.spending import pricing
-from stream_dp.privacy.spending.running_noise import RunningTotals
-from tests.privacy.driving import batch_of
+from stream_dp.privacy.spending import spending_for
+from tests.privacy.driving import batch_of, mechanism_of
 
 # What one user sends in window t of n, as (key, value), with keys below 40 and values to be clamped to ±1.
 ADVERSARIES = {
@@ -52,21 +48,15 @@ def period_totals(spec, windows, times=1):
     return [window_totals(spec, debits, [events], times) for events in windows]
 
 
-def period_mechanism(spec, windows):
-    metric = spec.metrics["m"]
-    whole = pricing.mechanism_for(spec.budget, metric, UNITS)
-    return pricing.prepaid_mechanism(whole, metric, spec.key_count("m"), windows)
+def debits_for(metric):
+    return spending_for(metric).new_debits()
 
 
 def running_releases(spec, windows, sampler):
-    metric, mechanism = spec.metrics["m"], period_mechanism(spec, len(windows))
-    running = RunningTotals(parts_of(metric), metric.discover, mechanism.factorisation)
-    noiser, releases = Noiser(spec, "m", sampler), []
-    for step, totals in enumerate(period_totals(spec, windows)):
-        running.add_window(totals, replace(mechanism, step=step), sampler)
-        draft = noiser.draft_running(running, replace(mechanism, step=step))
-        releases.append(json.loads(msgspec.json.encode(draft.fields)))
-    return releases
+    running, noiser = spending_for(spec.metrics["m"]).carried_noise(len(windows), 0), Noiser(spec, "m", sampler)
+    mechanism = mechanism_of(spec, len(windows))
+    releases = (noiser.add_noise(totals, mechanism, running) for totals in period_totals(spec, windows))
+    return [json.loads(msgspec.json.encode(published_fields(release))) for release in releases]
 
 
 def exact_column(factorisation):

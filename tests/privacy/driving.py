@@ -5,12 +5,14 @@ import json
 import msgspec
 import numpy as np
 
+from stream_dp.analysis.release_fields import published_fields
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.noise.noiser import Noiser
-from stream_dp.privacy.spending import pricing
+from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.base import Share
 from stream_dp.release import Release
 from tests.support.specs import NoNoise, make_spec
 
@@ -64,14 +66,14 @@ def rows(totals):
 
 
 def mechanism_of(spec, windows=10):
-    return pricing.mechanism_for(spec.budget, spec.metrics["m"], UNITS // windows)
+    return spending_for(spec.metrics["m"], spec.key_count("m")).mechanism(Share.unspent(spec.budget, windows, UNITS))
 
 
 def release_of(spec, totals, sampler=None, day=1):
-    draft = Noiser(spec, "m", sampler or NoNoise()).draft(totals, mechanism_of(spec))
+    noisy = Noiser(spec, "m", sampler or NoNoise()).add_noise(totals, mechanism_of(spec))
     span = {"start": f"2024-01-{day:02}T00:00:00Z", "end": f"2024-01-{day + 1:02}T00:00:00Z"}
     return Release(
-        {"version": 1, "stream": "s", "metric": "m", **span, **json.loads(msgspec.json.encode(draft.fields))}
+        {"version": 1, "stream": "s", "metric": "m", **span, **json.loads(msgspec.json.encode(published_fields(noisy)))}
     )
 
 

@@ -20,7 +20,7 @@ every_gate = pytest.mark.parametrize("stat", ["count", "users"])
 
 @every_case
 def test_the_real_code_stays_below_its_claim(name, noise):
-    assert attacks.audit_statistic(name, noise, 800, ERROR, ExactSampler()) <= attacks.EPSILON[noise]
+    assert attacks.audit_statistic(name, noise, 1100, ERROR, ExactSampler()) <= attacks.EPSILON[noise]
 
 
 @every_case
@@ -29,7 +29,9 @@ def test_with_more_trials_the_bound_comes_near_the_claim_and_stays_below(name, n
 
 
 @every_case
-@pytest.mark.parametrize(("fault", "trials"), [(attacks.SMALL_NOISE, 8000), (attacks.NO_CLIPPING, 1000)])
+@pytest.mark.parametrize(
+    ("fault", "trials"), [(attacks.SMALL_NOISE, 12_000), (attacks.NO_CLIPPING, 1000), (attacks.REPEATED_NOISE, 1000)]
+)
 def test_the_audit_catches_a_planted_fault(name, noise, fault, trials):
     assert attacks.audit_statistic(name, noise, trials, 1e-3, SeededNoise(), fault) > attacks.EPSILON[noise]
 
@@ -52,9 +54,16 @@ def test_a_whole_period_stays_below_its_claim(name):
 
 
 @pytest.mark.parametrize("name", periods.METRICS)
-@pytest.mark.parametrize(("fault", "trials"), [(attacks.SMALL_NOISE, 4000), (periods.FORGOTTEN, 2000)])
+@pytest.mark.parametrize(("fault", "trials"), [(attacks.SMALL_NOISE, 4000), (periods.FORGOTTEN, 8000)])
 def test_the_audit_catches_a_planted_fault_in_a_period(name, fault, trials):
     assert periods.audit_period(name, trials, 1e-3, SeededNoise(), fault) > attacks.EPSILON["gaussian"]
+
+
+def test_a_running_total_does_not_tell_when_its_key_began_unless_the_earlier_noise_is_left_out():
+    real = periods.audit_late_key(2500, ERROR, ExactSampler())
+    assert (
+        real <= periods.LATE_KEY_EPSILON < periods.audit_late_key(2500, 1e-3, SeededNoise(), periods.NO_EARLIER_NOISE)
+    )
 
 
 @every_gate

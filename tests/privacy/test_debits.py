@@ -7,10 +7,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from stream_dp.engine.cluster.shard import debits_for
 from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.totals import Totals
-from tests.privacy.carrying import ADVERSARIES, period_totals, window_totals
+from tests.privacy.carrying import ADVERSARIES, debits_for, period_totals, window_totals
 from tests.privacy.driving import STEP, keyed_spec, rows
 
 WINDOWS = 14

@@ -11,7 +11,7 @@ from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise import noiser as noising
+from stream_dp.privacy.noise import noiser
 from stream_dp.privacy.noise.sampler import ExactSampler
 from tests.privacy.driving import (
     SECRET,
@@ -130,7 +130,7 @@ def test_a_window_with_no_key_to_show_is_still_a_whole_release():
 
 
 def test_if_too_many_keys_pass_the_largest_are_shown(monkeypatch):
-    monkeypatch.setattr(noising, "MAX_VALUES", 2)
+    monkeypatch.setattr(noiser, "MAX_VALUES", 2)
     assert released(keyed_spec(None), crowds({1: 400, 2: 300, 3: 500})).keys == {"key": ["1", "3"]}
 
 

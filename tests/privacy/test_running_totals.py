@@ -15,16 +15,15 @@ from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.sampler import ExactSampler
 from stream_dp.privacy.spending.factorisation import Factorisation
 from stream_dp.privacy.spending.running_kernel import advance
-from stream_dp.privacy.spending.running_noise import RunningTotals
+from stream_dp.privacy.spending.running_noise import RunningNoise
 from tests.privacy.carrying import (
     ADVERSARIES,
     dense_decoder,
     exact_column,
-    period_mechanism,
     period_totals,
     running_releases,
 )
-from tests.privacy.driving import STEP, SeededNoise, keyed_spec
+from tests.privacy.driving import STEP, SeededNoise, keyed_spec, mechanism_of
 from tests.support.specs import NoNoise
 
 # At (1, 1e-6) and sensitivity 1, from dp-accounting.
@@ -85,12 +84,12 @@ def test_the_encoders_error_does_not_build_up_in_a_long_period(period):
 def test_one_user_moves_all_that_gets_noise_by_at_most_the_sensitivity(others, stats):
     windows = 20
     spec = keyed_spec(40, cumulative=True, max_keys=2, max_events=3, stats=stats, **NUMBER)
-    parts, mechanism = parts_of(spec.metrics["m"]), period_mechanism(spec, windows)
+    parts, mechanism = parts_of(spec.metrics["m"]), mechanism_of(spec, windows)
     background = np.random.default_rng(0).integers(-others, others + 1, (windows, 40, len(parts)))
 
     def noised(sums):
-        running = RunningTotals(parts, False, mechanism.factorisation)
-        records = [running.add_window(Totals(x), replace(mechanism, step=t), NoNoise()) for t, x in enumerate(sums)]
+        running = RunningNoise(parts, False, mechanism.factorisation, 0)
+        records = [running.add_window(Totals(x), mechanism, NoNoise()) or running.record(snapshot=False) for x in sums]
         return encoded(mechanism.factorisation, [record["sums"].ravel() for record in records])
 
     without, moves = noised(background), []
@@ -160,7 +159,7 @@ def test_the_keys_of_a_lone_user_never_appear_and_a_crowds_key_does():
 @pytest.mark.parametrize("mode", [{"cumulative": True}, {"max_windows": 2}], ids=str)
 def test_the_thresholds_chance_summed_over_a_users_keys_and_all_windows_is_within_its_delta(mode):
     spec = keyed_spec(None, {"threshold_delta": 1e-7}, max_events=3, **mode)
-    mechanism, chance = period_mechanism(spec, 10), 0
+    mechanism, chance = mechanism_of(spec, 10), 0
     for step in range(10):
         each = replace(mechanism, step=step) if "cumulative" in mode else mechanism
         chance += 16 * norm.sf(each.threshold(3 * STEP, 3 * STEP, 16), 3 * STEP, each.stddev(3 * STEP))

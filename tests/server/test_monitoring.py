@@ -34,13 +34,14 @@ def test_every_process_reports_the_budget_the_releases_and_the_rows_of_all(redis
     spec = served_spec({"m": {"epsilon": 0.4}}, epsilon=1, delta=0)
     with (
         stepped(redis, spec) as leader,
-        stepped(redis, spec, seconds=30, ingest_only=True) as other,
+        stepped(redis, spec, ingest_only=True) as other,
         leader.listening() as http,
         other.listening() as other_http,
     ):
         leader.send([*events(5, 1), {"time": START}])
         other.send([*events(2, 1), {"user": "u", "time": "never"}])
         leader.close_until(30, 3)
+        other.close_until(30, 3)
         other.send(events(4, 1))
         wait_for(lambda: values(http.get("/metrics").text, "shard_cells"))
         pages = [each.get("/metrics").text for each in (http, other_http)]

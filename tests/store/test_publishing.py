@@ -5,17 +5,19 @@ import multiprocessing
 import random
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from stream_dp.errors import LeaseError, LedgerError, UnavailableError
-from stream_dp.privacy.accounting.cost import Cost
-from stream_dp.privacy.noise.draft import Draft
+from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
 from stream_dp.store.ledger.registry import Registrar
 from tests.support import racers
 from tests.support.ledgers import (
     WHOLE,
     CountingNoise,
+    NoEvents,
     Term,
     charges,
     everything,
@@ -27,8 +29,12 @@ from tests.support.ledgers import (
 from tests.support.specs import document, make_spec
 
 
-def costing(*units):
-    return Draft(Cost(*units), Draft.withheld("its cost is made up").fields)
+def offer(accountant, metric, window, *cost):
+    """Hand the script a published release with a made-up cost."""
+    price, fields = accountant.price(metric, window), '{"status":"published"}'
+    return accountant._offer(
+        metric, window, [price.revision, price.sequence, WHOLE, *(*cost, 0, 0)[:3], fields, fields]
+    )
 
 
 def test_a_release_and_its_charge_are_stored_together(ledger, redis):
@@ -50,10 +56,10 @@ def test_a_second_call_returns_what_is_stored_and_draws_no_noise(ledger, redis):
     assert spent(redis.client) == WHOLE // 10
 
 
-def test_the_script_itself_drops_a_second_draft_for_a_window(ledger, redis):
+def test_the_script_itself_drops_a_second_release_for_a_window(ledger, redis):
     term = Term(ledger, make_spec())
     first, before = term.outcome(0), everything(redis.client)
-    assert term.accountant.publish("m", 0, costing(1)).document == first.document
+    assert offer(term.accountant, "m", 0, 1).document == first.document
     assert everything(redis.client) == before
 
 
@@ -81,24 +87,51 @@ def test_the_script_refuses_a_cost_that_does_not_fit_and_writes_nothing(ledger, 
 
 def test_the_script_lets_a_metric_spend_its_share_to_the_unit(ledger):
     accountant = Term(ledger, make_spec({"m": {"share": 0.25}, "other": {}})).accountant
-    assert accountant.publish("m", 0, costing(WHOLE // 4)).fresh
+    assert offer(accountant, "m", 0, WHOLE // 4).fresh
     with pytest.raises(LedgerError, match="overspend"):
-        accountant.publish("m", 1, costing(1))
+        offer(accountant, "m", 1, 1)
 
 
 def test_the_whole_budget_binds_even_if_reservations_exceed_it(ledger, redis):
     accountant = Term(ledger, make_spec({"m": {}, "other": {}})).accountant
     redis.client.hset("stream-dp:budget:s", mapping={"reserved:s/m": WHOLE, "reserved:s/other": WHOLE})
-    accountant.publish("m", 0, costing(WHOLE))
+    offer(accountant, "m", 0, WHOLE)
     with pytest.raises(LedgerError, match="overspend"):
-        accountant.publish("other", 0, costing(1))
+        offer(accountant, "other", 0, 1)
+
+
+@pytest.mark.parametrize("metric", [{}, {"max_windows": 2}, {"cumulative": True}], ids=str)
+def test_the_script_refuses_a_free_release_in_a_period_that_is_not_prepaid(ledger, redis, metric):
+    term = Term(ledger, make_spec(**metric))
+    if not metric:
+        term.release(0)
+    before = everything(redis.client)
+    with pytest.raises(LedgerError, match="costs nothing"):
+        offer(term.accountant, "m", 1, 0)
+    assert everything(redis.client) == before
+
+
+def test_only_the_noise_step_makes_a_release_and_only_at_the_windows_price(ledger, redis):
+    term = Term(ledger, make_spec())
+    price, noiser = term.accountant.price("m", 0), Noiser(term.registration.spec, "m", CountingNoise())
+    [totals] = NoEvents().totals("m", 0)
+    real, before = noiser.add_noise(totals, price.mechanism), everything(redis.client)
+    with pytest.raises(TypeError, match="only Noiser"):
+        NoisyRelease(**vars(real), maker=object())
+    with pytest.raises((TypeError, ValueError), match="maker"):
+        replace(real, noisy=None)
+    for forged in (SimpleNamespace(**vars(real)), noiser.add_noise(totals, replace(price.mechanism, paid=True))):
+        with pytest.raises(LedgerError, match="was not drawn"):
+            term.accountant.commit(price, forged)
+    assert everything(redis.client) == before
+    assert term.accountant.commit(price, real).fresh
 
 
 def test_a_stale_epoch_publishes_nothing(ledger, redis):
     old, new = Term(ledger, make_spec()), Term(ledger, make_spec())
     before = everything(redis.client)
     with pytest.raises(LeaseError):
-        old.accountant.publish("m", 0, costing(1))
+        offer(old.accountant, "m", 0, 1)
     assert everything(redis.client) == before
     assert new.outcome(0).fresh
 
@@ -106,7 +139,7 @@ def test_a_stale_epoch_publishes_nothing(ledger, redis):
 @pytest.mark.parametrize("window", [-1, 10])
 def test_no_window_outside_the_period_is_published(ledger, window):
     with pytest.raises(LedgerError, match="outside the budget's period"):
-        Term(ledger, make_spec()).accountant.publish("m", window, costing(1))
+        Term(ledger, make_spec()).outcome(window)
 
 
 def test_noise_drawn_for_a_price_that_has_since_changed_is_dropped(ledger, redis):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from stream_dp.engine.release import Publisher
+from stream_dp.engine.release import Releaser
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.lease import Lease
@@ -25,6 +25,13 @@ class CountingNoise:
         return np.full(size, (self.next - 1) * 2**20, np.int64)
 
 
+class NoEvents:
+    """Stands in for the shards of a count without keys."""
+
+    def totals(self, metric, window):
+        return [Totals(np.zeros((1, 1), np.int64))]
+
+
 class Term:
     """The lease is given up at once. Its epoch holds until another term begins."""
 
@@ -37,10 +44,10 @@ class Term:
         lease.leave()
         self.epoch = lease.epoch
         self.accountant = Accountant(ledger, self.registration, self.epoch)
-        self.publisher = Publisher(self.registration.spec, self.accountant, sampler or CountingNoise())
+        self.releaser = Releaser(self.accountant, sampler or CountingNoise())
 
     def outcome(self, window, metric="m"):
-        return self.publisher.publish(metric, window, lambda: [Totals(np.zeros((1, 1), np.int64))])
+        return self.releaser.release(metric, window, NoEvents())
 
     def release(self, window, metric="m"):
         return json.loads(self.outcome(window, metric).document)

@@ -58,26 +58,28 @@ class SetClock(Server):
 
     def now(self):
         super().now()
-        self.readings += "coordinate" in threading.current_thread().name
+        self.readings += threading.current_thread().name == "sealer"
         return START * 10**9 + round(self._time.seconds * 10**9)
 
 
 class Served:
     def __init__(self, service, ledger):
         self.service, self.ledger = service, ledger
-        self.stream = service.streams["s"]
+        [self.stream] = service.streams.values()
 
     @property
     def state(self):
         return self.stream.coordinator.state
 
-    def send(self, rows, key=None):
+    def send(self, rows, key=None, before_reading=lambda: None):
         body = ndjson(rows)
 
         def read(fields):
+            before_reading()
             return [piece.read() for piece in body_pieces(body, "application/x-ndjson", None, fields, limit=2**26)]
 
-        return self.stream.intake.accept(Request(body, read, key))
+        with self.stream.deadlines.arrival() as arrived:
+            return self.stream.intake.accept(Request(body, read, arrived, key))
 
     def insist(self, rows, key):
         """Send as a client does, until the batch is taken."""
@@ -115,14 +117,14 @@ class Served:
         self.until(lambda: self.state == state, f"the state {state!r}")
 
     def look(self):
-        """Return once the coordinator has seen the present time and acted on it."""
+        """Return once the sealer has seen the present time, and the coordinator has had time to act on it."""
         server = self.ledger.server
-        enough = server.readings + 3
-        self.until(lambda: server.readings >= enough, "the coordinator to read the clock")
+        enough = server.readings + 6
+        self.until(lambda: server.readings >= enough, "the sealer to read the clock")
 
     def releases(self, count=0):
         self.until(lambda: self.stream.releases.latest() >= count, f"{count} releases")
-        return stored_releases(self.ledger)
+        return stored_releases(self.ledger, self.stream.registration.name)
 
     def counts(self, count=0):
         return [release["stats"]["count"]["value"][0] for release in self.releases(count)]
@@ -135,9 +137,18 @@ class Site:
         self.redis, self.seconds = redis, 0
 
     @contextmanager
-    def serve(self, spec=None, *, shards=2, ray="none", sampler=None, limits=None, lease_seconds=30, **options):
+    def serve(
+        self, spec=None, *, shards=2, ray="none", sampler=None, limits=None, lease_seconds=30, seal_margin=0, **options
+    ):
         server = SetClock(self.redis.url, self)
-        settings = Settings(Cluster(ray, shards), limits or Limits(), lease_seconds, sampler or NoNoise())
+        settings = Settings(
+            Cluster(ray, shards),
+            limits or Limits(),
+            lease_seconds,
+            sampler or NoNoise(),
+            seal_margin * 10**9,
+            lambda: round(self.seconds * 10**9),
+        )
         try:
             ledger = Ledger(server)
             with open_service([spec or served_spec()], ledger, Options(settings, **options)) as service:

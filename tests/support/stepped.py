@@ -18,7 +18,7 @@ class Stepped:
 
     def close_until(self, seconds, releases):
         """Move the clock, and wait until there are this many releases in all."""
-        self.served.reach("leading")
+        self.served.reach("leading") if self.served.stream.coordinator else self.served.look()
         self._site.seconds = seconds
         return self.served.releases(releases)
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from stream_dp.analysis.statistics import linear, mean, quantile, variance
-from stream_dp.analysis.statistics.noisy import Estimate, NoisyParts
+from stream_dp.analysis.statistics.intervals import Estimate
+from stream_dp.privacy.noise.noisy import NoisyParts
 from stream_dp.spec.metric import quantile_level
 
 _STATISTICS: dict[str, Callable[[NoisyParts], Estimate]] = {

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_dp.analysis.statistics.noisy import Floats, Noisy, reach
+from stream_dp.analysis.statistics.intervals import reach
 from stream_dp.privacy.accounting.cost import Noise
+from stream_dp.privacy.noise.noisy import Floats, Noisy
 
 # How often noise alone may make an empty run of buckets look occupied.
 _FALSE_MASS_RATE = 0.001

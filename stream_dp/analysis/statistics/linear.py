@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from stream_dp.analysis.statistics.noisy import Estimate, Noisy, NoisyParts, reach, tidy
+from stream_dp.analysis.statistics.intervals import Estimate, reach, tidy
 from stream_dp.privacy.bounding.parts import centre
+from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
 
 # Digits below this fraction of the noise say nothing.
 PRECISION = 1e-3

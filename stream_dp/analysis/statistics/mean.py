@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from stream_dp.analysis.statistics.noisy import Estimate, Floats, Noisy, NoisyParts, reach, within
+from stream_dp.analysis.statistics.intervals import Estimate, reach, within
 from stream_dp.privacy.bounding.parts import centre
+from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts
 
 
 def ratio(top: Noisy, unit: float, bottom: Noisy, z: float) -> tuple[Floats, Floats, Floats]:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.analysis.statistics.cleaning import cleaned
-from stream_dp.analysis.statistics.noisy import Estimate, Floats, NoisyParts, reach, within
+from stream_dp.analysis.statistics.intervals import Estimate, reach, within
+from stream_dp.privacy.noise.noisy import Floats, NoisyParts
 
 # Density is taken to change across one bucket by at most e to this power.
 _STEEPEST = 3

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from stream_dp.analysis.statistics.intervals import MISS_RATE, Estimate, reach, within
 from stream_dp.analysis.statistics.mean import ratio
-from stream_dp.analysis.statistics.noisy import MISS_RATE, Estimate, NoisyParts, reach, within
 from stream_dp.privacy.bounding.parts import centre
+from stream_dp.privacy.noise.noisy import NoisyParts
 
 
 def estimate(parts: NoisyParts) -> Estimate:

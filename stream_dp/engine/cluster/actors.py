@@ -1,16 +1,16 @@
-"""An object that lives elsewhere and is called by name: in a Ray actor, or in a thread of this process."""
+"""An object that lives elsewhere, in a Ray actor or in a thread of this process, behind calls that mypy checks."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from stream_dp.engine.cluster.runtime import is_running, ray_session
 from stream_dp.errors import ServiceError, StreamDPError, UsageError
@@ -19,18 +19,24 @@ from stream_dp.errors import ServiceError, StreamDPError, UsageError
 NO_RAY = "none"
 MAX_SHARDS = 1024
 
+# Seconds: before a slow call's actor is pinged, before an unanswered ping means it is lost, and for it to start.
 _PATIENCE = 3.0
 _SILENCE = 10.0
 _START = 120.0
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class ShardLostError(ServiceError):
     """A shard's process died, or stopped answering."""
 
 
-class Actor(Protocol):
-    def call(self, method: str, *args: Any) -> Future[Any]:
-        """Calls run one at a time."""
+class Actor(Protocol[T_co]):
+    def call(self, method: Callable[Concatenate[T_co, P], R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        """Calls run one at a time. Read the answer with `result`."""
 
     def responds(self) -> bool:
         """Whether the process answers at all, however busy it is."""
@@ -39,25 +45,24 @@ class Actor(Protocol):
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """Part of a result that is meant for another actor. With Ray it goes there without passing the caller."""
+class Parcel(Generic[T]):
+    """Part of a result whose `content` may only be passed to another call. With Ray it bypasses the caller."""
 
-    content: Any
+    content: T
 
 
 class _Host:
-    """Builds the object on first use, so that the caller need not import it. Our errors travel as values."""
+    """Builds the object on first use, so that a fault in that comes back from a call. Our errors travel as values."""
 
-    def __init__(self, path: str, args: Sequence[Any]) -> None:
-        self._path, self._args = path, args
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self._build = build
         self._guest: Any = None
 
-    def call(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         try:
             if self._guest is None:
-                module, _, name = self._path.rpartition(".")
-                self._guest = getattr(importlib.import_module(module), name)(*self._args)
-            return getattr(self._guest, method)(*args)
+                self._guest = self._build()
+            return getattr(self._guest, method)(*args, **kwargs)
         except StreamDPError as error:
             return error.with_traceback(None)
 
@@ -67,13 +72,12 @@ class _Host:
 
 
 class _ThreadActor:
-    def __init__(self, path: str, args: Sequence[Any]) -> None:
-        self._host = _Host(path, args)
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self._host = _Host(build)
         self._thread = ThreadPoolExecutor(1, "shard")
 
-    def call(self, method: str, *args: Any) -> Future[Any]:
-        opened = [arg.content if isinstance(arg, Parcel) else arg for arg in args]
-        return self._thread.submit(self._host.call, method, *opened)
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._thread.submit(self._host.call, method.__name__, *args, **kwargs)
 
     def responds(self) -> bool:
         return True
@@ -86,15 +90,15 @@ class _ThreadActor:
 class ShardActor(_Host):
     """The class that Ray runs, and names its processes after."""
 
-    def __init__(self, path: str, args: Sequence[Any]) -> None:
+    def __init__(self, build: Callable[[], Any]) -> None:
         # The process is ours, and is about to import many objects that live for good.
         gc.set_threshold(50_000)
-        super().__init__(path, args)
+        super().__init__(build)
 
-    def call(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         import ray
 
-        result = super().call(method, *args)
+        result = super().call(method, *args, **kwargs)
         if not isinstance(result, tuple):
             return result
         return tuple(Parcel(ray.put(item.content)) if isinstance(item, Parcel) else item for item in result)
@@ -113,7 +117,7 @@ def _own_node_is_lost() -> bool:
 
 
 class _RayActor:
-    def __init__(self, path: str, args: Sequence[Any]) -> None:
+    def __init__(self, build: Callable[[], Any]) -> None:
         import ray
 
         if not is_running():
@@ -126,16 +130,15 @@ class _RayActor:
             "scheduling_strategy": "SPREAD",
             "concurrency_groups": {"health": 1},
         }
-        self._handle: Any = ray.remote(**options)(ShardActor).remote(path, args)
+        self._handle: Any = ray.remote(**options)(ShardActor).remote(build)
         self._started = self._ping()
 
     def _ping(self) -> Future[Any]:
         answer: Future[Any] = self._handle.ping.options(concurrency_group="health").remote().future()
         return answer
 
-    def call(self, method: str, *args: Any) -> Future[Any]:
-        opened = [arg.content if isinstance(arg, Parcel) else arg for arg in args]
-        answer: Future[Any] = self._handle.call.remote(method, *opened).future()
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
+        answer: Future[Any] = self._handle.call.remote(method.__name__, *args, **kwargs).future()
         return answer
 
     def responds(self) -> bool:
@@ -183,12 +186,13 @@ class Cluster:
         with contextlib.nullcontext() if self.ray == NO_RAY else ray_session(self.ray, self.size):
             yield
 
-    def start(self, path: str, *args: Any) -> Actor:
-        """An instance of the class at a dotted path. The class has a `stop` method."""
-        return _ThreadActor(path, args) if self.ray == NO_RAY else _RayActor(path, args)
+    def start(self, kind: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Actor[T]:
+        """An instance of a class that has a `stop` method."""
+        build = partial(kind, *args, **kwargs)
+        return _ThreadActor(build) if self.ray == NO_RAY else _RayActor(build)
 
 
-def first_done(calls: dict[Future[Any], Actor]) -> Future[Any]:
+def first_done(calls: dict[Future[Any], Actor[Any]]) -> Future[Any]:
     """Wait for any of these calls, for as long as their actors are alive."""
     while True:
         if done := wait(calls, _PATIENCE, FIRST_COMPLETED).done:
@@ -201,10 +205,10 @@ def first_done(calls: dict[Future[Any], Actor]) -> Future[Any]:
                 return lost
 
 
-def result(actor: Actor, call: Future[Any]) -> Any:
+def result(actor: Actor[Any], call: Future[R]) -> R:
     """What a call returned. An error of ours is raised as it is, and any other means the shard is lost."""
     try:
-        value = first_done({call: actor}).result()
+        value: R = first_done({call: actor}).result()
     except Exception as error:
         # Only the kind: the text of an unforeseen error could quote an event.
         raise ShardLostError(f"a shard was lost ({type(error).__name__})") from error

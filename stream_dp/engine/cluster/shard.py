@@ -1,24 +1,18 @@
-"""A shard's copy of what its users have used up, for the metrics that bound them across windows."""
+"""What the shards of `run` and of `serve` both do: give a window's totals, and debit their users for it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import Bounder, Layout
-from stream_dp.privacy.spending.admitted import Admitted
-from stream_dp.privacy.spending.allowance import Allowances
+from stream_dp.privacy.bounding.window_state import Bounder, Layout, bound_by_window
+from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.debits import Debits
-from stream_dp.spec.metric import Metric
-
-
-def debits_for(metric: Metric) -> Debits:
-    return Admitted() if metric.cumulative else Allowances()
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,8 +24,8 @@ class Debited:
     size: int
 
 
-class DebitingShard(ABC):
-    """The journal is the truth. A token names the state that this copy is in, and every change replaces it.
+class Shard(ABC):
+    """A shard holds a copy of its users' debits. A token names the copy's state, and every change replaces it.
 
     If a window is debited here and its release then fails, the journal's token no longer matches, and the copy
     is loaded again. So nobody is debited twice, and no debit is forgotten.
@@ -39,6 +33,7 @@ class DebitingShard(ABC):
 
     def __init__(self, layouts: Mapping[str, Layout], own: Collection[int], partitions: int) -> None:
         self._layouts = layouts
+        self._spending = {name: spending_for(layout.metric) for name, layout in layouts.items()}
         self._is_own = np.isin(np.arange(partitions), list(own))
         self._debits: dict[str, tuple[str, Debits]] = {}
 
@@ -46,22 +41,27 @@ class DebitingShard(ABC):
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
         """The window's totals. Its cells are kept, in case they are asked for again."""
 
+    def totals(self, windows: Sequence[tuple[str, int]]) -> list[Totals]:
+        """For each (metric, window), of metrics whose windows stand alone."""
+        assert not any(self._spending[metric].carries for metric, _ in windows)
+        return [self._totals(metric, window, bound_by_window) for metric, window in windows]
+
     def load_debits(self, metric: str, was: str | None, token: str, rows: NDArray[np.int64]) -> bool:
         """Apply one record of the journal: to the state named `was`, or with None to an empty one."""
-        debits = debits_for(self._layouts[metric].metric) if was is None else self._take(metric, was)
+        debits = self._spending[metric].new_debits() if was is None else self._take(metric, was)
         if debits is not None:
             debits.apply(rows[self._is_own[rows[:, 0].view(np.uint64) % np.uint64(len(self._is_own))]])
             self._debits[metric] = token, debits
         return debits is not None
 
-    def debit(self, metric: str, window: int, was: str, token: str, whole: bool) -> Debited | None:
+    def debit(self, metric: str, window: int, was: str, token: str, snapshot: bool) -> Debited | None:
         """None if this copy is not in the state named `was`."""
         debits = self._take(metric, was)
         if debits is None:
             return None
         totals = self._totals(metric, window, debits.bound)
         self._debits[metric] = token, debits
-        return Debited(totals, debits.take_record(whole), debits.size)
+        return Debited(totals, debits.take_record(snapshot), debits.size)
 
     def drop_debits(self, metric: str) -> None:
         self._debits.pop(metric, None)

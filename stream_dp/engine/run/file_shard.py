@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 from stream_dp.engine.cluster.actors import Parcel
-from stream_dp.engine.cluster.shard import DebitingShard
+from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import InputTooLargeError
 from stream_dp.ingest.columns import Piece
 from stream_dp.ingest.events import Admission, EventReader
+from stream_dp.ingest.report import Report
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.open_windows import WAITING_NUMBERS, OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import total_width
@@ -20,13 +20,14 @@ from stream_dp.privacy.bounding.window_state import Bounder, Layout
 from stream_dp.spec.model import Spec
 
 # Partition to metric to events.
-Share = dict[int, dict[str, Batch]]
+Events = dict[int, dict[str, Batch]]
 
 
 def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int) -> int:
-    """Enough that closing one works within the cache, unless short windows see to that already.
+    """Split a shard's users into partitions small enough that bounding one stays within the processor's cache.
 
-    Each has totals of its own, and its own copy of discovered keys, so large releases get fewer.
+    Short windows are small already, and need fewer. So do large releases, since each partition has its own totals
+    and its own copy of the discovered keys.
     """
     return max(
         1,
@@ -40,7 +41,7 @@ def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int)
     )
 
 
-class FileShard(DebitingShard):
+class FileShard(Shard):
     def __init__(self, spec: Spec, secret: bytes, admission: Admission, place: tuple[int, int], cells: int) -> None:
         """`place` is (this shard, how many there are)."""
         self._reader = EventReader(spec, secret)
@@ -50,57 +51,54 @@ class FileShard(DebitingShard):
         self._layouts = layouts_of(spec)
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
-        self._tallies = {
+        self._windows = {
             partition: OpenWindows(self._layouts, most_waiting=WAITING_NUMBERS // each)
             for partition in range(self._index, self._partitions, self._shards)
         }
-        super().__init__(self._layouts, self._tallies, self._partitions)
+        super().__init__(self._layouts, self._windows, self._partitions)
 
     def prepare(self) -> None:
         warm_up(self._layouts)
 
-    def read(self, piece: Piece) -> tuple[Any, ...]:
+    def read(self, piece: Piece) -> tuple[Report, *tuple[Parcel[Events] | None, ...]]:
         """The piece's report, then for each shard a parcel of its events or None."""
         batches, report = self._reader.read(piece.read(), self._admission)
-        shares: list[Share] = [defaultdict(dict) for _ in range(self._shards)]
+        shares: list[Events] = [defaultdict(dict) for _ in range(self._shards)]
         for metric, batch in batches.items():
             for partition, part in batch.by_partition(self._partitions):
                 shares[partition % self._shards][partition][metric] = part
         self.add(shares[self._index])
         return report, *(Parcel(share) if share and i != self._index else None for i, share in enumerate(shares))
 
-    def add(self, share: Share) -> None:
+    def add(self, share: Events) -> None:
         for partition, batches in share.items():
-            self._tallies[partition].add(batches)
+            self._windows[partition].add(batches)
         self._check_size()
 
     def finish(self) -> None:
-        for tally in self._tallies.values():
-            tally.settle()
+        for windows in self._windows.values():
+            windows.settle()
         self._check_size()
 
     @property
     def cells(self) -> int:
-        return sum(tally.cells for tally in self._tallies.values())
+        return sum(windows.cells for windows in self._windows.values())
 
     def _check_size(self) -> None:
         if self.cells <= self._max_cells:
             return
-        for tally in self._tallies.values():
-            tally.shed()
+        for windows in self._windows.values():
+            windows.shed()
         if self.cells > self._max_cells:
             raise InputTooLargeError(
                 f"a shard would hold more than {self._max_cells:,} cells. Run a shorter range, add --shards, "
                 "or raise --max-cells. Nothing was spent"
             )
 
-    def close(self, windows: Sequence[tuple[str, int]]) -> list[Totals]:
-        return [Totals.merge([tally.close(*window) for tally in self._tallies.values()]) for window in windows]
-
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
-        for tally in self._tallies.values():
-            tally.forget(metric, window - 1)
-        return Totals.merge([tally.totals(metric, window, bound) for tally in self._tallies.values()])
+        for windows in self._windows.values():
+            windows.forget(metric, window - 1)
+        return Totals.merge([windows.totals(metric, window, bound) for windows in self._windows.values()])
 
     def stop(self) -> None:
-        self._tallies = {}
+        self._windows = {}

@@ -5,38 +5,40 @@ from __future__ import annotations
 import itertools
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from pathlib import Path
 
-from stream_dp.engine.cluster.actors import Actor, Cluster, first_done, result
+from stream_dp.analysis.plan import make_plan
+from stream_dp.engine.cluster.actors import Cluster, result
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.release import Publisher
-from stream_dp.engine.run.input_check import check_input, describe
-from stream_dp.engine.run.time_range import in_release_order, windows_in
+from stream_dp.engine.release import Releaser
+from stream_dp.engine.run.file_shard import FileShard
+from stream_dp.engine.run.file_shards import FileShards
+from stream_dp.engine.run.input_check import check_input
+from stream_dp.engine.run.time_range import parse_range, windows_in
 from stream_dp.engine.run.window_check import check_windows
-from stream_dp.errors import InputError, LeaseError
-from stream_dp.ingest.columns import MAX_ERRORS, Piece
-from stream_dp.ingest.events import Admission
-from stream_dp.ingest.report import Report
-from stream_dp.privacy.bounding.parts import parts_of, total_width
-from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler, Sampler
+from stream_dp.engine.warm_up import warm_up_samplers
+from stream_dp.errors import LeaseError
+from stream_dp.ingest.columns import Piece
+from stream_dp.ingest.events import Admission, fields_of
+from stream_dp.ingest.sources.inputs import file_pieces, paths_in, table_pieces
+from stream_dp.privacy.noise.sampler import ExactSampler, Sampler
+from stream_dp.privacy.schedule import in_release_order
 from stream_dp.spec.model import Spec
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.lease import Lease
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registry import Registrar
+from stream_dp.store.location import Location
 
 log = logging.getLogger(__name__)
 
-_PIECES_IN_FLIGHT = 2
-# Totals are fetched for several windows at once, up to about this many numbers.
-_FETCH_NUMBERS = 2**20
 _LEASE_WAIT = 600
+
+# It lasts while the input is read, and is told the size of each piece that is done.
+Progress = AbstractContextManager[Callable[[int], None]]
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,31 @@ class Checks:
     allow_empty: bool = False
     dry_run: bool = False
     limits: Limits = field(default_factory=Limits)
+
+
+def run(
+    spec: Spec,
+    data: object,
+    times: tuple[object, object],
+    location: Location,
+    cluster: Cluster,
+    checks: Checks,
+    progress: Callable[[Sequence[Path]], Progress] | None = None,
+) -> Generator[bytes, None, None]:
+    """What both `stream-dp run` and `stream_dp.run` do. `data` is paths, a table or records."""
+    for warning in make_plan(spec).warnings:
+        log.warning("%s", warning)
+    start, end = parse_range(spec, *times)
+    fields, paths = fields_of(spec), paths_in(data)
+    if paths is None:
+        pieces = table_pieces(data, fields)
+    else:
+        portable = not cluster.is_local
+        pieces = (piece for path in paths for piece in file_pieces(path, fields, portable=portable))
+    with location.open() as ledger:
+        yield from Job(spec, ledger, start, end).run(
+            pieces, cluster, checks, progress(paths or ()) if progress else None
+        )
 
 
 class Job:
@@ -61,38 +88,32 @@ class Job:
         self._spec = self._preview.spec
         self._windows = windows_in(self._spec, start, end, ledger.server.now())
         check_windows(ledger, self._preview, self._windows)
-        self.withheld = 0
 
     def run(
         self,
         pieces: Iterable[Piece],
         cluster: Cluster,
         checks: Checks,
-        progress: AbstractContextManager[Callable[[int], None]] | None = None,
+        progress: Progress | None = None,
     ) -> Generator[bytes, None, None]:
-        """Yields each release as it is stored. `progress` lasts while input is read, and is told sizes."""
+        """Yields each release as it is stored."""
         # A file that cannot be opened, or lacks a field, is refused before Ray is started.
         pieces = iter(pieces)
         pieces = itertools.chain(list(itertools.islice(pieces, 1)), pieces)
         with ExitStack() as stack:
             stack.enter_context(cluster.session())
-            shards = []
+            actors = []
             for index in range(cluster.size):
-                args = (
-                    self._spec,
-                    self._preview.secret,
-                    self._admission,
-                    (index, cluster.size),
-                    checks.limits.cells,
-                )
-                shards.append(cluster.start("stream_dp.engine.run.file_shard.FileShard", *args))
-                stack.callback(shards[-1].stop)
-            ready = [(shard, shard.call("prepare")) for shard in shards]
-            self._warm_sampler()
+                place, secret = (index, cluster.size), self._preview.secret
+                actors.append(cluster.start(FileShard, self._spec, secret, self._admission, place, checks.limits.cells))
+                stack.callback(actors[-1].stop)
+            ready = [(actor, actor.call(FileShard.prepare)) for actor in actors]
+            warm_up_samplers([self._spec])
             for call in ready:
                 result(*call)
+            shards = FileShards(actors, self._spec, in_release_order(self._spec, self._windows))
             with progress or nullcontext(lambda size: None) as advance:
-                report = _read_all(pieces, shards, checks, advance)
+                report = shards.read(pieces, checks.skip_bad_rows, advance)
             check_input(self._spec, report, checks.allow_empty, checks.dry_run)
             if checks.dry_run:
                 log.info("dry run: the input can be used, and nothing was spent")
@@ -101,17 +122,11 @@ class Job:
             stack.callback(lease.leave)
             [registration] = self._registrar.register([self._spec])
             check_windows(self._ledger, registration, self._windows)
-            if registration.secret != self._preview.secret and any(m.mode for m in self._spec.metrics.values()):
+            accountant = Accountant(self._ledger, registration, lease.epoch)
+            if registration.secret != self._preview.secret and any(way.carries for way in accountant.spending.values()):
                 # Users would be unknown to the windows before and after, and get their allowance twice.
                 raise LeaseError("another process registered the stream meanwhile; run again. Nothing was spent")
-            yield from self._publish(Accountant(self._ledger, registration, lease.epoch), shards)
-
-    def _warm_sampler(self) -> None:
-        """Loading a sampler takes most of a second, which is better spent while the shards start."""
-        for name, metric in self._spec.metrics.items():
-            for part in parts_of(metric).values():
-                large = metric.discover or self._spec.key_count(name) * part.width > OPENDP_LARGEST
-                ExactSampler().draw(metric.noise, 2.0, OPENDP_LARGEST + 1 if large else 1)
+            yield from self._release(Releaser(accountant, self._sampler), shards)
 
     def _take_lease(self) -> Lease:
         """Another `run` is waited for, and so is a `serve` that may have crashed."""
@@ -129,70 +144,18 @@ class Job:
             time.sleep(0.1)
         return lease
 
-    def _publish(self, accountant: Accountant, shards: Sequence[Actor]) -> Iterator[bytes]:
-        spec, order, stored = self._spec, in_release_order(self._spec, self._windows), 0
-        publisher = Publisher(spec, accountant, self._sampler)
-        largest = max(
-            _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric))
-            for name, metric in spec.metrics.items()
-        )
-        step = min(max(_FETCH_NUMBERS // largest, 1), 256)
-        for first in range(0, len(order), step):
-            windows = order[first : first + step]
-            alone = [(metric, window) for metric, window in windows if not spec.metrics[metric].mode]
-            totals = dict(zip(alone, zip(*_ask(shards, "close", alone), strict=True), strict=True))
-            for metric, window in windows:
-                if (metric, window) in totals:
-                    outcome = publisher.publish(metric, window, partial(list, totals[metric, window]))
-                else:
-                    outcome = publisher.publish_carried(metric, window, partial(_ask, shards))
-                stored += not outcome.fresh
-                self.withheld += outcome.withheld
-                yield outcome.document
+    def _release(self, releaser: Releaser, shards: FileShards) -> Iterator[bytes]:
+        stored = withheld = 0
+        for metric, window in in_release_order(self._spec, self._windows):
+            outcome = releaser.release(metric, window, shards)
+            stored, withheld = stored + (not outcome.fresh), withheld + outcome.withheld
+            yield outcome.document
         if stored:
             log.info(
                 "%s of %s windows were already published: they come back as stored, whatever this input "
                 "holds, and nothing was charged for them",
                 f"{stored:,}",
-                f"{len(order):,}",
+                f"{sum(map(len, self._windows.values())):,}",
             )
-
-
-def _ask(shards: Sequence[Actor], method: str, *args: Any) -> list[Any]:
-    return [result(*call) for call in [(shard, shard.call(method, *args)) for shard in shards]]
-
-
-def _read_all(
-    pieces: Iterable[Piece], shards: Sequence[Actor], checks: Checks, progress: Callable[[int], None]
-) -> Report:
-    """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first."""
-    report, queue = Report(), enumerate(pieces)
-    calls: dict[Future[Any], Actor] = {}
-    reading: dict[Future[Any], tuple[int, str, int]] = {}
-    bad: list[tuple[int, int, str]] = []
-    while True:
-        while len(reading) < _PIECES_IN_FLIGHT * len(shards) and (checks.skip_bad_rows or not bad):
-            if (item := next(queue, None)) is None:
-                break
-            busy = Counter(calls[call] for call in reading)
-            shard = min(shards, key=busy.__getitem__)
-            call = shard.call("read", item[1])
-            calls[call], reading[call] = shard, (item[0], item[1].source, item[1].size)
-        if not calls:
-            break
-        call = first_done(calls)
-        outcome = result(calls.pop(call), call)
-        if call in reading:
-            position, source, size = reading.pop(call)
-            report.add(outcome[0])
-            bad = sorted([*bad, *((position, e.line, describe(source, e)) for e in outcome[0].errors)])[:MAX_ERRORS]
-            for shard, parcel in zip(shards, outcome[1:], strict=True):
-                if parcel is not None:
-                    calls[shard.call("add", parcel)] = shard
-            progress(size)
-    if bad and not checks.skip_bad_rows:
-        raise InputError(f"{bad[0][2]}. Nothing was spent. Mend the row, or pass --skip-bad-rows")
-    for _, _, message in bad:
-        log.warning("skipped %s", message)
-    _ask(shards, "finish")
-    return report
+        if withheld:
+            log.warning("%s windows are withheld, since the budget cannot pay for them", f"{withheld:,}")

@@ -51,10 +51,3 @@ def _windows(spec: Spec, name: str, start: int, end: int) -> range:
                 f"boundaries are {format_instant(grid.start(window))} and {format_instant(grid.start(window + 1))}"
             )
     return range(grid.index(start), grid.index(end))
-
-
-def in_release_order(spec: Spec, windows: dict[str, range]) -> list[tuple[str, int]]:
-    """By the window's end, then the metric's name."""
-    schedules = {name: Schedule.of(spec, name) for name in windows}
-    ordered = sorted((schedules[name].end(window), name, window) for name in windows for window in windows[name])
-    return [(name, window) for _, name, window in ordered]

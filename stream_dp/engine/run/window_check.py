@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from stream_dp.errors import UsageError
 from stream_dp.privacy.schedule import Schedule
+from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.times import format_instant
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import Registration
+from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.log.opening import opened_windows
 
@@ -16,7 +17,10 @@ from stream_dp.store.log.opening import opened_windows
 def check_windows(ledger: Ledger, registration: Registration, wanted: Mapping[str, range]) -> None:
     store = ReleaseStore(ledger, registration.name)
     for name, windows in wanted.items():
-        schedule, in_order = Schedule.of(registration.spec, name), registration.spec.metrics[name].mode is not None
+        schedule, in_order = (
+            Schedule.of(registration.spec, name),
+            spending_for(registration.spec.metrics[name]).carries,
+        )
         first_period, last_period = (schedule.in_period(schedule.period_of(windows[end])) for end in (0, -1))
         released = store.released_windows(name, range(first_period.start, last_period.stop))
 

@@ -1,0 +1,6 @@
+"""`serve` without its HTTP.
+
+In every process the `intake` judges a request by its time of arrival (`deadlines`) and appends it to the log. In
+the process that holds the lease, shards follow the log, the `sealer` marks the end of each window in it, and the
+`coordinator` releases sealed windows in order. `service` starts and stops them all.
+"""

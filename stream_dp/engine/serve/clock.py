@@ -18,11 +18,18 @@ def steady() -> int:
 
 
 class Clock:
-    def __init__(self, read: Callable[[], int], elapsed: Callable[[], int] = steady) -> None:
+    def __init__(
+        self, read: Callable[[], int], elapsed: Callable[[], int] = steady, max_jump: float = MAX_JUMP
+    ) -> None:
+        self._max_jump = max_jump
         self._read = read
         self._elapsed = elapsed
         self._offset = read() - elapsed()
         self.jump = 0
+
+    def estimate(self) -> int:
+        """The time, from this machine's clock and the last call of `now`. A slow reply from Redis does not skew it."""
+        return self._elapsed() + self._offset
 
     def now(self) -> int | None:
         """None for as long as the clock is far from where it should be. Slow drift is followed."""
@@ -31,7 +38,7 @@ class Clock:
         after = self._elapsed()
         # The reading was taken somewhere between the two, even if this process was paused meanwhile.
         self.jump = max(now - after - self._offset, 0) + min(now - before - self._offset, 0)
-        if abs(self.jump) > MAX_JUMP:
+        if abs(self.jump) > self._max_jump:
             return None
         self._offset += self.jump
         return now

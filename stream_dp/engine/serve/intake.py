@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,15 +12,14 @@ from typing import Any
 import msgspec
 
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.warm_up import warm_up
+from stream_dp.engine.serve.deadlines import Deadlines
 from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.events import Admission, EventReader, fields_of
-from stream_dp.ingest.report import Report
+from stream_dp.ingest.report import LATE, PARTLY_LATE, Report
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.spec.times import SECOND
-from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import Registration
+from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.envelope import pack_events
 from stream_dp.store.log.log import Append, LateEventsError, Log, Receipt
 from stream_dp.store.log.opening import Logs
@@ -35,34 +33,26 @@ class KeyReusedError(InputError):
 
 @dataclass(frozen=True)
 class Request:
-    """`read` parses `body`. `key` is the sender's idempotency key."""
+    """`read` parses `body`. `arrived` is from `Deadlines.arrival`. `key` is the sender's idempotency key."""
 
     body: bytes
     read: Callable[[Fields], Iterable[Columns]]
+    arrived: int
     key: str | None = None
 
 
 class Intake:
-    def __init__(self, registration: Registration, ledger: Ledger, logs: Logs, limits: Limits) -> None:
+    def __init__(self, registration: Registration, logs: Logs, deadlines: Deadlines, limits: Limits) -> None:
         self._registration = registration
-        self._ledger = ledger
+        self._deadlines = deadlines
         self._logs = logs
         self._limits = limits
         self._fields = fields_of(registration.spec)
         self._reader = EventReader(registration.spec, registration.secret)
         self._turns = itertools.cycle(logs.logs)
-        # What was last seen of each log's seals. The log itself has the last word.
-        self._first_open = {log.id: log.state().first_open for log in logs.logs}
-        self._clock = (float("-inf"), 0)
-        warm_up()
-
-    def _now(self) -> int:
-        """Redis's clock, asked at most once a second."""
-        if time.monotonic() - self._clock[0] > 1:
-            now = self._ledger.server.now()
-            self._clock = time.monotonic(), now
-        asked, then = self._clock
-        return then + int((time.monotonic() - asked) * SECOND)
+        # What was last seen of each log's seals and extension. The log itself has the last word.
+        self._states = {log.id: log.state() for log in logs.logs}
+        self._first_served = {log_id: state.first_open for log_id, state in self._states.items()}
 
     def accept(self, request: Request) -> Reply:
         """Returns once every event that the reply calls accepted is on Redis's disk."""
@@ -73,18 +63,18 @@ class Intake:
             key = self._digest(request.key.encode(errors="replace"))
             body = self._digest(request.body)
             log = self._logs.logs[int(key, 16) % len(self._logs.logs)]
-            if (earlier := self._receipt_elsewhere(key, log)) is not None:
+            if (earlier := self._receipt_elsewhere(key, log, request.arrived)) is not None:
                 return _repeat(earlier, body)
         columns = list(request.read(self._fields))
         while True:
-            batches, report = self._events(columns, log)
+            batches, report = self._judge(columns, request.arrived, log)
             reply = report.reply()
             content = msgspec.json.encode([body, reply])
             receipt = Receipt(key, content, self._limits.receipt_seconds) if key else None
             try:
                 earlier = log.append(self._append(batches, report, receipt), self._limits.backlog_bytes)
             except LateEventsError:
-                self._first_open[log.id] = log.state().first_open
+                self._states[log.id] = log.state()
             else:
                 return reply if earlier is None else _repeat(earlier, body)
 
@@ -93,15 +83,32 @@ class Intake:
         digest.update(data)
         return digest.hexdigest()[:32]
 
-    def _receipt_elsewhere(self, key: str, chosen: Log) -> bytes | None:
+    def _receipt_elsewhere(self, key: str, chosen: Log, now: int) -> bytes | None:
         """For a while after the set of logs has changed, a retry may have gone to another the first time."""
-        if self._now() - self._logs.changed_at > self._limits.receipt_seconds * SECOND:
+        if now - self._logs.changed_at > self._limits.receipt_seconds * SECOND:
             return None
         return next(filter(None, (log.receipt(key) for log in self._logs.logs if log is not chosen)), None)
 
-    def _events(self, columns: list[Columns], log: Log) -> tuple[dict[str, Batch], Report]:
-        start = self._registration.spec.budget.start or 0
-        admission = Admission(start, self._reader.end, self._now(), self._first_open[log.id])
+    def _judge(self, columns: list[Columns], arrived: int, log: Log) -> tuple[dict[str, Batch], Report]:
+        """No row is called late before the log has been asked whether its deadline was extended."""
+        admission = self._admission(arrived, log)
+        batches, report = self._events(columns, admission)
+        if report.count(LATE) or report.rows[PARTLY_LATE]:
+            # In this order, an extension that is recorded meanwhile is seen either as due or in the log.
+            extension_due = self._deadlines.extension_due
+            self._states[log.id] = log.state()
+            if (current := self._admission(arrived, log, extension_due)) != admission:
+                return self._events(columns, current)
+        return batches, report
+
+    def _admission(self, arrived: int, log: Log, extension_due: bool = False) -> Admission:
+        state, first_served = self._states[log.id], self._first_served[log.id]
+        by_clock = self._deadlines.first_in_time(arrived, state, extension_due)
+        in_time = {name: max(window, first_served.get(name, 0)) for name, window in by_clock.items()}
+        first_open = {name: max(window, state.first_open.get(name, 0)) for name, window in in_time.items()}
+        return Admission(self._registration.spec.budget.start or 0, self._reader.end, arrived, in_time, first_open)
+
+    def _events(self, columns: list[Columns], admission: Admission) -> tuple[dict[str, Batch], Report]:
         report, found = Report(), defaultdict(list)
         for each in columns:
             batches, part = self._reader.read(each, admission)

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from stream_dp.engine.cluster.shard import DebitingShard
+from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.serve.partition import Assignment, Partition
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import UnavailableError
 from stream_dp.privacy.bounding.open_windows import layouts_of
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import Bounder, bound_by_window
+from stream_dp.privacy.bounding.window_state import Bounder
 
 _IDLE_SECONDS = 0.05
 
@@ -25,7 +25,7 @@ class ShardStatus:
     lag: int
 
 
-class LogShard(DebitingShard):
+class LogShard(Shard):
     def __init__(self, assignment: Assignment, partitions: Sequence[int]) -> None:
         self._logs = assignment.logs
         self._max_cells = assignment.limits.cells
@@ -36,7 +36,7 @@ class LogShard(DebitingShard):
         self._first_unreleased: Mapping[str, int] = {}
         self._lag = 0
         self._fault: Exception | None = None
-        # The follower passes through `_turn` before each step, so a waiting call goes first.
+        # `_state` guards the partitions. A call holds `_turn` while it waits for that, which keeps the follower out.
         self._state, self._turn = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
         self._follower = threading.Thread(target=self._follow, name="follower", daemon=True)
@@ -83,18 +83,15 @@ class LogShard(DebitingShard):
         if (held := self._cells()) >= self._max_cells:
             with self._turn, self._state:
                 for partition in self._partitions:
-                    partition.tally.shed()
+                    partition.windows.shed()
                 held = self._cells()
         return ShardStatus(held, self._lag)
 
     def _cells(self) -> int:
-        return sum(partition.tally.cells for partition in self._partitions)
-
-    def close(self, metric: str, window: int) -> Totals:
-        """The totals of a sealed window. Asking again gives the same, until the window is released."""
-        return self._totals(metric, window, bound_by_window)
+        return sum(partition.windows.cells for partition in self._partitions)
 
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
+        """Reads every log up to the window's seal first."""
         with self._turn, self._state:
             self._check()
             heads = self._heads()
@@ -106,7 +103,7 @@ class LogShard(DebitingShard):
                     if not partition.is_sealed(log, metric, window)
                 ]:
                     partition.read(*behind[0])
-                totals.append(partition.tally.totals(metric, window, bound))
+                totals.append(partition.windows.totals(metric, window, bound))
                 if totals[-1].texts is None:
                     totals = [Totals.merge(totals)]
             return Totals.merge(totals)

@@ -11,7 +11,7 @@ from stream_dp.errors import LedgerError
 from stream_dp.privacy.bounding.open_windows import OpenWindows
 from stream_dp.privacy.bounding.window_state import Layout
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import Registration
+from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.checkpoints import CheckpointStore
 from stream_dp.store.log.envelope import Checkpoint, Seal, unpack_entry
 from stream_dp.store.log.log import Log
@@ -48,7 +48,7 @@ class Partition:
 
     def _load(self) -> None:
         checkpoint = self._store.load()
-        self.tally = OpenWindows(self._layouts, checkpoint.windows)
+        self.windows = OpenWindows(self._layouts, checkpoint.windows)
         self._offsets, self._seals = checkpoint.offsets, checkpoint.seals
         self._saved = dict(self._offsets)
         self._holds_released = any(metric not in self._layouts for metric, _ in checkpoint.windows)
@@ -80,19 +80,19 @@ class Partition:
                 seals = self._seals.setdefault(log.id, {})
                 seals[entry.metric] = max(seals.get(entry.metric, 0), entry.first_open)
             else:
-                self.tally.add(entry)
+                self.windows.add(entry)
                 self._holds_released |= not entry.keys() <= self._layouts.keys()
         self._offsets[log.id] = offset + size
 
     def forget_before(self, first_unreleased: Mapping[str, int]) -> None:
-        self._holds_released |= self.tally.forget_before(first_unreleased)
+        self._holds_released |= self.windows.forget_before(first_unreleased)
 
     def _due(self) -> bool:
         """Saving costs as much as the state is large, so wait for that much log, short of the backlog limit."""
         assignment = self._assignment
         unsaved = max(self.offset(log) - self._saved.get(log.id, 0) for log in assignment.logs)
         ceiling = assignment.limits.backlog_bytes // (2 * assignment.registration.partitions)
-        worthwhile = max(_LEAST_TRIM_BYTES, _CELL_BYTES * self.tally.cells) if self.tally.cells else _SEAL_BYTES
+        worthwhile = max(_LEAST_TRIM_BYTES, _CELL_BYTES * self.windows.cells) if self.windows.cells else _SEAL_BYTES
         deleting = self._holds_released and time.monotonic() >= self._quiet_until
         return deleting or unsaved > min(worthwhile, ceiling)
 
@@ -100,7 +100,7 @@ class Partition:
         """1. Store state and offsets together. 2. Only then trim the logs up to those offsets."""
         if self._due():
             began = time.thread_time()
-            if not self._store.save(Checkpoint(self._offsets, self._seals, self.tally.snapshots())):
+            if not self._store.save(Checkpoint(self._offsets, self._seals, self.windows.snapshots())):
                 self._load()
                 return
             self._saved, self._holds_released, self._trimmed = dict(self._offsets), False, False

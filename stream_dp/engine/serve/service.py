@@ -1,8 +1,9 @@
-"""`serve` without its HTTP: the intake and the coordinator of each stream."""
+"""`serve` without its HTTP: the intake, the sealer and the coordinator of each stream."""
 
 from __future__ import annotations
 
 import logging
+import math
 import queue
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,15 +12,20 @@ from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from stream_dp.engine.cluster.actors import NO_RAY
+from stream_dp.engine.serve.clock import Clock
 from stream_dp.engine.serve.coordinator import Coordinator, Settings
+from stream_dp.engine.serve.deadlines import Deadlines
 from stream_dp.engine.serve.intake import Intake
+from stream_dp.engine.serve.sealer import Sealer
+from stream_dp.engine.warm_up import warm_up, warm_up_samplers
 from stream_dp.errors import ServiceError, StreamDPError, UnavailableError, UsageError
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import SECOND, format_instant
 from stream_dp.store.ledger.lease import note_ingesting
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import DEFAULT_PARTITIONS, Registrar, Registration
+from stream_dp.store.ledger.registration import Registration
+from stream_dp.store.ledger.registry import DEFAULT_PARTITIONS, Registrar
 from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.log.log import Log
 from stream_dp.store.log.opening import open_logs
@@ -28,6 +34,8 @@ from stream_dp.store.redis.connection import Server
 log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 20
+# Every process says once a second that it takes events. A longer silence before a start makes that a restart.
+_RESTART_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -41,9 +49,10 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Stream:
+class ServedStream:
     registration: Registration
     logs: tuple[Log, ...]
+    deadlines: Deadlines
     intake: Intake
     releases: ReleaseStore
     coordinator: Coordinator | None
@@ -53,17 +62,26 @@ class Service:
     def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self.ledger = ledger
         self.limits = settings.limits
-        self.streams: dict[str, Stream] = {}
+        self.streams: dict[str, ServedStream] = {}
         self._failures: queue.SimpleQueue[StreamDPError] = queue.SimpleQueue()
 
-    def coordinate(self, coordinator: Coordinator) -> None:
-        try:
-            coordinator.run()
-        except StreamDPError as error:
-            self._failures.put(error)
-        except Exception as error:
-            self._failures.put(ServiceError(f"the coordinator stopped on an unforeseen {type(error).__name__}"))
-            raise
+    def start(self, worker: Coordinator | Sealer, stack: ExitStack) -> None:
+        """Run it in a thread until the stack is closed."""
+        role = type(worker).__name__.lower()
+
+        def work() -> None:
+            try:
+                worker.run()
+            except StreamDPError as error:
+                self._failures.put(error)
+            except Exception as error:
+                self._failures.put(ServiceError(f"the {role} stopped on an unforeseen {type(error).__name__}"))
+                raise
+
+        thread = threading.Thread(target=work, name=role, daemon=True)
+        stack.callback(thread.join, _STOP_SECONDS)
+        stack.callback(worker.stop)
+        thread.start()
 
     def check(self, seconds: float = 0) -> None:
         """Raise what has gone wrong that no retry can mend, waiting this long for it."""
@@ -102,22 +120,23 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             _refuse_if_never_served_and_over(preview, ledger)
         if not options.ingest_only:
             stack.enter_context(settings.cluster.session())
+            warm_up_samplers(specs)
+        warm_up()
         service = Service(ledger, settings)
-        threads = []
         for registration in registrar_for(ledger, settings).register(specs):
             logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
             if settings.cluster.size > registration.partitions:
                 log.warning("%s: has %d partitions, and so at most that many shards", registration.name,
                             registration.partitions)  # fmt: skip
-            coordinator = None if options.ingest_only else Coordinator(registration, ledger, logs.logs, settings)
-            intake = Intake(registration, ledger, logs, settings.limits)
-            releases = ReleaseStore(ledger, registration.name)
-            service.streams[registration.name] = Stream(registration, logs.logs, intake, releases, coordinator)
-            if coordinator:
-                threads.append(threading.Thread(target=service.coordinate, args=[coordinator], daemon=True))
-                stack.callback(threads[-1].join, _STOP_SECONDS)
-                stack.callback(coordinator.stop)
-                threads[-1].start()
+            spec, name = registration.spec, registration.name
+            deadlines = Deadlines(spec, logs.logs, Clock(ledger.server.now, settings.elapsed, max_jump=math.inf))
+            deadlines.extension_due = note_ingesting(ledger, name) > _RESTART_SECONDS
+            intake, coordinator = Intake(registration, logs, deadlines, settings.limits), None
+            service.start(sealer := Sealer(spec, ledger.server, logs.logs, deadlines, settings.seal_margin), stack)
+            if not options.ingest_only:
+                service.start(coordinator := Coordinator(registration, ledger, logs.logs, sealer, settings), stack)
+            releases = ReleaseStore(ledger, name)
+            service.streams[name] = ServedStream(registration, logs.logs, deadlines, intake, releases, coordinator)
         yield service
 
 

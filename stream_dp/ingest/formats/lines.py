@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.streams import Stream
+from stream_dp.ingest.streams import ByteStream
 
 MAX_LINE = 8 << 20
 
@@ -38,7 +38,7 @@ def wide_encoding(head: bytes) -> str | None:
     return next(chain(marked, (encoding for start, encoding in _UNMARKED if start.match(head))), None)
 
 
-def text_chunks(stream: Stream, size: int) -> Iterator[bytes]:
+def text_chunks(stream: ByteStream, size: int) -> Iterator[bytes]:
     """The text without its byte-order mark, in UTF-8 or a one-byte encoding, cut anywhere."""
     if encoding := wide_encoding(stream.head):
         chunks = iter(partial(stream.read_some, size), b"")

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from stream_dp.errors import InputError, UnsupportedFormatError
 from stream_dp.ingest.columns import Fields, Piece
@@ -54,6 +55,14 @@ def expand(names: Sequence[str | os.PathLike[str]]) -> list[Path]:
                 identity = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
                 files.setdefault(identity, path.absolute() if path == STANDARD_INPUT else path)
     return list(files.values())
+
+
+def paths_in(data: object) -> list[Path] | None:
+    """The files that `data` names, or None if it is itself a table or records."""
+    names: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
+    if names and all(isinstance(name, str | os.PathLike) for name in names):
+        return expand(names)
+    return None
 
 
 def _matches(name: str) -> list[Path]:

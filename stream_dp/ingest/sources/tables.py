@@ -16,7 +16,7 @@ from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.fields.column import Cells
 from stream_dp.ingest.fields.names import folded, locate, wanted
 from stream_dp.ingest.fields.rows import read_rows
-from stream_dp.ingest.formats import record_batches as batches
+from stream_dp.ingest.formats import record_batches
 from stream_dp.ingest.formats.msgpack import CONTENT_TYPE, as_array, packable
 from stream_dp.ingest.formats.records import outer_names, pluck, read_records
 from stream_dp.ingest.pieces import Body, Ready
@@ -35,8 +35,8 @@ def pieces(table: Any, fields: Fields) -> Iterator[Piece]:
         table = _as_arrow(columns)
     if hasattr(table, "__arrow_c_stream__"):
         reader = _reader(table)
-        places = batches.find_places(reader.schema, fields, SOURCE)
-        yield from batches.batch_pieces(reader, places, fields, SOURCE, lambda part: part.nbytes)
+        places = record_batches.find_places(reader.schema, fields, SOURCE)
+        yield from record_batches.batch_pieces(reader, places, fields, SOURCE, lambda part: part.nbytes)
         return
     records, line = _records(table), 1
     while part := list(islice(records, _ROWS)):
@@ -50,7 +50,7 @@ def bodies(table: Any, max_bytes: int) -> Iterator[Body]:
         has_objects = any(series.dtype == object for _, series in columns)
         table = _frame_records(columns) if has_objects else _as_arrow(columns)
     if hasattr(table, "__arrow_c_stream__"):
-        return batches.batch_bodies(_reader(table), max_bytes, lambda part: part.nbytes)
+        return record_batches.batch_bodies(_reader(table), max_bytes, lambda part: part.nbytes)
     return _record_bodies(_records(table), max_bytes)
 
 

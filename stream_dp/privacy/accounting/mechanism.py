@@ -21,13 +21,17 @@ MAX_SCALE = 2.0**56
 
 @dataclass(frozen=True)
 class Mechanism:
-    """Adds noise to an integer vector made of `parts` blocks, which split the cost equally."""
+    """Adds noise to an integer vector made of `parts` blocks, which split the cost equally.
+
+    `paid` is for a mechanism that spans a period: an earlier release has been charged `cost` already.
+    """
 
     rule: Rule
     noise: Noise
     cost: Cost
     parts: int
     threshold_delta: float = 0.0
+    paid: bool = False
 
     @classmethod
     def for_units(cls, rule: Rule, noise: Noise, units: int, parts: int) -> Mechanism:
@@ -44,7 +48,11 @@ class Mechanism:
     @property
     def charge(self) -> Cost:
         """What the ledger must take before this noise is shown."""
-        return self.cost
+        return Cost() if self.paid else self.cost
+
+    def at_step(self, step: int) -> Mechanism:
+        """This mechanism for the release that follows `step` others in its period. Most do not change."""
+        return self
 
     def discovering(self, budget_threshold_delta: float) -> Mechanism:
         """Also pay for a threshold, with the same fraction of its δ as of the rest of the budget."""

@@ -1,0 +1,6 @@
+"""Limits what one user adds to a window. Everything here is exact, and as secret as the events.
+
+A `Batch` of events is rounded to whole steps (`lattice`) and added to one cell for each user and key
+(`window_state`). When the window closes, each user's cells are scaled down to the sensitivity that `parts` states
+and added to the window's `Totals`.
+"""

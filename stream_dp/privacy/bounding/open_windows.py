@@ -71,11 +71,6 @@ class OpenWindows:
         self.settle()
         return (self._windows.get((metric, window)) or WindowState(self._layouts[metric])).totals(bound)
 
-    def close(self, metric: str, window: int) -> Totals:
-        totals = self.totals(metric, window)
-        self.forget(metric, window)
-        return totals
-
     def forget(self, metric: str, window: int) -> None:
         if state := self._windows.pop((metric, window), None):
             self._weight -= state.weight

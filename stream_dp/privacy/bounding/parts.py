@@ -17,6 +17,8 @@ STEP = 2**20
 TOTAL_LIMIT = 2**61
 # With key discovery a user keeps this many times `max_keys` keys.
 CAP_FACTOR = 16
+# The most noisy numbers in one release: keys times the columns of its parts.
+MAX_VALUES = 4_000_000
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Exact bounded sums. They never leave the trusted processes: only `noising.py` turns them into a release."""
+"""Exact bounded sums. They never leave the trusted processes: only `Noiser` turns them into a release."""
 
 from __future__ import annotations
 

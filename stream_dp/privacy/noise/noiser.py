@@ -2,29 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.analysis.plan import MAX_VALUES
-from stream_dp.analysis.release_fields import write_content
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import STEP, TOTAL_LIMIT, Gate, Part, parts_of, total_width
-from stream_dp.privacy.bounding.texts import Texts
-from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise.draft import Draft
+from stream_dp.privacy.bounding.parts import MAX_VALUES, STEP, TOTAL_LIMIT, Gate, Part, parts_of, total_width
+from stream_dp.privacy.noise.noisy import Floats, NoisyParts, in_units
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.privacy.spending import pricing
-from stream_dp.privacy.spending.prepaid import RunningMechanism
-from stream_dp.privacy.spending.running_noise import RunningTotals
+from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import KEY_SEPARATOR, Spec
 
-# The most bytes of discovered keys in one release.
-MAX_KEY_BYTES = 32 * 2**20
+if TYPE_CHECKING:
+    from stream_dp.privacy.bounding.texts import Texts
+    from stream_dp.privacy.bounding.totals import Totals
 
-Rows = NDArray[np.int64] | slice
+# The most bytes that the discovered keys of one release may have together.
+MAX_SHOWN_KEY_BYTES = 32 * 2**20
+
+# A change to carried state, as the journal stores it.
+Record = Mapping[str, NDArray[Any]]
+
+_MADE_BY_NOISER = object()
+
+
+@dataclass(frozen=True, repr=False)
+class NoisyRelease:
+    """Noisy parts, and the mechanism that they were drawn under. The ledger publishes nothing else."""
+
+    metric: Metric
+    mechanism: Mechanism
+    keys: dict[str, list[str]]
+    noisy: NoisyParts
+    threshold: float | None
+    maker: InitVar[object]
+
+    def __post_init__(self, maker: object) -> None:
+        if maker is not _MADE_BY_NOISER:
+            raise TypeError("only Noiser.add_noise makes a NoisyRelease")
+
+
+class CarriedNoise(Protocol):
+    """Noisy totals that build on the draws of the `released` earlier windows of the period."""
+
+    released: int
+
+    @property
+    def texts(self) -> Texts | None: ...
+
+    @property
+    def noisy(self) -> Floats: ...
+
+    def add_window(self, totals: Totals, mechanism: Mechanism, sampler: Sampler) -> None: ...
+
+    def record(self, snapshot: bool) -> Record:
+        """The latest window's change, or the whole state. It must be committed with that window's release."""
+
+    def apply(self, record: Record) -> None: ...
 
 
 class Noiser:
@@ -36,37 +73,36 @@ class Noiser:
         self._sampler = sampler
         self._listed = {} if self._metric.discover else self._columns(spec.listed_keys(name))
 
-    def draft(self, totals: Totals, mechanism: Mechanism) -> Draft:
-        return self._draft(
-            totals.texts, mechanism, lambda part, rows: self._add_noise(totals.sums[rows], part, mechanism)
-        )
+    def add_noise(self, totals: Totals, mechanism: Mechanism, carried: CarriedNoise | None = None) -> NoisyRelease:
+        texts, current = totals.texts, mechanism
+        if carried is not None:
+            current = mechanism.at_step(carried.released)
+            carried.add_window(totals, mechanism, self._sampler)
+            texts = carried.texts
 
-    def draft_running(self, running: RunningTotals, mechanism: RunningMechanism) -> Draft:
-        """Running totals hold their noise already, under this mechanism."""
-        noisy = running.noisy
-        return self._draft(running.texts, mechanism, lambda part, rows: noisy[rows, part.columns])
+        def noisy(part: Part, rows: NDArray[np.int64] | slice) -> NDArray[Any]:
+            """It is called once for each part."""
+            if carried is None:
+                return self._fresh_noise(totals.sums[rows], part, mechanism)
+            return carried.noisy[rows, part.columns]
 
-    def _draft(self, texts: Texts | None, mechanism: Mechanism, noisy: Callable[[Part, Rows], NDArray[Any]]) -> Draft:
-        """`noisy` gives a part's noisy steps for some keys. It is asked once for each part."""
-        shown: Rows = slice(None)
-        keys, drawn, extra = self._listed, {}, dict[str, Any]()
+        shown: NDArray[np.int64] | slice = slice(None)
+        keys, drawn, stated_threshold = self._listed, {}, None
         if texts is not None:
             gate = Gate.of(self._metric, self._parts)
-            threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap)
+            threshold = current.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap)
             # The draw that decides is the draw that is published: a second one would cost again.
             gated = noisy(gate.part, shown)
             shown, names = self._largest_that_fit(texts, np.flatnonzero(gated[:, 0] >= threshold), gated[:, 0])
-            keys, drawn = self._columns(names), {gate.part: gated[shown]}
-            extra["threshold"] = threshold / STEP
+            keys, drawn, stated_threshold = self._columns(names), {gate.part: gated[shown]}, threshold / STEP
         steps = {
             part: (drawn[part] if part in drawn else noisy(part, shown)).astype(np.float64)
             for part in self._parts.values()
         }
-        extra |= {name: value for name in ("dimensions", "cumulative") if (value := getattr(self._metric, name))}
-        content = write_content(self._metric.stats, pricing.in_units(self._metric, mechanism, steps))
-        return Draft.published(mechanism, {"keys": keys, **content, **extra})
+        parts = in_units(self._metric, current, steps)
+        return NoisyRelease(self._metric, mechanism, keys, parts, stated_threshold, _MADE_BY_NOISER)
 
-    def _add_noise(self, sums: NDArray[np.int64], part: Part, mechanism: Mechanism) -> NDArray[np.int64]:
+    def _fresh_noise(self, sums: NDArray[np.int64], part: Part, mechanism: Mechanism) -> NDArray[np.int64]:
         exact = sums[:, part.columns]
         noise = self._sampler.draw(mechanism.noise, mechanism.scale(part.sensitivity), exact.size)
         # Equal to clamping the true sum, which is post-processing, but with no overflow on the way.
@@ -81,7 +117,7 @@ class Noiser:
         names = candidates.decode()
         by_text = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
         by_size = np.argsort(-gated[passed[by_text]], kind="stable")
-        room = np.cumsum(np.diff(candidates.offsets)[by_text[by_size]]) <= MAX_KEY_BYTES
+        room = np.cumsum(np.diff(candidates.offsets)[by_text[by_size]]) <= MAX_SHOWN_KEY_BYTES
         kept = by_text[np.sort(by_size[room][: MAX_VALUES // total_width(self._parts)])]
         return passed[kept], [names[i] for i in kept.tolist()]
 

@@ -1,29 +1,43 @@
-"""`max_windows`: each user may add that many windows' worth of squared length in a period, over all parts."""
+"""`max_windows`: the period is paid for at once, and each user has an allowance of that many full windows."""
 
 from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from stream_dp.privacy.bounding.cell_table import Integers
-from stream_dp.privacy.bounding.kernels import bounding
-from stream_dp.privacy.bounding.window_state import UserCells
-from stream_dp.privacy.spending.debits import Debits
+from stream_dp.privacy.accounting.cost import Cost
+from stream_dp.privacy.accounting.mechanism import Mechanism
+from stream_dp.privacy.spending.base import Prepaid, Share
 
-# The debit of a user who reaches the sensitivity of every part.
-FULL_WINDOW = 2**32
-# Far more than the rounding of the floats that measure a user.
-_MARGIN = 1 + 2.0**-20
+if TYPE_CHECKING:
+    from stream_dp.privacy.spending.debits import Debits
 
 
-class Allowances(Debits):
-    def bound(self, window: UserCells, sums: Integers, touched: NDArray[np.bool_]) -> None:
-        layout, users = window.layout, window.users
-        usage, slots = np.empty(len(users)), np.zeros(len(users), np.int64)
-        bounding.measure_users(*window.for_kernel, usage)
-        # Bounding keeps every user within one full window, whatever the margin makes of them.
-        wanted = np.minimum(np.ceil(usage * _MARGIN / len(layout.parts) * FULL_WINDOW), FULL_WINDOW).astype(np.int64)
-        left = (layout.metric.max_windows or 0) * FULL_WINDOW - self._table.find(users, slots)[:, 1]
-        scales = np.where(wanted <= left, 1.0, np.sqrt(left / np.maximum(wanted, 1)) / _MARGIN)
-        bounding.add_users(*window.for_kernel, scales, sums, touched)
-        self._debit(users, slots, np.minimum(wanted, left))
+@dataclass(frozen=True, kw_only=True)
+class AllowanceMechanism(Mechanism):
+    """Each user has a filter of their own, so the period is one Gaussian mechanism at √max_windows the sensitivity."""
+
+    max_windows: int
+
+    def scale(self, sensitivity: float) -> float:
+        return super().scale(sensitivity * math.sqrt(self.max_windows))
+
+
+class Allowance(Prepaid):
+    def mechanism(self, share: Share) -> AllowanceMechanism:
+        assert self.metric.max_windows
+        return AllowanceMechanism(**vars(self._whole(share)), max_windows=min(self.metric.max_windows, share.windows))
+
+    def most_for_one_window(self, share: Share) -> Cost:
+        mechanism = self.mechanism(share)
+        return Cost(math.ceil(mechanism.cost.loss / mechanism.max_windows))
+
+    def new_debits(self) -> Debits:
+        from stream_dp.privacy.spending.allowance_debits import AllowanceDebits
+
+        return AllowanceDebits()
+
+    def note(self, windows: int) -> str:
+        allowance = f"{self.metric.max_windows:,} full windows of the {windows:,}"
+        return f"Each user has an allowance of {allowance}. {super().note(windows)}"

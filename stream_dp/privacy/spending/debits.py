@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.cell_table import CellTable, Integers
 from stream_dp.privacy.bounding.kernels.cells import MEASURES, SLOT, USER
-from stream_dp.privacy.bounding.window_state import UserCells
+from stream_dp.privacy.bounding.window_state import Bounder, UserCells, bound_by_window
+from stream_dp.privacy.spending import spending_for
+from stream_dp.spec.metric import Metric
 
 
 class Debits(ABC):
@@ -33,9 +35,15 @@ class Debits(ABC):
         self._recent.append(np.column_stack([users, slots, amounts])[amounts > 0])
         self.apply(self._recent[-1])
 
-    def take_record(self, whole: bool) -> Integers:
+    def take_record(self, snapshot: bool) -> Integers:
         """The debits since this was last called, or all of them."""
         recent, self._recent = self._recent, []
-        if whole:
+        if snapshot:
             return self._table.rows[:, [USER, SLOT, MEASURES]]
         return np.concatenate([np.empty((0, 3), np.int64), *recent])
+
+
+def bounder_for(metric: Metric) -> Bounder:
+    """Bounds the windows of one period in order, for a caller that needs no record of the debits."""
+    debits = spending_for(metric).new_debits()
+    return bound_by_window if debits is None else debits.bound

@@ -46,7 +46,7 @@ def advance(whole: Any, rest: Any, heard: Any, x: Any, z: Any, shifts: Any, weig
 
 
 @plain_kernel
-def hear_noise(heard: Any, z: Any, shifts: Any, weights: Any) -> None:
+def decode_noise(heard: Any, z: Any, shifts: Any, weights: Any) -> None:
     """Decode windows in which there was nothing but noise. `z` has a row for each window."""
     for window in range(len(z)):
         for row in range(z.shape[1]):

@@ -8,25 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
+from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import TOTAL_LIMIT, Part
 from stream_dp.privacy.bounding.texts import TextIndex, Texts, grown
 from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.noise.noiser import Record
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.privacy.spending import running_kernel as running
+from stream_dp.privacy.spending import running_kernel
 from stream_dp.privacy.spending.factorisation import Factorisation
-from stream_dp.privacy.spending.prepaid import RunningMechanism
 
-# Keys to append, with their buffers; then, unless it only restores, one window's increments and noise.
-Record = dict[str, NDArray[Any]]
-
+# `whole` and `rest` are the encoder's buffers, and `heard` is the decoder's. Stored records use these names.
 _BUFFERS = ("whole", "rest", "heard")
 _DRAWS_AT_ONCE = 2**22
 
 
-class RunningTotals:
-    """Buffers have a row for each key and part."""
+class RunningNoise:
+    """Buffers have a row for each key and part.
 
-    def __init__(self, parts: dict[str, Part], discover: bool, factorisation: Factorisation) -> None:
+    A record holds new keys with their buffers. Unless it is a snapshot, it also holds one window's sums and noise.
+    """
+
+    def __init__(self, parts: dict[str, Part], discover: bool, factorisation: Factorisation, released: int) -> None:
+        self.released = released
         self._parts = list(parts.values())
         self._index = TextIndex() if discover else None
         self._factors = frozen(np.array(factorisation.shifts)), frozen(np.array(factorisation.weights))
@@ -34,8 +37,9 @@ class RunningTotals:
         self._largest = TOTAL_LIMIT // 2 // factorisation.windows
         self._buffers = self._blank(0)
         self._rows = 0
+        self._latest: Record = {}
 
-    def _blank(self, rows: int) -> Record:
+    def _blank(self, rows: int) -> dict[str, NDArray[Any]]:
         count = len(self._factors[0])
         return {
             "whole": np.zeros((rows, count), np.int64),
@@ -52,12 +56,12 @@ class RunningTotals:
         """In steps, with a row a key and a column a part."""
         return self._buffers["heard"][: self._rows, -1].reshape(-1, len(self._parts))
 
-    def snapshot(self) -> Record:
-        """One record that stands for all so far. It holds views, which the next window changes."""
-        return {name: self._buffers[name][: self._rows] for name in _BUFFERS} | _fields(self.texts)
+    def record(self, snapshot: bool) -> Record:
+        if snapshot:
+            return {name: self._buffers[name][: self._rows] for name in _BUFFERS} | _fields(self.texts)
+        return self._latest
 
-    def add_window(self, totals: Totals, mechanism: RunningMechanism, sampler: Sampler) -> Record:
-        """Draw the window's noise and apply it. The record must be stored with the release."""
+    def add_window(self, totals: Totals, mechanism: Mechanism, sampler: Sampler) -> None:
         keys, width = self._rows // len(self._parts), len(self._parts)
         if self._index is None or totals.texts is None:
             positions, new, texts = np.arange(len(totals.sums)), len(totals.sums) - keys, None
@@ -72,9 +76,11 @@ class RunningTotals:
 
         # A new key gets the noise that it would have had since the first window, or its age would show.
         record, stride = self._blank(new * width), max(_DRAWS_AT_ONCE // max(new, 1), 1)
-        for first in range(0, mechanism.step if new else 0, stride):
-            windows = min(stride, mechanism.step - first)
-            running.hear_noise(record["heard"], frozen(draw(windows * new).reshape(windows, -1)), *self._factors)
+        for first in range(0, self.released if new else 0, stride):
+            windows = min(stride, self.released - first)
+            running_kernel.decode_noise(
+                record["heard"], frozen(draw(windows * new).reshape(windows, -1)), *self._factors
+            )
 
         noise = draw(keys + new)
         record |= _fields(texts) | {
@@ -83,7 +89,7 @@ class RunningTotals:
             "noise": noise.astype(np.int32) if np.abs(noise).max(initial=0) < 2**31 else noise,
         }
         self.apply(record)
-        return record
+        self._latest, self.released = record, self.released + 1
 
     def apply(self, record: Record) -> None:
         rows = self._rows + len(record["heard"])
@@ -99,8 +105,8 @@ class RunningTotals:
             assert len(record["noise"]) == rows
             columns = frozen(increments.reshape(-1)), frozen(record["noise"].astype(np.int64))
             whole, rest, heard = (self._buffers[name] for name in _BUFFERS)
-            running.advance(whole, rest, heard, *columns, *self._factors)
+            running_kernel.advance(whole, rest, heard, *columns, *self._factors)
 
 
-def _fields(texts: Texts | None) -> Record:
+def _fields(texts: Texts | None) -> dict[str, NDArray[Any]]:
     return {} if texts is None else dict(vars(texts))

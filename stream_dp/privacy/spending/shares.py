@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from stream_dp.privacy.accounting.cost import as_written, whole_units
+from stream_dp.errors import SpecError
+from stream_dp.privacy.accounting.cost import UNITS, as_written, whole_units
+from stream_dp.spec.model import Spec
 
 
 def reserve(shares: Mapping[str, float | None], available: int, spent: Mapping[str, int]) -> dict[str, int]:
@@ -23,3 +25,31 @@ def reserve(shares: Mapping[str, float | None], available: int, spent: Mapping[s
         wanted = {name: units * unspent // asked for name, units in wanted.items()}
     equal = max(unspent - asked, 0) // max(len(shares) - len(wanted), 1)
     return {name: used[name] + wanted.get(name, equal) for name in shares}
+
+
+def account_name(stream: str, metric: str) -> str:
+    """A metric's name within a budget, which several streams may share."""
+    return f"{stream}/{metric}"
+
+
+def stated_shares(specs: Sequence[Spec]) -> dict[str, float | None]:
+    return {account_name(s.stream.name, name): m.share for s in specs for name, m in s.metrics.items()}
+
+
+def reserve_shares(specs: Sequence[Spec], available: int = UNITS) -> dict[str, int]:
+    """Divide a fresh period of one budget among the metrics of these specs."""
+    shares = stated_shares(specs)
+    stated = sum(as_written(share) for share in shares.values() if share is not None)
+    others = "" if available == UNITS else f", and other streams hold {1 - available / UNITS:.6g} of it"
+    remedy = "lower a share" + (" here, or in their specs and register those first" if others else "")
+    reserved = reserve(shares, available, {})
+    for spec in specs:
+        for name, metric in spec.metrics.items():
+            too_much = metric.share is not None and stated * UNITS > available + len(shares)
+            if too_much or (metric.share is None and reserved[account_name(spec.stream.name, name)] == 0):
+                fault = "more than there is" if too_much else "which leaves nothing for this metric"
+                raise SpecError(
+                    f"{spec.source}: metrics.{name}.share: the stated shares add up to {float(stated):g} of "
+                    f"budget {spec.budget.name}{others}, {fault}; {remedy}"
+                )
+    return reserved

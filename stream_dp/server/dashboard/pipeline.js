@@ -10,7 +10,9 @@ const SMOOTHING = 5;
 const CAUSES = {
   "accepted:": "Accepted",
   "accepted:partly_late": "Accepted, but late for some metric",
+  "accepted:partly_overload": "Accepted, but lost to overload for some metric",
   "late:": "Late",
+  "late:overload": "In time, but lost to overload",
   "skipped:no_user": "Skipped: no user",
   "skipped:no_time": "Skipped: no time",
   "skipped:out_of_range": "Skipped: outside the period",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stream_dp.reports.operator_status import Pipeline
+from stream_dp.reports.operator_status import OperatorStatus
 from stream_dp.server.prometheus.exposition import Page
 from stream_dp.spec.times import SECOND, parse_instant
 from stream_dp.store.ledger.charges import Charge
@@ -57,7 +57,7 @@ def add_budget(
             page.add("last_release_end_timestamp_seconds", "The end of that window.", labels, _number(charge.end))
 
 
-def add_pipeline(page: Page, pipeline: Pipeline) -> None:
+def add_pipeline(page: Page, pipeline: OperatorStatus) -> None:
     stream = {"stream": pipeline.stream}
     for rows in pipeline.rows:
         labels = stream | {"fate": rows.fate, "cause": rows.cause}

@@ -18,7 +18,7 @@ def routes(context: Context) -> APIRouter:
     def burn_down(name: str) -> JSONResponse:
         """Each metric's running spend in the current period, and the ε of the same releases under each rule."""
         context.check_budget(name)
-        return JSONResponse(context.spending.burn_down(name))
+        return JSONResponse(context.burn_down.chart(name))
 
     @read.get("/charges")
     def list_charges(name: str, after: Annotated[int, Query(ge=0, lt=2**53)] = 0) -> JSONResponse:

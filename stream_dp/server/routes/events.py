@@ -30,7 +30,7 @@ def routes(context: Context) -> APIRouter:
             for piece in body_pieces(body, kind, encoding, fields, limit=context.service.limits.body_bytes):
                 yield piece.read()
 
-        return JSONResponse(await context.doorway.admit(request, context.stream(stream).intake, read))
+        return JSONResponse(await context.admission.admit(request, context.stream(stream), read))
 
     both = APIRouter()
     both.include_router(router)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from stream_dp.reports.budgets import budget_statuses
-from stream_dp.reports.operator_status import Pipeline, read_pipeline
+from stream_dp.reports.operator_status import OperatorStatus, read_operator_status
 from stream_dp.server.context import Context
 from stream_dp.server.prometheus import exposition, latest, service
 
@@ -16,8 +16,8 @@ def routes(context: Context) -> APIRouter:
     read, admin = context.router("read"), context.router("admin")
     ledger, streams = context.service.ledger, context.service.streams
 
-    def pipelines() -> list[Pipeline]:
-        return [read_pipeline(ledger, stream.registration, stream.logs) for stream in streams.values()]
+    def pipelines() -> list[OperatorStatus]:
+        return [read_operator_status(ledger, stream.registration, stream.logs) for stream in streams.values()]
 
     @admin.get("/v1/pipeline")
     def pipeline() -> JSONResponse:
@@ -29,7 +29,7 @@ def routes(context: Context) -> APIRouter:
         """Budgets, releases and the pipeline, for Prometheus. Every process of a service gives the same figures."""
         page = exposition.Page()
         for status in budget_statuses(ledger):
-            service.add_budget(page, status, *context.spending.releases(status["name"]))
+            service.add_budget(page, status, *context.burn_down.releases(status["name"]))
         for each in pipelines():
             service.add_pipeline(page, each)
         return Response(page.encode(), media_type=exposition.CONTENT_TYPE)

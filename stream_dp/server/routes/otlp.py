@@ -63,7 +63,7 @@ def routes(context: Context) -> APIRouter:
     @router.post("/v1/streams/{stream}/otlp/v1/logs", openapi_extra=_DESCRIPTION)
     async def export_logs(stream: str, request: Request) -> Response:
         """Store OpenTelemetry log records as events. Those that are not accepted are a partial success."""
-        into, encoding = context.stream(stream).intake, encoding_for(request.headers.get("content-type"))
+        into, encoding = context.stream(stream), encoding_for(request.headers.get("content-type"))
         if encoding is None:
             raise UnsupportedFormatError(f"OTLP has the Content-Type {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
         compression, limit = request.headers.get("content-encoding"), context.service.limits.body_bytes
@@ -75,7 +75,7 @@ def routes(context: Context) -> APIRouter:
             return export.read(fields)
 
         # No idempotency key is made from the body: one user's record would then decide how others' count.
-        reply = await context.doorway.admit(request, into, read)
+        reply = await context.admission.admit(request, into, read)
         content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply, export))
         return Response(content, media_type=encoding.CONTENT_TYPE)
 

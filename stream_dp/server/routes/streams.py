@@ -8,7 +8,7 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from stream_dp.engine.serve.service import Stream
+from stream_dp.engine.serve.service import ServedStream
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_header, csv_rows
 from stream_dp.server.context import Context
@@ -17,7 +17,7 @@ from stream_dp.store.ledger.releases import PAGE_BYTES
 _RECENT_WINDOWS = 120
 
 
-def _description(stream: Stream) -> dict[str, Any]:
+def _description(stream: ServedStream) -> dict[str, Any]:
     spec = stream.registration.spec
     metrics = [
         {"name": name, "window": str(metric.window), "by": metric.by, "value": metric.value, "stats": metric.stats}

@@ -2,28 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import asdict, astuple, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, astuple, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
+from stream_dp.analysis.release_fields import published_fields
 from stream_dp.errors import LedgerError
-from stream_dp.privacy.accounting.cost import UNITS
+from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.noise.draft import Draft, JournalStep
+from stream_dp.privacy.noise.noiser import NoisyRelease
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending import pricing
-from stream_dp.reports.budgets import gauge
+from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.base import Share
+from stream_dp.privacy.spending.shares import account_name
 from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import BudgetKeys
-from stream_dp.store.ledger.accounts import Accounts
-from stream_dp.store.ledger.journal import Journal
+from stream_dp.store.ledger.accounts import Accounts, gauge
+from stream_dp.store.ledger.journal import Journal, JournalStep, stored_journals
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import Registration
-from stream_dp.store.ledger.releases import ReleaseStore, head_of
+from stream_dp.store.ledger.registration import Registration
+from stream_dp.store.ledger.releases import ReleaseStore, summary_of
 
 RELEASE_VERSION = 1
+
+_REFUSALS = {
+    "overspent": "a charge that would overspend",
+    "unpaid": "a release that costs nothing, in a period that is not prepaid, of",
+}
+
+
+@dataclass(frozen=True)
+class Price:
+    """A window's mechanism, as the accounts stood. `through` is one past the period's latest released window."""
+
+    metric: str
+    window: int
+    period: int
+    is_last: bool
+    share: Share
+    mechanism: Mechanism
+    affordable: bool
+    through: int
+    # These move whenever anything is charged to the budget, and do not change the price.
+    revision: str = field(compare=False)
+    sequence: int = field(compare=False)
+    budget_spent: Cost = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A release without numbers."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -35,7 +68,7 @@ class Outcome:
 
     @property
     def withheld(self) -> bool:
-        return head_of(self.document).status == "withheld"
+        return summary_of(self.document).status == "withheld"
 
 
 class Accountant:
@@ -44,100 +77,115 @@ class Accountant:
     def __init__(self, ledger: Ledger, registration: Registration, epoch: int, serving: bool = False) -> None:
         self._ledger = ledger
         self._registration = registration
-        self._spec = registration.spec
         self._epoch = epoch
         self._serving = serving
-        self._budget_keys = BudgetKeys(self._spec.budget.name)
+        self.spec = spec = registration.spec
+        self.spending = {name: spending_for(metric, spec.key_count(name)) for name, metric in spec.metrics.items()}
+        self._budget_keys = BudgetKeys(spec.budget.name)
 
-    def release(self, metric: str, window: int, draft_with: Callable[[Mechanism], Draft]) -> Outcome:
-        """The window's one release. `draft_with` is called only if it is new and can be paid for."""
-        schedule = Schedule.of(self._spec, metric)
-        period = schedule.period_of(window)
-        outcome = self._offer(metric, window, None)
-        drawn: tuple[Mechanism, Draft] | None = None
-        while outcome is None:
-            accounts, _ = self._read(period)
-            mechanism = self._mechanism(accounts, period, metric, len(schedule.in_period(period)))
-            if not self._affordable(accounts, period, metric, mechanism):
-                draft = Draft.withheld(f"the metric's share of budget {self._spec.budget.name} is spent")
-            elif drawn is not None and drawn[0] == mechanism:
-                draft = drawn[1]
-            else:
-                drawn = mechanism, draft_with(mechanism)
-                # Drawing takes time, in which another stream may have spent. Look again.
-                continue
-            outcome = self.publish(metric, window, draft, accounts.fields["revision"])
-        return outcome
-
-    def journal(self, metric: str, period: int) -> tuple[Journal, int]:
-        """A metric's journal, and one past the latest window that the accounts say is released."""
-        through = self._read(period)[0].through(period, self._account(metric))
-        return Journal(self._ledger, self._registration, self._epoch, metric, period), through
-
-    def _mechanism(self, accounts: Accounts, period: int, name: str, windows: int) -> Mechanism:
-        account, metric = self._account(name), self._spec.metrics[name]
-        if metric.mode is None:
-            return pricing.mechanism_for(self._spec.budget, metric, accounts.window_units(period, account, windows))
-        # Once paid for, the noise follows from what was charged, whatever the share has become.
-        paid = accounts.spent(period, account).loss
-        whole = pricing.mechanism_for(self._spec.budget, metric, paid or accounts.reserved(period, account))
-        return pricing.prepaid_mechanism(whole, metric, self._spec.key_count(name), windows, paid > 0)
-
-    def publish(self, metric: str, window: int, draft: Draft, revision: str | None = None) -> Outcome | None:
-        """Offer a draft. None means that the budget has moved on since `revision`, and nothing was written."""
-        schedule = Schedule.of(self._spec, metric)
-        if not 0 <= window < schedule.stop:
+    def stored(self, metric: str, window: int) -> Outcome | None:
+        """The window's release, if it has one."""
+        if not 0 <= window < Schedule.of(self.spec, metric).stop:
             raise LedgerError(f"window {window} of {metric} is outside the budget's period")
-        period = schedule.period_of(window)
-        accounts, sequence = self._read(period)
-        identity = {
-            "version": RELEASE_VERSION,
-            "sequence": sequence,
-            "stream": self._registration.name,
-            "metric": metric,
-            "start": format_instant(schedule.windows.start(window)),
-            "end": format_instant(schedule.end(window)),
-        }
-        budget = gauge(self._spec.budget, accounts.spent(period) + draft.cost)
-        charge = identity | {"status": draft.fields["status"], "period": period, **asdict(draft.cost)}
-        document = msgspec.json.encode({**identity, **draft.fields, "budget": budget})
-        offer = [revision or accounts.fields["revision"], sequence, UNITS, *astuple(draft.cost)]
-        return self._offer(metric, window, [*offer, msgspec.json.encode(charge), document], draft.step)
+        return self._offer(metric, window, None)
 
-    def _account(self, metric: str) -> str:
-        return pricing.account_name(self._registration.name, metric)
-
-    def _read(self, period: int) -> tuple[Accounts, int]:
-        """The accounts for a period, and the stream's next sequence number."""
-        keys = [self._budget_keys.budget, self._budget_keys.period(period), self._registration.keys.stream]
-        budget, spending, stream = self._ledger.read(keys)
+    def price(self, metric: str, window: int) -> Price:
+        schedule, account = Schedule.of(self.spec, metric), account_name(self._registration.name, metric)
+        period, keys = schedule.period_of(window), self._budget_keys
+        budget, charged, stream = self._ledger.read([keys.budget, keys.period(period), self._registration.keys.stream])
         if "revision" not in budget:
-            raise LedgerError(f"the ledger has lost budget {self._budget_keys.name}; bring it back")
-        return Accounts(self._budget_keys.name, budget, {period: spending}), int(stream.get("sequence", 0)) + 1
-
-    def _affordable(self, accounts: Accounts, period: int, metric: str, mechanism: Mechanism) -> bool:
-        account = self._account(metric)
-        return (
-            pricing.is_drawable(mechanism, self._spec.metrics[metric])
-            and (accounts.spent(period, account) + mechanism.charge).largest <= accounts.reserved(period, account)
-            and (accounts.spent(period) + mechanism.charge).largest <= UNITS
+            raise LedgerError(f"the ledger has lost budget {keys.name}; bring it back")
+        accounts, windows = Accounts(keys.name, budget, {period: charged}), schedule.in_period(period)
+        own, total = accounts.spent(period, account), accounts.spent(period)
+        reserved, per_window = accounts.reserved(period, account), accounts.window_units(period, account, len(windows))
+        share = Share(self.spec.budget, len(windows), reserved, per_window, own.loss)
+        mechanism = self.spending[metric].mechanism(share)
+        fits = (own + mechanism.charge).largest <= reserved and (total + mechanism.charge).largest <= UNITS
+        return Price(
+            metric,
+            window,
+            period,
+            is_last=window == windows[-1],
+            share=share,
+            mechanism=mechanism,
+            affordable=fits and self.spending[metric].can_draw(mechanism),
+            through=accounts.through(period, account),
+            revision=budget["revision"],
+            sequence=int(stream.get("sequence", 0)) + 1,
+            budget_spent=total,
         )
 
+    @cached_property
+    def _journals(self) -> set[tuple[str, int]]:
+        """Each (metric, period) that may have a journal. No other term can start one while this one lasts."""
+        return stored_journals(self._ledger, self._registration.keys)
+
+    def journal(self, price: Price) -> Journal:
+        self._journals.add((price.metric, price.period))
+        return Journal(self._ledger, self._registration, self._epoch, price.metric, price.period)
+
+    def commit(self, price: Price, release: NoisyRelease | Withheld, step: JournalStep | None = None) -> Outcome | None:
+        """Charge and publish. None means that the price has changed, and nothing was written."""
+        cost, fields = self._encode(price, release)
+        metric, window, schedule = price.metric, price.window, Schedule.of(self.spec, price.metric)
+        # What users have used up in a period is deleted with its last release, or with any of a later period.
+        ended = {
+            (name, period)
+            for name, period in (self._journals if self.spending[metric].carries else ())
+            if name == metric and period < price.period + price.is_last
+        }
+        current = price
+        while current == price:
+            identity = {
+                "version": RELEASE_VERSION,
+                "sequence": current.sequence,
+                "stream": self._registration.name,
+                "metric": metric,
+                "start": format_instant(schedule.windows.start(window)),
+                "end": format_instant(schedule.end(window)),
+            }
+            charge = identity | {"status": fields["status"], "period": price.period, **asdict(cost)}
+            document = identity | fields | {"budget": gauge(self.spec.budget, current.budget_spent + cost)}
+            offer = [current.revision, current.sequence, UNITS, *astuple(cost)]
+            outcome = self._offer(metric, window, [*offer, *map(msgspec.json.encode, (charge, document))], step, ended)
+            if outcome is not None:
+                if ended and outcome.fresh:
+                    self._journals.difference_update(ended)
+                return outcome
+            # Another stream was charged meanwhile, so this release must state another spend.
+            current = self.price(metric, window)
+        return None
+
+    def _encode(self, price: Price, release: NoisyRelease | Withheld) -> tuple[Cost, dict[str, Any]]:
+        """A release's cost and its own fields."""
+        if isinstance(release, Withheld):
+            return Cost(), {"status": "withheld", "reason": release.reason}
+        priced = self.spec.metrics[price.metric], price.mechanism
+        if not isinstance(release, NoisyRelease) or (release.metric, release.mechanism) != priced:
+            raise LedgerError(f"a release of {price.metric} was not drawn with the noise that its price pays for")
+        return release.mechanism.charge, published_fields(release)
+
     def _offer(
-        self, metric: str, window: int, offer: list[Any] | None, step: JournalStep | None = None
+        self,
+        metric: str,
+        window: int,
+        offer: list[Any] | None,
+        step: JournalStep | None = None,
+        ended: Collection[tuple[str, int]] = (),
     ) -> Outcome | None:
         """Run the script. With no offer it only answers with what is stored."""
         stream, budget = self._registration.keys, self._budget_keys
-        period = Schedule.of(self._spec, metric).period_of(window)
+        period = Schedule.of(self.spec, metric).period_of(window)
         keys = [stream.stream, budget.budget, budget.period(period), budget.charges, stream.releases]
-        args = [self._epoch, self._registration.fingerprint, metric, window, self._account(metric), period]
+        keys += [stream.by_window(metric), stream.by_sequence(metric), stream.journal(metric, period)]
+        args = [self._epoch, self._registration.fingerprint, metric, window, account_name(stream.name, metric), period]
         verdict, reply = self._ledger.script(
             "publish",
-            [*keys, stream.by_window(metric), stream.by_sequence(metric), stream.journal(metric, period)],
+            [*keys, *(stream.journal(*journal) for journal in ended)],
             [*args, int(self._serving), *(offer or ["", 0, 0, 0, 0, 0, "", ""]), *astuple(step or JournalStep())],
         )
-        if verdict == "overspent":
-            raise LedgerError(f"the ledger refused a charge that would overspend budget {budget.name}")
+        if verdict in _REFUSALS:
+            raise LedgerError(f"the ledger refused {_REFUSALS[verdict]} budget {budget.name}")
         if verdict == "stored":
             return Outcome(ReleaseStore(self._ledger, stream.name).get(int(reply[0])), fresh=False)
         return Outcome(offer[-1], fresh=True) if offer and verdict == "written" else None

@@ -6,8 +6,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from stream_dp.privacy.accounting.cost import Cost
+from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.schedule import Grid, Schedule, period_grid
 from stream_dp.spec.model import Budget
 from stream_dp.spec.pins import pinned_budget
@@ -100,3 +101,18 @@ class Accounts:
     def through(self, period: int, account: str) -> int:
         """One past the latest window released in the period, or 0."""
         return int(self._period(period).get(f"through:{account}", 0))
+
+
+def rounded(number: float) -> float:
+    return float(f"{number:.7g}")
+
+
+def gauge(budget: Budget, spent: Cost) -> dict[str, Any]:
+    """The `budget` object of a release."""
+    return {
+        "name": budget.name,
+        "epsilon": budget.epsilon,
+        "delta": budget.delta,
+        "epsilon_spent": min(rounded(budget.rule().spent(spent)[0]), budget.epsilon),
+        "fraction_left": round(1 - spent.largest / UNITS, 9),
+    }

@@ -9,7 +9,7 @@ import msgspec
 
 from stream_dp.errors import LedgerError
 from stream_dp.privacy.accounting.cost import UNITS, Cost
-from stream_dp.privacy.spending.pricing import account_name
+from stream_dp.privacy.spending.shares import account_name
 from stream_dp.store.keys import BudgetKeys
 from stream_dp.store.ledger.ledger import Ledger
 

@@ -2,13 +2,14 @@
 
 A step has records of each kind: what users were debited, and for running totals the window's noise. Its
 records are staged first, under a token of their own. The script that publishes the release then adds the step
-and moves the head, so a crash leaves both or neither. A step may hold the whole state of a kind, and then the
+and moves the head, so a crash leaves both or neither. A step may hold a snapshot of a kind, and then the
 earlier records of that kind are deleted.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgpack
@@ -17,25 +18,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.errors import LeaseError
-from stream_dp.privacy.noise.draft import JournalStep
-from stream_dp.store.keys import CHUNK_BYTES
+from stream_dp.privacy.noise.noiser import Record
+from stream_dp.store.keys import CHUNK_BYTES, StreamKeys
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import Registration
-
-Record = Mapping[str, NDArray[Any]]
+from stream_dp.store.ledger.registration import Registration
 
 # What a step costs Redis beside its records.
 _STEP_BYTES = 256
+# Rewrite a kind of record as one snapshot once its increments are this many times the snapshot's size, and past
+# the least size that is worth the trouble.
+_SNAPSHOT_RATIO = 3
+_LEAST_BYTES = 2**16
 
 
 class JournalLostError(Exception):
     """Part of the journal is gone, so what users have left is unknown."""
 
 
+@dataclass(frozen=True)
+class JournalStep:
+    """Moves a journal's head from `was` to `head`, and adds step `number`. The last step has no new head."""
+
+    was: bytes = b""
+    head: bytes = b""
+    number: int = 0
+    entry: bytes = b""
+
+
 class Head(msgspec.Struct, frozen=True):
     """`through` is one past the latest window.
 
-    For each kind: the first step that counts, the bytes since, and the bytes that its whole state would take.
+    For each kind of record: the step of its latest snapshot, its bytes since, and what a new snapshot would take.
     """
 
     token: str = ""
@@ -44,6 +57,10 @@ class Head(msgspec.Struct, frozen=True):
     first: dict[str, int] = {}
     bytes: dict[str, int] = {}
     whole_bytes: dict[str, int] = {}
+
+    def due_for_snapshot(self) -> set[str]:
+        sizes = self.whole_bytes.items()
+        return {kind for kind, size in sizes if self.bytes[kind] > max(_SNAPSHOT_RATIO * size, _LEAST_BYTES)}
 
 
 class _Step(msgspec.Struct):
@@ -109,14 +126,14 @@ class Journal:
         token: str,
         window: int,
         records: Mapping[str, Sequence[Record]],
-        whole: Collection[str],
-        whole_bytes: Mapping[str, int],
+        snapshots: Collection[str],
+        snapshot_bytes: Mapping[str, int],
     ) -> JournalStep:
-        """Store the next step's records, without effect so far. Those of the kinds in `whole` stand for all."""
+        """Store the next step's records, without effect so far. The kinds in `snapshots` replace their past."""
         head = self.head
         step, first, sizes = _Step(token, {}), dict(head.first), dict(head.bytes)
         for kind, each in records.items():
-            if kind in whole or kind not in first:
+            if kind in snapshots or kind not in first:
                 first[kind], sizes[kind] = head.steps, 0
             step.chunks[kind] = []
             for number, data in enumerate(map(_pack, each)):
@@ -127,11 +144,11 @@ class Journal:
                     )
                 step.chunks[kind].append(len(starts))
                 sizes[kind] += len(data) + _STEP_BYTES
-        moved = Head(token, head.steps + 1, window + 1, first, sizes, dict(whole_bytes))
+        moved = Head(token, head.steps + 1, window + 1, first, sizes, dict(snapshot_bytes))
         return JournalStep(self._stored, msgspec.json.encode(moved), head.steps, msgspec.json.encode(step))
 
-    def end(self) -> JournalStep:
-        """The step of a period's last window, which deletes the journal."""
+    def last_step(self) -> JournalStep:
+        """A period's last window stores nothing, but its release is still valid only on this head."""
         return JournalStep(self._stored, b"", self.head.steps, b"end")
 
     def sweep(self) -> None:
@@ -143,3 +160,10 @@ class Journal:
             unused = [field for field in client.hkeys(self._keys[1]) if field.decode() not in used]
         for start in range(0, len(unused), 64):
             self._change("delete", len(unused[start : start + 64]), *unused[start : start + 64])
+
+
+def stored_journals(ledger: Ledger, keys: StreamKeys) -> set[tuple[str, int]]:
+    """The (metric, period) of each of a stream's journals, also of those that never got a committed step."""
+    with ledger.server.commands() as client:
+        names = [key.decode().split(":") for key in client.scan_iter(f"{keys.stream}:journal:*", 10_000)]
+    return {(metric, int(period)) for *_, metric, period in names}

@@ -69,10 +69,11 @@ class Lease:
                 self._ask("leave")
 
 
-def note_ingesting(ledger: Ledger, stream: str) -> None:
-    """Keep `run` off the windows that are open now, even if no `serve` holds the lease."""
+def note_ingesting(ledger: Ledger, stream: str) -> float:
+    """Keep `run` off the windows that are open now. Returns the seconds since any `serve` last said this."""
     keys = StreamKeys(stream)
-    ledger.script("lease", [keys.stream, keys.lease], ["ingest", "", int(LEASE_SECONDS * 1000), 1])
+    _, [silence] = ledger.script("lease", [keys.stream, keys.lease], ["ingest", "", int(LEASE_SECONDS * 1000), 1])
+    return int(silence) / 1000
 
 
 def lease_holder(ledger: Ledger, stream: str) -> str | None:

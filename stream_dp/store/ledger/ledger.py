@@ -104,8 +104,8 @@ class Ledger:
             return [{} for _ in keys]
         return [as_fields(flat) for flat in self.script("read", keys, [])[1][1:]]
 
-    def amend(self, expected: Changes, changes: Changes) -> bool:
-        """Make the changes at once, or none if a field is not as expected."""
+    def amend(self, expected: Changes, changes: Changes, deleted: Sequence[str] = ()) -> bool:
+        """Make the changes and delete these keys at once, or none if a field is not as expected."""
         keys = list(dict.fromkeys(key for key, _ in [*expected, *changes]))
         positions = {key: position for position, key in enumerate(keys, start=2)}
         args: list[Any] = []
@@ -113,4 +113,4 @@ class Ledger:
             args.append(len(fields))
             for (key, field), value in fields.items():
                 args += [positions[key], field, value]
-        return self.script("amend", keys, args)[0] == "written"
+        return self.script("amend", [*keys, *deleted], [*args, len(deleted)])[0] == "written"

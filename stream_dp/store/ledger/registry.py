@@ -12,14 +12,17 @@ from stream_dp.analysis.plan import make_plan
 from stream_dp.errors import LedgerError, UsageError
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending import pricing
-from stream_dp.privacy.spending.shares import reserve
+from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.base import Share
+from stream_dp.privacy.spending.shares import account_name, reserve, reserve_shares, stated_shares
 from stream_dp.spec import pins
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant, parse_instant
 from stream_dp.store.keys import LEDGER, BudgetKeys, StreamKeys
-from stream_dp.store.ledger.accounts import Accounts, Terms
+from stream_dp.store.ledger.accounts import Accounts, Terms, with_prefix
+from stream_dp.store.ledger.journal import stored_journals
 from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.registration import Registration
 
 log = logging.getLogger(__name__)
 
@@ -27,28 +30,11 @@ log = logging.getLogger(__name__)
 DEFAULT_PARTITIONS = 16
 
 
-@dataclass(frozen=True)
-class Registration:
-    """A spec as the ledger knows it. `secret` keys the hash of users."""
-
-    spec: Spec
-    fingerprint: str
-    partitions: int
-    secret: bytes = field(repr=False)
-
-    @property
-    def name(self) -> str:
-        return self.spec.stream.name
-
-    @property
-    def keys(self) -> StreamKeys:
-        return StreamKeys(self.name)
-
-
 @dataclass
 class _Amendment:
     expected: dict[tuple[str, str], str] = field(default_factory=dict)
     changes: dict[tuple[str, str], str] = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
     def set(self, key: str, stored: Mapping[str, str], name: str, value: str) -> None:
@@ -74,10 +60,10 @@ class Registrar:
     def register(self, specs: Sequence[Spec]) -> list[Registration]:
         while True:
             registrations, amendment = self._work_out(specs)
-            if not amendment.changes:
+            if not (amendment.changes or amendment.deleted):
                 return registrations
             self.ledger.create()
-            if self.ledger.amend(amendment.expected, amendment.changes):
+            if self.ledger.amend(amendment.expected, amendment.changes, amendment.deleted):
                 for notice in amendment.notices:
                     log.info("%s", notice)
                 return registrations
@@ -146,6 +132,8 @@ class Registrar:
                 pins.check_unchanged(spec, table, json.loads(stored[name]), pin)
             else:
                 amendment.changes[key, name] = json.dumps(pin)
+        if with_prefix(stored, "metric:").keys() - spec.metrics.keys():
+            self._delete_journals_of_removed_metrics(spec, amendment)
         registration = Registration(
             spec,
             pins.digest([pins.budget_pin(spec), current]),
@@ -158,6 +146,16 @@ class Registrar:
         amendment.set(key, stored, "secret", registration.secret.hex())
         return registration
 
+    def _delete_journals_of_removed_metrics(self, spec: Spec, amendment: _Amendment) -> None:
+        keys = StreamKeys(spec.stream.name)
+        for metric, period in sorted(stored_journals(self.ledger, keys)):
+            if metric not in spec.metrics:
+                amendment.deleted.append(keys.journal(metric, period))
+                amendment.notices.append(
+                    f"{keys.name}: metric {metric} is no longer in the spec, so its record of users is deleted; if "
+                    "it comes back, it is withheld until its next period"
+                )
+
     def _reserve(
         self, specs: list[Spec], streams: list[dict[str, str]], accounts: Accounts, amendment: _Amendment
     ) -> None:
@@ -166,12 +164,12 @@ class Registrar:
         def ours(account: str) -> bool:
             return account.partition("/")[0] in names
 
-        shares = pricing.stated_shares(specs)
+        shares = stated_shares(specs)
         before = {account: terms.share for account, terms in accounts.terms.items() if ours(account)}
         if shares == before:
             return
         others = sum(int(accounts.fields[f"reserved:{a}"]) for a in accounts.terms if not ours(a))
-        reserved = pricing.reserve_shares(specs, UNITS - others)
+        reserved = reserve_shares(specs, UNITS - others)
         key = BudgetKeys(accounts.name).budget
         for account in before.keys() - shares.keys():
             amendment.changes[key, f"terms:{account}"] = amendment.changes[key, f"reserved:{account}"] = ""
@@ -179,8 +177,8 @@ class Registrar:
         for spec, stored in zip(specs, streams, strict=True):
             make_plan(spec, reserved)
             for name, metric in spec.metrics.items():
-                account, schedule = pricing.account_name(spec.stream.name, name), Schedule.of(spec, name)
-                fixed = pricing.mechanism_for(spec.budget, metric, 0).cost.largest or None
+                account, schedule = account_name(spec.stream.name, name), Schedule.of(spec, name)
+                fixed = spending_for(metric).mechanism(Share.unspent(spec.budget, 1, 0)).cost.largest or None
                 terms = Terms(
                     metric.share, str(metric.window), spec.stream.timezone, fixed, metric.mode, metric.max_windows
                 )
@@ -188,7 +186,9 @@ class Registrar:
                 amendment.changes[key, f"reserved:{account}"] = str(reserved[account])
                 first = 0 if self.serving_at is None else schedule.windows.index(self.serving_at)
                 upcoming[account] = schedule, min(first, int(stored.get(f"next:{name}", first)))
-        prepaid = [pricing.account_name(s.stream.name, n) for s in specs for n, m in s.metrics.items() if m.mode]
+        prepaid = [
+            account_name(s.stream.name, n) for s in specs for n, m in s.metrics.items() if spending_for(m).prepaid
+        ]
         for period in accounts.periods:
             # A metric that has paid for its period has no use for more of it.
             settled = {account: 0.0 for account in prepaid if accounts.spent(period, account).loss}

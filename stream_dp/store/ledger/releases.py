@@ -19,15 +19,15 @@ from stream_dp.store.ledger.ledger import Ledger
 PAGE_BYTES = 8 * 2**20
 
 
-class Head(msgspec.Struct):
+class Summary(msgspec.Struct):
     """What a release is about, without its numbers."""
 
     metric: str
     status: str
 
 
-def head_of(document: bytes) -> Head:
-    return msgspec.json.decode(document, type=Head)
+def summary_of(document: bytes) -> Summary:
+    return msgspec.json.decode(document, type=Summary)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import secrets
 
 from stream_dp.store.keys import CHUNK_BYTES
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.registry import Registration
+from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.envelope import Checkpoint, pack_checkpoint, unpack_checkpoint
 
 

@@ -13,6 +13,9 @@ from stream_dp.store.ledger.ledger import check_verdict
 from stream_dp.store.log.envelope import Seal, pack_seal
 from stream_dp.store.redis.connection import Server
 
+# Lua's numbers cannot hold nanoseconds.
+_MILLISECOND = 10**6
+
 
 @dataclass(frozen=True)
 class Receipt:
@@ -35,13 +38,18 @@ class Append:
 
 @dataclass(frozen=True)
 class LogState:
-    """Offsets count bytes. `first_open` is each metric's earliest window that takes events."""
+    """Offsets count bytes. `first_open` is each metric's earliest window that is not sealed.
+
+    Until `extended_until`, events are in time for each metric's windows from `extended_from` on.
+    """
 
     heads: dict[int, int]
     tails: dict[int, int]
     first_open: dict[str, int]
     rows: dict[str, int]
     bytes: int
+    extended_until: int
+    extended_from: dict[str, int]
 
 
 class LateEventsError(Exception):
@@ -84,12 +92,13 @@ class Log:
 
     def state(self) -> LogState:
         fields = self._fields()
-        heads, tails, first_open, rows = (
+        heads, tails, first_open, rows, extended = (
             {name: int(value) for name, value in with_prefix(fields, prefix).items()}
-            for prefix in ("head:", "tail:", "open:", "rows:")
+            for prefix in ("head:", "tail:", "open:", "rows:", "extended_from:")
         )
         offsets = [{p: found.get(str(p), 0) for p in range(self.partitions)} for found in (heads, tails)]
-        return LogState(offsets[0], offsets[1], first_open, rows, int(fields.get("bytes", 0)))
+        size, until = int(fields.get("bytes", 0)), int(fields.get("extended_until", 0)) * _MILLISECOND
+        return LogState(offsets[0], offsets[1], first_open, rows, size, until, extended)
 
     def heads(self, reached: Mapping[int, int]) -> dict[int, int]:
         """The length of each partition. None may be shorter than what has been read of it already."""
@@ -133,9 +142,14 @@ class Log:
             return None
         raise self._lost()
 
-    def seal(self, epoch: int, seal: Seal) -> None:
+    def extend(self, until: int, metrics: Sequence[str]) -> None:
+        self._script("extend", [], [self.fingerprint, until // _MILLISECOND, len(metrics), *metrics])
+
+    def seal(self, epoch: int, seal: Seal, as_of: int) -> bool:
+        """False if the deadlines are extended past `as_of`, and so nothing was sealed."""
         keys = [self.keys.partition(partition) for partition in range(self.partitions)]
-        self._tend(epoch, keys, "seal", seal.metric, seal.first_open, pack_seal(seal))
+        args = as_of // _MILLISECOND, seal.metric, seal.first_open, pack_seal(seal)
+        return self._tend(epoch, keys, "seal", *args) == "done"
 
     def trim(self, epoch: int, partition: int, offset: int) -> None:
         self._tend(epoch, [self.keys.partition(partition)], "trim", partition, offset)
@@ -143,5 +157,5 @@ class Log:
     def mark_full(self, epoch: int, full: bool) -> None:
         self._tend(epoch, [], "full", int(full))
 
-    def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> None:
-        self._script("tend_log", keys, [epoch, self.fingerprint, *args])
+    def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> str:
+        return self._script("tend_log", keys, [epoch, self.fingerprint, *args])[0]

@@ -15,7 +15,7 @@ from stream_dp.spec.pins import digest
 from stream_dp.store.keys import FORMAT, StreamKeys
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.ledger import Ledger, check_verdict
-from stream_dp.store.ledger.registry import Registration
+from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.log.log import Log
 from stream_dp.store.redis.connection import Server
@@ -58,6 +58,7 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
         for name in spec.metrics:
             first = max(Schedule.of(spec, name).windows.index(now), 0)
             wanted[f"next:{name}"] = stored.get(f"next:{name}", str(first))
+        wanted["grace"] = str(spec.stream.grace.typical)
         wanted["logs"] = json.dumps(sorted(ids))
         wanted["served_until"] = stored.get("served_until", str(now // 10**6))
         if stored.get("logs", wanted["logs"]) != wanted["logs"]:

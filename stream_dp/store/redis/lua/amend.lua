@@ -11,4 +11,6 @@ for _ = 1, tonumber(arg()) do
   local key, field, value = KEYS[tonumber(arg())], arg(), arg()
   if value == '' then redis.call('HDEL', key, field) else redis.call('HSET', key, field, value) end
 end
+-- The last argument says how many keys, from the end of KEYS, are to be deleted.
+for i = #KEYS - tonumber(arg()) + 1, #KEYS do redis.call('UNLINK', KEYS[i]) end
 return {'written', redis.call('HINCRBY', KEYS[1], 'revision', 1)}

@@ -12,9 +12,11 @@ end
 
 -- A process without the lease takes events too, and so opens windows.
 if action == 'ingest' then
+  local silence = milliseconds() - number(stream, 'ingesting_at')
   even_if_full()
   note_served()
-  return {'noted'}
+  redis.call('HSET', stream, 'ingesting_at', text(milliseconds()))
+  return {'noted', silence}
 end
 if action == 'leave' then
   if current == holder then redis.call('DEL', lease) end

@@ -1,4 +1,5 @@
 -- Checks, then charges, then appends one release. Nothing else writes a charge or a release.
+-- Any keys after these are journals whose period is over.
 local ledger, stream, budget, period, charges, releases, by_window, by_sequence, journal = unpack(KEYS)
 local refusal = doubt() or deposed(stream)
 if refusal then return refusal end
@@ -45,6 +46,13 @@ for i, counter in ipairs(counters) do
   if units > 0 and number(period, counter .. ':' .. account) + units > reserved then return {'overspent'} end
 end
 
+-- Numbers are free only where the metric pays for a whole period at once, has paid, and goes on from its journal.
+if tonumber(cost[1]) == 0 and cjson.decode(charge).status ~= 'withheld' then
+  local mode = cjson.decode(redis.call('HGET', budget, 'terms:' .. account) or '{}').mode
+  local prepaid = (mode == 'allowance' or mode == 'cumulative') and number(period, 'loss:' .. account) > 0
+  if not prepaid or step_entry == '' or head_was == '' then return {'unpaid'} end
+end
+
 even_if_full()
 for i, counter in ipairs(counters) do
   redis.call('HINCRBY', period, counter, cost[i])
@@ -58,11 +66,8 @@ end
 redis.call('HINCRBY', budget, 'charges:' .. period_index, 1)
 redis.call('XADD', charges, text(redis.call('HINCRBY', budget, 'revision', 1)) .. '-0', 'charge', charge)
 local ledger_revision = redis.call('HINCRBY', ledger, 'revision', 1)
-if head ~= '' then
-  redis.call('HSET', journal, 'head', head, 'step:' .. step, step_entry)
-elseif step_entry ~= '' then
-  redis.call('UNLINK', journal)
-end
+if head ~= '' then redis.call('HSET', journal, 'head', head, 'step:' .. step, step_entry) end
+for i = 10, #KEYS do redis.call('UNLINK', KEYS[i]) end
 
 -- Ids are sequence numbers: Redis's own would record how long the window took to compute.
 redis.call('HSET', stream, 'sequence', sequence)

@@ -5,6 +5,8 @@ local found = redis.call('HGET', log, 'fingerprint')
 if not found then return {'lost'} end
 if tonumber(epoch) < number(log, 'epoch') then return {'deposed'} end
 if found ~= fingerprint then return {'changed'} end
+-- A seal states the time up to which deadlines have passed, in milliseconds. An extension may be later.
+if action == 'seal' and tonumber(arg()) < number(log, 'extended_until') then return {'extended'} end
 
 even_if_full()
 redis.call('HSET', log, 'epoch', epoch)

@@ -1,19 +1,16 @@
-"""The inputs and outputs of a statistic."""
+"""What every statistic needs to state its value and its 95% interval."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_dp.privacy.accounting.cost import Noise
+from stream_dp.privacy.noise.noisy import Floats
 
-Floats = NDArray[np.float64]
 # A statistic as it stands in a release.
 Estimate = dict[str, Any]
 
@@ -34,24 +31,6 @@ def tidy(values: Floats, precision: float, shift: int = 0) -> Floats:
     """Drop the digits below `precision`: to the nearest, or downward or upward for a shift of -1 or 1."""
     decimals = -math.floor(math.log10(precision))
     return np.round(values + shift * 0.5 * 10.0**-decimals, decimals) + 0.0
-
-
-@dataclass(frozen=True)
-class Noisy:
-    """One part in its own units, with a row a key. Its noise is independent from entry to entry."""
-
-    value: Floats
-    stddev: float
-
-
-@dataclass(frozen=True)
-class NoisyParts:
-    """`bounds` is the range of a value, or of an entry of a vector."""
-
-    parts: Mapping[str, Noisy]
-    noise: Noise
-    bounds: tuple[float, float] = (-1.0, 1.0)
-    edges: tuple[float, ...] = ()
 
 
 def within(value: Floats, low: Floats, high: Floats, bounds: tuple[float, float]) -> Estimate:

@@ -19,7 +19,7 @@ from stream_dp.privacy.spending.debits import Debits
 _SHRINK = 1 - 2.0**-30
 
 
-class Admitted(Debits):
+class RunningDebits(Debits):
     """A slot is a listed key's position, or a discovered key's hash. An amount is admitted events, in steps."""
 
     def __init__(self) -> None:

@@ -1,0 +1,37 @@
+"""All the shards of a stream, as the release function sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from stream_dp.engine.cluster.actors import Actor, result
+from stream_dp.engine.cluster.shard import Shard
+from stream_dp.errors import UnavailableError
+from stream_dp.privacy.bounding.totals import Totals
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S", bound=Shard)
+
+
+class ShardsRecoveringError(UnavailableError):
+    """A shard is being replaced, so ask again. Unlike Redis being away, this does not stop senders."""
+
+
+class Shards:
+    def __init__(self, actors: Sequence[Actor[Any]]) -> None:
+        self.actors = list(actors)
+
+    def ask(self, method: Callable[Concatenate[S, P], R], *args: P.args, **kwargs: P.kwargs) -> list[R]:
+        """Call a method on every shard at once, and return their answers."""
+        calls = [actor.call(method, *args, **kwargs) for actor in self.actors]
+        return [self._answer(index, call) for index, call in enumerate(calls)]
+
+    def _answer(self, index: int, call: Future[R]) -> R:
+        return result(self.actors[index], call)
+
+    def totals(self, metric: str, window: int) -> Sequence[Totals]:
+        """Each shard's totals of a window that stands alone."""
+        return [totals for [totals] in self.ask(Shard.totals, [(metric, window)])]

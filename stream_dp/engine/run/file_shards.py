@@ -1,0 +1,84 @@
+"""The shards of a `run`: they read the input together, and then give the totals of its windows in order."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from stream_dp.engine.cluster.actors import Actor, first_done, result
+from stream_dp.engine.cluster.shards import Shards
+from stream_dp.engine.run.file_shard import FileShard
+from stream_dp.engine.run.input_check import describe
+from stream_dp.errors import InputError
+from stream_dp.ingest.columns import MAX_ERRORS, Piece
+from stream_dp.ingest.report import Report
+from stream_dp.privacy.bounding.parts import parts_of, total_width
+from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.spending import spending_for
+from stream_dp.spec.model import Spec
+
+log = logging.getLogger(__name__)
+
+_PIECES_IN_FLIGHT = 2
+# Totals are fetched for several windows at once, up to about this many numbers.
+_FETCH_NUMBERS = 2**20
+
+
+class FileShards(Shards):
+    actors: list[Actor[FileShard]]
+
+    def __init__(self, actors: Sequence[Actor[FileShard]], spec: Spec, order: Iterable[tuple[str, int]]) -> None:
+        """`order` has each (metric, window) as it will be released."""
+        super().__init__(actors)
+        alone = {name for name, metric in spec.metrics.items() if not spending_for(metric).carries}
+        largest = max(
+            _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric))
+            for name, metric in spec.metrics.items()
+        )
+        self._at_once = min(max(_FETCH_NUMBERS // largest, 1), 256)
+        self._unfetched = (each for each in order if each[0] in alone)
+        self._fetched: dict[tuple[str, int], Sequence[Totals]] = {}
+
+    def totals(self, metric: str, window: int) -> Sequence[Totals]:
+        if (metric, window) not in self._fetched:
+            rest = itertools.dropwhile((metric, window).__ne__, self._unfetched)
+            windows = list(itertools.islice(rest, self._at_once))
+            self._fetched = dict(zip(windows, zip(*self.ask(FileShard.totals, windows), strict=True), strict=True))
+        return self._fetched[metric, window]
+
+    def read(self, pieces: Iterable[Piece], skip_bad_rows: bool, progress: Callable[[int], None]) -> Report:
+        """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first."""
+        report, queue = Report(), enumerate(pieces)
+        calls: dict[Future[Any], Actor[FileShard]] = {}
+        reading: dict[Future[Any], tuple[int, str, int]] = {}
+        bad: list[tuple[int, int, str]] = []
+        while True:
+            while len(reading) < _PIECES_IN_FLIGHT * len(self.actors) and (skip_bad_rows or not bad):
+                if (item := next(queue, None)) is None:
+                    break
+                busy = Counter(calls[call] for call in reading)
+                shard = min(self.actors, key=busy.__getitem__)
+                call: Future[Any] = shard.call(FileShard.read, item[1])
+                calls[call], reading[call] = shard, (item[0], item[1].source, item[1].size)
+            if not calls:
+                break
+            call = first_done(calls)
+            outcome = result(calls.pop(call), call)
+            if call in reading:
+                position, source, size = reading.pop(call)
+                report.add(outcome[0])
+                bad = sorted([*bad, *((position, e.line, describe(source, e)) for e in outcome[0].errors)])[:MAX_ERRORS]
+                for shard, parcel in zip(self.actors, outcome[1:], strict=True):
+                    if parcel is not None:
+                        calls[shard.call(FileShard.add, parcel.content)] = shard
+                progress(size)
+        if bad and not skip_bad_rows:
+            raise InputError(f"{bad[0][2]}. Nothing was spent. Mend the row, or pass --skip-bad-rows")
+        for _, _, message in bad:
+            log.warning("skipped %s", message)
+        self.ask(FileShard.finish)
+        return report

@@ -1,0 +1,107 @@
+"""Seals windows on time, in a thread that no release can hold up. Every `serve` process runs one for each stream.
+
+It watches Redis whether or not anyone is sending, and records an extension after an outage. In the process that
+holds the lease it also writes the seals. A seal decides nothing: it marks the place in the log after which no
+event of its window can follow, and comes a margin after the deadline so that requests that were in time get there.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+from stream_dp.engine.serve.clock import Clock
+from stream_dp.engine.serve.deadlines import Deadlines
+from stream_dp.errors import BacklogError, LeaseError, UnavailableError
+from stream_dp.privacy.schedule import Schedule
+from stream_dp.spec.model import Spec
+from stream_dp.spec.times import SECOND
+from stream_dp.store.log.envelope import Seal
+from stream_dp.store.log.log import Log
+from stream_dp.store.redis.connection import Server
+
+SEAL_MARGIN = SECOND // 2
+TICK = 0.25
+
+
+class ClockJumpError(UnavailableError):
+    """Redis's clock is far from where it should be."""
+
+
+class Sealer:
+    def __init__(self, spec: Spec, server: Server, logs: Sequence[Log], deadlines: Deadlines, margin: int) -> None:
+        self._schedules = {name: Schedule.of(spec, name) for name in spec.metrics}
+        self._delay = spec.stream.grace.typical + margin
+        self._margin = margin
+        self._logs = logs
+        self._deadlines = deadlines
+        self._clock = Clock(server.now)
+        self._epoch: int | None = None
+        self._sealed: dict[str, int] = {}
+        self._fault: UnavailableError | LeaseError | None = None
+        self._stepping, self._news, self._stopping = threading.Lock(), threading.Event(), threading.Event()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        """Returns when stopped. Raises only what no retry can mend."""
+        while not self._stopping.wait(self._step()):
+            pass
+
+    def lead(self, epoch: int | None) -> None:
+        """Start a term of the lease, which extends the deadlines. None ends the term."""
+        with self._stepping:
+            self._epoch, self._sealed = epoch, {}
+            self._deadlines.extension_due |= epoch is not None
+        if epoch is not None:
+            self._step()
+
+    def is_sealed(self, metric: str, window: int) -> bool:
+        """Whether this term has sealed the window in every log. Raises whatever keeps it from sealing."""
+        self._news.clear()
+        if (fault := self._fault) is not None:
+            raise fault.with_traceback(None)
+        return window < self._sealed.get(metric, 0)
+
+    def wait(self) -> None:
+        """Return after a tick, or as soon as there is a seal that `is_sealed` has not seen."""
+        self._news.wait(TICK)
+
+    def _step(self) -> float:
+        """Returns the seconds until the next."""
+        with self._stepping:
+            try:
+                pause, self._fault = self._look_and_seal(), None
+                return pause
+            except (BacklogError, ClockJumpError) as error:
+                self._fault = error
+            except UnavailableError as error:
+                self._fault, self._deadlines.extension_due = error, True
+            except LeaseError as error:
+                self._fault = error
+            return TICK
+
+    def _look_and_seal(self) -> float:
+        self._deadlines.clock.now()
+        for log in self._logs:
+            log.check_current()
+        if (now := self._clock.now()) is None:
+            raise ClockJumpError(
+                f"Redis's clock jumped by {self._clock.jump // SECOND:,} s; no window closes until it is put back, "
+                "or this process is restarted to accept the new time"
+            )
+        if self._deadlines.extension_due:
+            self._deadlines.extend(now)
+        if self._epoch is None:
+            return TICK
+        settled = self._deadlines.settled(now - self._margin)
+        for metric, first_open in self._deadlines.first_open(settled).items():
+            seal = Seal(metric, min(first_open, self._schedules[metric].stop))
+            if seal.first_open > self._sealed.get(metric, 0):
+                if not all(log.seal(self._epoch, seal, settled) for log in self._logs):
+                    return TICK
+                self._sealed[metric] = seal.first_open
+                self._news.set()
+        ends = (each.end(each.windows.index(settled + self._margin - self._delay)) for each in self._schedules.values())
+        return min(max((min(ends) + self._delay - now) / SECOND, 0.01), TICK)
