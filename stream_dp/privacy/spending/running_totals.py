@@ -36,9 +36,13 @@ class RunningMechanism(Mechanism):
     def at_step(self, step: int) -> RunningMechanism:
         return replace(self, step=step)
 
-    def scale(self, sensitivity: float) -> float:
+    def over_the_period(self, sensitivity: float) -> float:
+        """How far one user can move everything that gets noise in the period, given a part's own sensitivity."""
         rounding = 2 * _ROUNDING * math.sqrt(self.keys * self.factorisation.windows)
-        return super().scale(_MARGIN * sensitivity * self.factorisation.column_norm + rounding)
+        return _MARGIN * sensitivity * self.factorisation.column_norm + rounding
+
+    def scale(self, sensitivity: float) -> float:
+        return super().scale(self.over_the_period(sensitivity))
 
     def stddev(self, sensitivity: float) -> float:
         return self.scale(sensitivity) * float(self.factorisation.gains[self.step])
