@@ -197,3 +197,46 @@ def test_what_streams_on_one_budget_show_does_not_depend_on_whose_release_is_slo
         left = [[each["budget"]["fraction_left"] for each in stored_releases(first.ledger, name)] for name in "st"]
     assert [charge["stream"] for charge in charges(site.redis.client, "b")] == ["s", "t", "s", "t"]
     assert left == [[0.995, 0.985], [0.99, 0.98]]
+
+
+def test_a_leader_that_is_stopped_hands_over_without_waiting_for_its_release(site):
+    noise = HeldNoise()
+    with site.serve(SPEC, sampler=noise) as first:
+        first.reach("leading")
+        with site.serve(SPEC) as second:
+            site.seconds = 12
+            assert noise.drawing.wait(60)
+            first.stream.coordinator.stop()
+            second.reach("leading")
+            site.seconds = 20.9
+            noise.go_on.set()
+            second.look()
+            site.seconds = 21.5
+            assert second.send(events(3, at=15))["late"] == 3
+
+
+def test_a_seal_that_waits_for_a_slow_request_lets_no_extension_reopen_its_window(site):
+    with site.serve(SPEC) as served:
+        served.reach("leading")
+        site.seconds = 10.9
+        with held_request(served, events(3, at=5)):
+            site.seconds = 13
+            served.look()
+            served.stream.deadlines.extension_due = True
+            assert served.send(events(4, at=5))["late"] == 4
+            served.look()
+            assert served.send(events(4, at=5))["late"] == 4
+        site.seconds = 14
+        assert served.counts(2) == [3, 3]
+
+
+def test_a_clock_that_jumps_ahead_and_is_put_back_loses_no_event(site):
+    with site.serve(SPEC) as served:
+        served.reach("leading")
+        site.seconds = 305
+        served.reach("paused by a clock jump")
+        assert served.send(events(5, at=5))["accepted"] == 5
+        site.seconds = 8
+        served.reach("leading")
+        site.seconds = 11
+        assert served.counts(2) == [5, 5]

@@ -9,6 +9,7 @@ from stream_dp.engine.serve.coordinator import Settings
 from stream_dp.engine.serve.service import Options, open_service
 from tests.support.processes import wait_for
 from tests.support.served import live_spec, served
+from tests.support.services import START, events, served_spec
 
 INGEST_ONLY = Options(Settings(Cluster(NO_RAY)), ingest_only=True)
 
@@ -37,3 +38,15 @@ def test_events_for_a_window_that_run_released_during_an_outage_are_late(ledger,
     run_second(spec, redis, second)
     with served(ledger, spec) as service:
         assert service.send([{"user": 1, "region": "eu", "time": second}]).json()["late"] == 1
+
+
+def test_run_does_not_end_a_period_whose_events_serve_still_holds(site):
+    spec = served_spec({"m": {"max_windows": 2}}, period="30s", renew=True)
+    with site.serve(spec) as service:
+        service.send(events(7, at=5) + events(7, at=15))
+        site.seconds = 10
+        service.releases(1)
+    site.redis.client.hset("stream-dp:stream:s", "served_until", (START + 12) * 1000)
+    later = {"start": "2024-01-01T01:00:00", "end": "2024-01-01T01:00:10"}
+    with pytest.raises(stream_dp.UsageError, match="`serve` has opened"):
+        stream_dp.run(spec, [], **later, redis=site.redis.url, ray="none", allow_empty=True)

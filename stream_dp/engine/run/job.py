@@ -158,4 +158,4 @@ class Job:
                 f"{sum(map(len, self._windows.values())):,}",
             )
         if withheld:
-            log.warning("%s windows are withheld, since the budget cannot pay for them", f"{withheld:,}")
+            log.warning("%s windows are withheld; each release gives the reason", f"{withheld:,}")

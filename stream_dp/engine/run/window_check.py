@@ -22,11 +22,11 @@ def check_windows(ledger: Ledger, registration: Registration, wanted: Mapping[st
             spending_for(registration.spec.metrics[name]).carries,
         )
         first_period, last_period = (schedule.in_period(schedule.period_of(windows[end])) for end in (0, -1))
-        released = store.released_windows(name, range(first_period.start, last_period.stop))
 
         # Where windows go in order, releasing a later one would strand the earlier ones that `serve` holds.
         opened = opened_windows(ledger, registration, name)
-        first = max(opened.start, first_period.start if in_order else windows.start)
+        first = opened.start if in_order and opened else max(opened.start, windows.start)
+        released = store.released_windows(name, range(min(first, first_period.start), last_period.stop))
         if (
             held := next((w for w in range(first, min(opened.stop, windows.stop)) if w not in released), None)
         ) is not None:

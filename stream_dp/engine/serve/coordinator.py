@@ -21,6 +21,7 @@ from stream_dp.engine.serve.sealer import SEAL_MARGIN, TICK, ClockJumpError, Sea
 from stream_dp.errors import LeaseError, UnavailableError
 from stream_dp.privacy.noise.sampler import ExactSampler, Sampler
 from stream_dp.privacy.schedule import Schedule, in_release_order
+from stream_dp.spec.times import SECOND
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.lease import LEASE_SECONDS, Lease
 from stream_dp.store.ledger.ledger import Ledger
@@ -32,6 +33,7 @@ from stream_dp.store.log.opening import next_windows, record_shards
 log = logging.getLogger(__name__)
 
 _REPORT_SECONDS = 2
+_LONG_WAIT = 60 * SECOND
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,16 @@ class Coordinator:
         self._schedules = {name: Schedule.of(registration.spec, name) for name in registration.spec.metrics}
         self._sealer = sealer
         self._stopping = threading.Event()
+        self._lease: Lease | None = None
         self._full: bool | None = None
         self._reported = 0.0
         self.state = "starting"
 
     def stop(self) -> None:
+        """The lease is left at once. Waiting for a release would let its data set the next leader's extension."""
         self._stopping.set()
+        if (lease := self._lease) is not None:
+            lease.leave()
 
     def run(self) -> None:
         """Returns when stopped. Raises only what no retry can mend."""
@@ -72,6 +78,7 @@ class Coordinator:
             lease = Lease(self._ledger, self._registration.name, "serve", self._settings.lease_seconds)
             try:
                 if self._take(lease):
+                    self._lease = lease
                     self._lead(lease)
             except LeaseError as error:
                 self._note("standby", str(error))
@@ -146,8 +153,12 @@ class Coordinator:
             return False
         metric, window = following
         sealed, end = self._sealer.is_sealed(metric, window), self._schedules[metric].end(window)
+        ahead = stream_ahead(self._ledger, spec.budget.name, spec.stream.name, end) if sealed else None
+        if ahead and self._ledger.server.now() > end + spec.stream.grace.typical + _LONG_WAIT:
+            self._note("waiting for another stream", f"waiting for {ahead}, which shares the budget and is due first")
+            return False
         self._note("leading", "closing windows" if self.state != "starting" else None)
-        if not sealed or stream_ahead(self._ledger, spec.budget.name, spec.stream.name, end):
+        if ahead or not sealed:
             return False
         releaser.release(metric, window, shards)
         return True

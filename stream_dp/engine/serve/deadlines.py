@@ -54,7 +54,7 @@ class Deadlines:
     def first_in_time(self, arrived: int, state: LogState, extension_due: bool) -> dict[str, int]:
         """Each metric's earliest window for which a request is in time. An extension that is due counts already."""
         extended = state.extended_from if arrived < state.extended_until else {}
-        extended = state.first_open if extension_due else extended
+        extended = state.extendable_from if extension_due else extended
         return {name: min(window, extended.get(name, window)) for name, window in self.first_open(arrived).items()}
 
     def extend(self, now: int) -> None:

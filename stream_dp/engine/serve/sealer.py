@@ -22,6 +22,7 @@ from stream_dp.store.redis.connection import Server
 
 SEAL_MARGIN = SECOND // 2
 TICK = 0.25
+_SHORT_TICK = 0.05
 
 
 class ClockJumpError(UnavailableError):
@@ -74,34 +75,43 @@ class Sealer:
             try:
                 pause, self._fault = self._look_and_seal(), None
                 return pause
-            except (BacklogError, ClockJumpError) as error:
+            except (BacklogError, ClockJumpError, LeaseError) as error:
                 self._fault = error
             except UnavailableError as error:
                 self._fault, self._deadlines.extension_due = error, True
-            except LeaseError as error:
-                self._fault = error
             return TICK
 
     def _look_and_seal(self) -> float:
+        now = self._clock.now()
+        # Like an outage, a jump makes nothing late until it is over.
+        self._deadlines.extension_due |= now is None
         self._deadlines.clock.now()
         for log in self._logs:
             log.check_current()
-        if (now := self._clock.now()) is None:
+        if now is None:
             raise ClockJumpError(
                 f"Redis's clock jumped by {self._clock.jump // SECOND:,} s; no window closes until it is put back, "
-                "or this process is restarted to accept the new time"
+                "or every process is restarted to accept the new time"
             )
         if self._deadlines.extension_due:
             self._deadlines.extend(now)
         if self._epoch is None:
             return TICK
-        settled = self._deadlines.settled(now - self._margin)
-        for metric, first_open in self._deadlines.first_open(settled).items():
-            seal = Seal(metric, min(first_open, self._schedules[metric].stop))
+        passed = now - self._margin
+        settled = self._deadlines.settled(passed)
+        due, ready = self._deadlines.first_open(passed), self._deadlines.first_open(settled)
+        for metric, schedule in self._schedules.items():
+            if ready[metric] < due[metric]:
+                # The seal waits for a request in progress. That must not decide what an extension reopens.
+                for log in self._logs:
+                    log.mark_passed(self._epoch, metric, due[metric], passed)
+            seal = Seal(metric, min(ready[metric], schedule.stop))
             if seal.first_open > self._sealed.get(metric, 0):
                 if not all(log.seal(self._epoch, seal, settled) for log in self._logs):
-                    return TICK
+                    continue
                 self._sealed[metric] = seal.first_open
                 self._news.set()
-        ends = (each.end(each.windows.index(settled + self._margin - self._delay)) for each in self._schedules.values())
-        return min(max((min(ends) + self._delay - now) / SECOND, 0.01), TICK)
+        if ready != due:
+            return _SHORT_TICK
+        following = min(schedule.end(due[metric]) for metric, schedule in self._schedules.items())
+        return min((following + self._delay - now) / SECOND, TICK)

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 20
 # Every process says once a second that it takes events. A longer silence before a start makes that a restart.
-_RESTART_SECONDS = 1.5
+_RESTART_SECONDS = 2.5
 
 
 @dataclass(frozen=True)

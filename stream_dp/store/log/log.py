@@ -40,7 +40,8 @@ class Append:
 class LogState:
     """Offsets count bytes. `first_open` is each metric's earliest window that is not sealed.
 
-    Until `extended_until`, events are in time for each metric's windows from `extended_from` on.
+    Until `extended_until`, events are in time for each metric's windows from `extended_from` on. A new extension
+    would cover those from `extendable_from` on.
     """
 
     heads: dict[int, int]
@@ -50,6 +51,7 @@ class LogState:
     bytes: int
     extended_until: int
     extended_from: dict[str, int]
+    extendable_from: dict[str, int]
 
 
 class LateEventsError(Exception):
@@ -92,13 +94,14 @@ class Log:
 
     def state(self) -> LogState:
         fields = self._fields()
-        heads, tails, first_open, rows, extended = (
+        heads, tails, first_open, rows, extended, passed = (
             {name: int(value) for name, value in with_prefix(fields, prefix).items()}
-            for prefix in ("head:", "tail:", "open:", "rows:", "extended_from:")
+            for prefix in ("head:", "tail:", "open:", "rows:", "extended_from:", "passed:")
         )
         offsets = [{p: found.get(str(p), 0) for p in range(self.partitions)} for found in (heads, tails)]
+        extendable = {name: max(window, passed.get(name, 0)) for name, window in first_open.items()}
         size, until = int(fields.get("bytes", 0)), int(fields.get("extended_until", 0)) * _MILLISECOND
-        return LogState(offsets[0], offsets[1], first_open, rows, size, until, extended)
+        return LogState(offsets[0], offsets[1], first_open, rows, size, until, extended, extendable)
 
     def heads(self, reached: Mapping[int, int]) -> dict[int, int]:
         """The length of each partition. None may be shorter than what has been read of it already."""
@@ -150,6 +153,10 @@ class Log:
         keys = [self.keys.partition(partition) for partition in range(self.partitions)]
         args = as_of // _MILLISECOND, seal.metric, seal.first_open, pack_seal(seal)
         return self._tend(epoch, keys, "seal", *args) == "done"
+
+    def mark_passed(self, epoch: int, metric: str, first_open: int, as_of: int) -> None:
+        """Note that earlier windows' deadlines have passed for good, though their seal has yet to come."""
+        self._tend(epoch, [], "pass", as_of // _MILLISECOND, metric, first_open)
 
     def trim(self, epoch: int, partition: int, offset: int) -> None:
         self._tend(epoch, [self.keys.partition(partition)], "trim", partition, offset)

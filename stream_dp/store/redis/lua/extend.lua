@@ -1,4 +1,4 @@
--- Extends the deadlines of the windows that this log has not sealed. Any process that takes events may.
+-- Extends the deadlines of the windows that are not yet closed for good in this log. Any process that takes events may.
 local log = KEYS[1]
 local found = redis.call('HGET', log, 'fingerprint')
 if not found then return {'lost'} end
@@ -8,6 +8,7 @@ even_if_full()
 redis.call('HSET', log, 'extended_until', arg())
 for _ = 1, tonumber(arg()) do
   local metric = arg()
-  redis.call('HSET', log, 'extended_from:' .. metric, text(number(log, 'open:' .. metric)))
+  local first = math.max(number(log, 'open:' .. metric), number(log, 'passed:' .. metric))
+  redis.call('HSET', log, 'extended_from:' .. metric, text(first))
 end
 return {'done'}

@@ -6,7 +6,8 @@ if not found then return {'lost'} end
 if tonumber(epoch) < number(log, 'epoch') then return {'deposed'} end
 if found ~= fingerprint then return {'changed'} end
 -- A seal states the time up to which deadlines have passed, in milliseconds. An extension may be later.
-if action == 'seal' and tonumber(arg()) < number(log, 'extended_until') then return {'extended'} end
+local timed = action == 'seal' or action == 'pass'
+if timed and tonumber(arg()) < number(log, 'extended_until') then return {'extended'} end
 
 even_if_full()
 redis.call('HSET', log, 'epoch', epoch)
@@ -16,6 +17,8 @@ if action == 'seal' then
   for i = 2, #KEYS do
     append(log, KEYS[i], text(i - 2), envelope)
   end
+elseif action == 'pass' then
+  redis.call('HSET', log, 'passed:' .. arg(), arg())
 elseif action == 'trim' then
   local field, offset = 'tail:' .. arg(), tonumber(arg())
   local freed = offset - number(log, field)
