@@ -8,6 +8,7 @@ from stream_dp.engine.cluster.runtime import ray_session
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
 from tests.support.processes import RedisProcess
+from tests.support.s3 import S3Process
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -17,13 +18,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path_factory):
-    """No test sees the user's ledger, tokens or service."""
-    for name in [name for name in os.environ if name.startswith("STREAM_DP_")]:
+    """No test sees the user's ledger, tokens, service or cloud account."""
+    for name in [name for name in os.environ if name.startswith(("STREAM_DP_", "AWS_"))]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def tool():
     """The path of a program that a test needs. Without it the test is skipped, except in CI."""
 
@@ -47,6 +49,22 @@ def ledger(redis):
     server = Server(redis.url)
     yield Ledger(server)
     server.close()
+
+
+@pytest.fixture(scope="session")
+def s3_server(tool, tmp_path_factory):
+    for name in ("minio", "unshare", "ip"):
+        tool(name)
+    with S3Process(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The URL of an empty bucket on a real S3 server. The `AWS_*` variables lead to it."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server.new_bucket()
 
 
 @pytest.fixture(scope="module")

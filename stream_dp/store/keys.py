@@ -5,12 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 # The version of all that is stored: these keys, their fields, log envelopes and checkpoints.
-FORMAT = 1
+FORMAT = 2
+# Each format only adds forms to the one before, so what an older one stored is read as it lies.
+READABLE_FORMATS = (1, 2)
 
 # Large values are stored in chunks, small enough that Redis is never busy for long with one.
 CHUNK_BYTES = 8 * 2**20
 
 LEDGER = "stream-dp:ledger"
+
+
+def is_readable(stored_format: object) -> bool:
+    return str(stored_format) in map(str, READABLE_FORMATS)
 
 
 @dataclass(frozen=True)

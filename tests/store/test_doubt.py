@@ -86,7 +86,7 @@ def test_a_lost_budget_is_not_created_again_for_a_known_stream(ledger, redis):
 
 def test_a_ledger_upgraded_under_a_running_process_is_left_untouched(ledger, redis):
     term = Term(ledger, make_spec())
-    redis.client.hset("stream-dp:ledger", "format", 2)
+    redis.client.hset("stream-dp:ledger", "format", 99)
     before = everything(redis.client)
     with pytest.raises(LedgerError, match="format"):
         term.release(0)

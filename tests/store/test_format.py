@@ -10,6 +10,9 @@ import pytest
 from stream_dp.errors import LedgerError
 from stream_dp.reports.budgets import budget_statuses
 from stream_dp.spec.load import load_spec
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.releases import ReleaseStore
+from stream_dp.store.redis.connection import Server
 from tests.support.dumps import restore
 from tests.support.ledgers import everything
 from tests.support.services import START, Site
@@ -81,9 +84,26 @@ def test_its_journals_remember_who_has_used_their_allowance_and_the_running_tota
     assert sum(counts["running"]["value"]) == pytest.approx(200 + len(second), abs=0.02)
 
 
+def test_reading_leaves_it_as_it_is(site):
+    before, ledger = everything(site.redis.client), Ledger(Server(site.redis.url))
+    budget_statuses(ledger)
+    assert list(map(json.loads, ReleaseStore(ledger, "s").all())) == TOLD["releases"]
+    assert everything(site.redis.client) == before
+
+
+@pytest.mark.parametrize("migrated", [[], ["stream-dp:ledger"], ["stream-dp:log:s"]])
+def test_serving_migrates_it_from_wherever_a_crash_left_off(site, spec, migrated):
+    for key in migrated:
+        site.redis.client.hset(key, "format", 2)
+    site.seconds = 20
+    with site.serve(spec) as served:
+        assert served.releases(12)[:6] == TOLD["releases"]
+    assert [site.redis.client.hget(key, "format") for key in ("stream-dp:ledger", "stream-dp:log:s")] == [b"2", b"2"]
+
+
 @pytest.mark.parametrize("key", ["stream-dp:ledger", "stream-dp:log:s"])
 def test_a_newer_ledger_or_log_is_refused_untouched(site, spec, key):
-    site.redis.client.hset(key, "format", 2)
+    site.redis.client.hset(key, "format", 99)
     before = everything(site.redis.client)
     with pytest.raises(LedgerError, match="Upgrade stream-dp"), site.serve(spec):
         pass
@@ -92,7 +112,7 @@ def test_a_newer_ledger_or_log_is_refused_untouched(site, spec, key):
 
 @pytest.mark.parametrize("part", ["checkpoint", "log entry"])
 def test_a_newer_checkpoint_or_log_entry_is_kept_and_nothing_is_published(site, spec, part):
-    client, newer = site.redis.client, msgpack.packb({"format": 2})
+    client, newer = site.redis.client, msgpack.packb({"format": 99})
     if part == "checkpoint":
         key = "stream-dp:stream:s:checkpoint:0"
         client.hset(key, "0", newer)
@@ -101,7 +121,7 @@ def test_a_newer_checkpoint_or_log_entry_is_kept_and_nothing_is_published(site, 
         client.xadd(key, {"e": newer}, id=f"{client.hincrby('stream-dp:log:s', 'head:0', len(newer))}-0")
     site.seconds = 30
     with site.serve(spec) as served:
-        with pytest.raises(LedgerError, match="format 2"):
+        with pytest.raises(LedgerError, match="format 99"):
             served.failure()
         assert served.releases() == TOLD["releases"]
     assert repr(newer) in repr(everything(client)[key.encode()])

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stream_dp.errors import LeaseError, LedgerError, ServiceError
-from stream_dp.store.keys import FORMAT, LEDGER
+from stream_dp.store.keys import FORMAT, LEDGER, is_readable
 from stream_dp.store.ledger.witness import Witness
 from stream_dp.store.redis.connection import Server, as_fields
 
@@ -31,7 +31,7 @@ def check_verdict(verdict: str, server: Server) -> None:
     if verdict == "format":
         raise LedgerError(
             f"Redis at {server.address} holds data in a format that this version does not know (it reads "
-            f"format {FORMAT}); nothing was touched. Upgrade stream-dp"
+            f"up to format {FORMAT}); nothing was touched. Upgrade stream-dp"
         )
 
 
@@ -44,6 +44,7 @@ class Ledger:
         self._witness = witness
         self._id: str | None = None
         self._revision = 0
+        self._is_migrated = True
         self._look()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,8 +55,9 @@ class Ledger:
         found = self.server.fields(LEDGER)
         if not found:
             return
-        if found.get("format") != str(FORMAT):
+        if not is_readable(found.get("format")):
             check_verdict("format", self.server)
+        self._is_migrated = found["format"] == str(FORMAT)
         self._id = found["id"]
         self._revision = self._witness.revision(self._id) if self._witness else 0
         self.read([])
@@ -71,6 +73,13 @@ class Ledger:
             self._look()
 
     def script(self, name: str, keys: Sequence[str], args: Sequence[Any]) -> tuple[str, list[Any]]:
+        # Only reading leaves an older format as it is, for the older version that may still be serving it.
+        if not self._is_migrated and name != "read":
+            self._guarded("migrate", [], [])
+            self._is_migrated = True
+        return self._guarded(name, keys, args)
+
+    def _guarded(self, name: str, keys: Sequence[str], args: Sequence[Any]) -> tuple[str, list[Any]]:
         guard = [FORMAT, self._id or "", self._revision]
         verdict, reply = self.server.script(name, [LEDGER, *keys], [*guard, *args])
         check_verdict(verdict, self.server)

@@ -14,7 +14,7 @@ from stream_dp.errors import LedgerError
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.window_state import Snapshot
-from stream_dp.store.keys import FORMAT
+from stream_dp.store.keys import FORMAT, is_readable
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ def _pack(**fields: Any) -> bytes:
 
 def _unpack(data: bytes) -> dict[str, Any]:
     fields: dict[str, Any] = msgpack.unpackb(data)
-    if fields.get("format") != FORMAT:
+    if not is_readable(fields.get("format")):
         raise LedgerError(
-            f"Redis holds events in format {fields.get('format')}, and this version reads format {FORMAT}; "
+            f"Redis holds events in format {fields.get('format')}, and this version reads up to {FORMAT}; "
             "upgrade stream-dp"
         )
     return fields

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from stream_dp.errors import BacklogError, LedgerError, UsageError
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.pins import digest
-from stream_dp.store.keys import FORMAT, StreamKeys
+from stream_dp.store.keys import FORMAT, StreamKeys, is_readable
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.ledger import Ledger, check_verdict
 from stream_dp.store.ledger.registration import Registration
@@ -67,9 +67,9 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
         if not changes or ledger.amend({field: stored.get(field[1], "") for field in changes}, changes):
             break
 
-    # 1. The new fingerprint stops any process that has other logs from sealing. 2. Every log then catches up
+    # 1. The new fingerprint stops any process that has other logs or an older format. 2. Every log then catches up
     # with the furthest seal, before any takes an event, so none is accepted for a window being released.
-    fingerprint = digest([registration.fingerprint, wanted["logs"]])
+    fingerprint = digest([registration.fingerprint, wanted["logs"], FORMAT])
     # `run` may have released later windows while nothing was serving. They take no events either.
     releases = ReleaseStore(ledger, registration.name)
     first_open = {name: max(int(wanted[f"next:{name}"]), releases.through(name)) for name in spec.metrics}
@@ -97,7 +97,7 @@ def _identify(
     """Each server by the id of its log, which starts with the ledger's. A server without a log gets one."""
     found = [server.fields(keys.log) for server in servers]
     for server, fields in zip(servers, found, strict=True):
-        if fields and fields.get("format") != str(FORMAT):
+        if fields and not is_readable(fields.get("format")):
             check_verdict("format", server)
         if fields and not fields["id"].startswith(f"{ledger.id}-"):
             raise LedgerError(

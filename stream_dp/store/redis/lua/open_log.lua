@@ -1,8 +1,9 @@
--- Starts a stream's log on this server, or brings it up to the caller's definitions. Seals only move forward.
+-- Starts a stream's log on this server, or brings it up to the caller's definitions and format.
+-- Seals only move forward.
 local log = KEYS[1]
 local format, id, fingerprint = arg(), arg(), arg()
 local found = redis.call('HMGET', log, 'format', 'id')
-if found[1] and found[1] ~= format then return {'format'} end
+if is_newer(found[1], format) then return {'format'} end
 if found[2] and found[2] ~= id then return {'stale'} end
 
 even_if_full()

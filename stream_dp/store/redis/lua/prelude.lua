@@ -27,12 +27,16 @@ local function even_if_full()
   redis.call('DEL', 'stream-dp:nothing')
 end
 
+local function is_newer(stored_format, format)
+  return stored_format and (tonumber(stored_format) or math.huge) > tonumber(format)
+end
+
 -- For scripts on the ledger, whose first key is the ledger and whose first arguments are the format, id and
 -- revision that the caller last saw.
 local function doubt()
   local format, id, revision = arg(), arg(), tonumber(arg())
   local found = redis.call('HMGET', KEYS[1], 'format', 'id', 'revision')
-  if found[1] and found[1] ~= format then return {'format'} end
+  if is_newer(found[1], format) then return {'format'} end
   if found[2] ~= id then return {'wiped'} end
   if tonumber(found[3]) < revision then return {'older'} end
 end
