@@ -21,6 +21,10 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.", rich_help_panel=_HTTP)] = 8000,
     tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this chain.", rich_help_panel=_HTTP)] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.", rich_help_panel=_HTTP)] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ORIGIN", help="Let its web pages send events. May be repeated.", rich_help_panel=_HTTP),
+    ] = None,
     max_body: Annotated[
         int,
         typer.Option(metavar="BYTES", help="The largest body, also once decompressed.", rich_help_panel=_HTTP),
@@ -79,7 +83,10 @@ def serve(
         with options.location(state, redis, new_budget).open() as ledger:
             registrar_for(ledger, chosen.settings).register(loaded)
         return
-    listener = Listener(Access.from_environment(), host, port, tls_cert, tls_key)
+    access = Access.from_environment(specs=loaded, origins=allow_origin or ())
+    listener = Listener(access, host, port, tls_cert, tls_key)
+    for warning in access.warnings([spec.stream.name for spec in loaded]):
+        terminal.say(f"warning: {warning}", "yellow")
     try:
         with (
             options.location(state, redis, new_budget).open() as ledger,

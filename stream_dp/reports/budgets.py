@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from stream_dp.privacy.accounting.cost import UNITS, Cost
@@ -17,7 +18,7 @@ def budget_names(ledger: Ledger) -> list[str]:
 
 
 def budget_statuses(ledger: Ledger) -> list[dict[str, Any]]:
-    return [_status(ledger, Accounts.read(ledger, name)) for name in budget_names(ledger)]
+    return [budget_status(ledger, name) for name in budget_names(ledger)]
 
 
 def shown_period(ledger: Ledger, accounts: Accounts) -> int:
@@ -30,12 +31,15 @@ def _period(accounts: Accounts, upcoming: dict[str, int]) -> int:
     return max([*accounts.periods, min(served, default=0)]) if accounts.budget.renew else 0
 
 
-def _status(ledger: Ledger, accounts: Accounts) -> dict[str, Any]:
+def budget_status(ledger: Ledger, name: str, streams: Collection[str] | None = None) -> dict[str, Any]:
+    """With `streams`, only their metrics are listed and projected. The totals are always the whole budget's."""
+    accounts = Accounts.read(ledger, name)
     budget, grid = accounts.budget, accounts.grid
     upcoming = _upcoming(ledger, accounts)
     period = _period(accounts, upcoming)
     names = sorted({*accounts.terms, *accounts.spenders(period)})
-    metrics = [_metric_status(accounts, period, name, upcoming.get(name, 0)) for name in names]
+    shown = [account for account in names if streams is None or account.split("/")[0] in streams]
+    metrics = [_metric_status(accounts, period, account, upcoming.get(account, 0)) for account in shown]
     ends = [(end, metric) for metric, end in metrics if end is not None]
     lifetime = sum((accounts.spent(index) for index in accounts.periods), Cost())
     epsilon, delta = budget.rule().spent(lifetime) if lifetime.loss else (0, 0)

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
-import hmac
 import ipaddress
+import logging
 import os
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from urllib.parse import urlsplit
 
-from fastapi import Depends, HTTPException, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import HTTPException, Request
+from starlette.types import Scope
 
 from stream_dp.errors import UsageError
+from stream_dp.server.origins import ANY_ORIGIN, as_browsers_write, is_sending
+from stream_dp.server.tokens import ROLES, Grants, Reach, Role, Source, Tokens, service_sources, stream_sources
+from stream_dp.spec.model import Spec
 
-Role = Literal["ingest", "read", "admin"]
-ROLES: tuple[Role, ...] = ("ingest", "read", "admin")
+log = logging.getLogger(__name__)
 
-Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+_EVERYTHING: Grants = {role: Reach() for role in ROLES}
+_PROXY_HEADERS = frozenset({b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto",
+                            b"x-real-ip"})  # fmt: skip
+_SET_TOKENS = "set STREAM_DP_INGEST_TOKENS, STREAM_DP_READ_TOKENS and STREAM_DP_ADMIN_TOKENS"
+
+Headers = Mapping[bytes, bytes]
 
 
 def is_loopback(host: str | None) -> bool:
@@ -30,65 +34,83 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode(errors="replace")).digest()
+@lru_cache(maxsize=16)
+def _names_loopback(host_header: bytes) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host_header.decode('latin-1')}").hostname)
+    except ValueError:
+        return False
 
 
-@dataclass(frozen=True)
 class Access:
-    """Digests of tokens, so that comparing them takes the same time whatever their length."""
+    """Whether the service is open is settled at the start: a token file that is emptied later does not open it."""
 
-    digests: tuple[tuple[Role, bytes], ...] = field(default=(), repr=False)
+    def __init__(self, sources: Sequence[Source] = (), origins: Sequence[str] = ()) -> None:
+        self.is_open = not sources
+        self.origins = frozenset(map(as_browsers_write, origins))
+        if self.is_open and ANY_ORIGIN in self.origins:
+            raise UsageError(f"--allow-origin '*' would let any web page send events; name origins, or {_SET_TOKENS}")
+        self._tokens = Tokens(sources)
+        self._warned_of_proxy = False
 
     @classmethod
-    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Access:
-        digests: list[tuple[Role, bytes]] = []
-        for role in ROLES:
-            name = f"STREAM_DP_{role.upper()}_TOKENS"
-            tokens = environment.get(name, "").replace(",", " ").split()
-            if path := environment.get(f"{name}_FILE"):
-                try:
-                    in_file = Path(path).read_text("utf-8-sig").replace(",", " ").split()
-                except (OSError, UnicodeError):
-                    in_file = []
-                if not in_file:
-                    raise UsageError(f"{name}_FILE names {path}, which cannot be read or holds no token")
-                tokens += in_file
-            digests += [(role, _digest(token)) for token in tokens]
-        return cls(tuple(digests))
+    def from_environment(
+        cls, environment: Mapping[str, str] = os.environ, specs: Sequence[Spec] = (), origins: Sequence[str] = ()
+    ) -> Access:
+        """With the tokens that the specs' `[access]` tables name."""
+        return cls([*service_sources(environment), *(each for spec in specs for each in stream_sources(spec))], origins)
 
-    @property
-    def is_open(self) -> bool:
-        return not self.digests
-
-    def roles(self, bearer: HTTPAuthorizationCredentials | None) -> set[Role]:
-        """The admin role includes the others."""
+    def warnings(self, streams: Sequence[str]) -> list[str]:
+        """What the operator should know at the start."""
         if self.is_open:
-            return set(ROLES)
-        given = _digest(bearer.credentials if bearer else "")
-        roles = {role for role, digest in self.digests if hmac.compare_digest(given, digest)}
-        return set(ROLES) if "admin" in roles else roles
+            return [f"no tokens are set, so whoever reaches this port, also through a proxy, can send events and "
+                    f"read exact figures. Before you put a proxy in front, {_SET_TOKENS}"]  # fmt: skip
+        return [
+            f"no token reaches {name}; give its spec an [access] table, or {_SET_TOKENS}"
+            for name in streams
+            if not any(name in source.reach for source in self._tokens.sources)
+        ]
 
-    def require(self, role: Role) -> Callable[..., Awaitable[None]]:
-        async def check(bearer: Bearer) -> None:
-            roles = self.roles(bearer)
-            if not roles:
-                message = "this needs a valid token, as `Authorization: Bearer TOKEN` or in STREAM_DP_TOKEN"
-                raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-            if role not in roles:
-                raise HTTPException(403, f"this needs a token of the {role} role")
+    def reach(self, scope: Scope, role: Role) -> Reach:
+        """The streams for which the request's token has the role. Without the role, the request is refused."""
+        grants = self._grants(dict(scope["headers"]))
+        if not grants:
+            message = "this needs a valid token, as `Authorization: Bearer TOKEN` or in STREAM_DP_TOKEN"
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        if role not in grants:
+            raise HTTPException(403, f"this needs a token of the {role} role")
+        return grants[role]
 
-        return check
+    def allows(self, scope: Scope, role: Role, stream: str) -> bool:
+        return stream in self._grants(dict(scope["headers"])).get(role, ())
+
+    def may_send(self, scope: Scope, stream: str) -> bool:
+        """Every check of a sender at once. If it is false, the full route must answer: it knows what to say."""
+        headers = dict(scope["headers"])
+        if b"origin" in headers or (self.is_open and not self._is_local(scope, headers)):
+            return False
+        return stream in self._grants(headers).get("ingest", ())
 
     async def refuse_foreign_pages(self, request: Request) -> None:
         """Without tokens, any web page in the operator's browser could otherwise reach the service."""
-        if not self.is_open:
-            return
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        try:
-            local = is_loopback(urlsplit(f"//{host}").hostname)
-            local = local and (origin is None or urlsplit(origin).netloc == host)
-        except ValueError:
-            local = False
-        if not local:
+        if self.is_open and not self._is_local(request.scope, dict(request.scope["headers"])):
             raise HTTPException(403, "without tokens the service answers only to a loopback Host and its own Origin")
+
+    def _grants(self, headers: Headers) -> Grants:
+        if self.is_open:
+            return _EVERYTHING
+        scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+        return self._tokens.grants(token.strip()) if scheme.lower() == "bearer" else {}
+
+    def _is_local(self, scope: Scope, headers: Headers) -> bool:
+        # A plain nginx `proxy_pass` adds no header, but speaks HTTP/1.0, which hardly any client does.
+        if not self._warned_of_proxy and (scope["http_version"] == "1.0" or not _PROXY_HEADERS.isdisjoint(headers)):
+            self._warned_of_proxy = True
+            log.warning("a request seems to have come through a proxy, and no tokens are set: whoever reaches the "
+                        "proxy can send events and read exact figures. Stop, and %s", _SET_TOKENS)  # fmt: skip
+        host, origin = headers.get(b"host", b""), headers.get(b"origin")
+        if not _names_loopback(host):
+            return False
+        if origin is None or origin.partition(b"://")[2] == host:
+            return True
+        return origin.decode("latin-1") in self.origins and is_sending(scope)

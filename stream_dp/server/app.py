@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 
 from stream_dp.server import faults
 from stream_dp.server.context import Context
+from stream_dp.server.origins import CrossOriginSending
 from stream_dp.server.routes import accounting, budgets, dashboard, events, health, monitoring, releases, streams
 
 _ROUTES = (events, streams, releases, budgets, accounting, monitoring, health, dashboard)
@@ -23,6 +24,8 @@ def build_app(context: Context) -> FastAPI:
         dependencies=[Depends(context.access.refuse_foreign_pages)],
     )
     faults.install(app)
+    if context.access.origins:
+        app.add_middleware(CrossOriginSending, origins=context.access.origins)
     for module in _ROUTES:
         app.include_router(module.routes(context))
     app.add_api_route("/openapi.json", lambda: JSONResponse(app.openapi()), include_in_schema=False)

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException
+from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi.security import HTTPBearer
 
 from stream_dp.engine.serve.service import ServedStream, Service
 from stream_dp.reports.budgets import budget_names
 from stream_dp.reports.burn_down import BurnDown
-from stream_dp.server.access import Access, Role
+from stream_dp.server.access import Access
 from stream_dp.server.admission import AdmissionControl
 from stream_dp.server.feed import Feed
+from stream_dp.server.tokens import Reach, Role
+
+# It only tells /openapi.json that a route takes a token.
+_Described = Annotated[object, Depends(HTTPBearer(auto_error=False))]
+
+
+def reach_of(request: Request) -> Reach:
+    """The streams that the caller may know of. A route that lists anything must keep to these."""
+    reach: Reach = request.state.reach
+    return reach
+
+
+def _no_such_stream(name: str, known: Iterable[str]) -> HTTPException:
+    return HTTPException(404, f"no stream {name[:64]!r} is served here, only {', '.join(known)}")
 
 
 class Context:
@@ -25,12 +41,29 @@ class Context:
         self.draining = False
 
     def router(self, role: Role, **options: Any) -> APIRouter:
-        """Routes that need a role."""
-        return APIRouter(dependencies=[Depends(self.access.require(role))], tags=[role], **options)
+        """Routes that need a role. To a token, a `stream` in the path or query that it lacks does not exist."""
+
+        async def check(request: Request, _: _Described) -> None:
+            request.state.reach = reach = self.access.reach(request.scope, role)
+            for name in (request.path_params.get("stream"), *request.query_params.getlist("stream")):
+                if name is not None and name not in reach:
+                    raise _no_such_stream(name, self.streams(request))
+
+        return APIRouter(dependencies=[Depends(check)], tags=[role], **options)
+
+    def streams(self, request: Request) -> dict[str, ServedStream]:
+        """Those that the caller's token reaches."""
+        return {name: stream for name, stream in self.service.streams.items() if name in reach_of(request)}
+
+    def budgets(self, request: Request) -> list[str]:
+        """The names of those that the caller's token reaches."""
+        if reach_of(request).streams is None:
+            return budget_names(self.service.ledger)
+        return sorted({stream.registration.spec.budget.name for stream in self.streams(request).values()})
 
     def stream(self, name: str) -> ServedStream:
         if name not in self.service.streams:
-            raise HTTPException(404, f"no stream {name[:64]!r} is served here, only {', '.join(self.service.streams)}")
+            raise _no_such_stream(name, self.service.streams)
         return self.service.streams[name]
 
     def check_metric(self, stream: str, metric: str) -> None:
@@ -38,8 +71,8 @@ class Context:
         if metric not in known:
             raise HTTPException(404, f"{stream} has no metric {metric[:64]!r}, only {', '.join(known)}")
 
-    def check_budget(self, name: str) -> None:
-        known = budget_names(self.service.ledger)
+    def check_budget(self, request: Request, name: str) -> None:
+        known = self.budgets(request)
         if name not in known:
             raise HTTPException(404, f"the ledger has no budget {name[:64]!r}, only {', '.join(known)}")
 

@@ -18,13 +18,14 @@ from stream_dp.privacy.accounting.rules import PREPAID_RULES
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.model import KEY_SEPARATOR, Budget, Spec, Stream
+from stream_dp.spec.model import KEY_SEPARATOR, AccessFiles, Budget, Spec, Stream
 from stream_dp.spec.times import parse_instant
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_METRICS = 256
 
 _TABLES = ("stream", "budget", "metrics")
+_OPTIONAL_TABLES = ("access",)
 _EXAMPLES = {
     "name": 'name = "clicks"',
     "user": 'user = "user_id", the field that identifies whom to protect',
@@ -74,8 +75,8 @@ def read_text(path: Path) -> str:
 
 def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
     for name in document:
-        if name not in _TABLES:
-            raise FieldError(str(name), f"unknown table; {fields.suggestion(str(name), _TABLES)}")
+        if name not in (known := _TABLES + _OPTIONAL_TABLES):
+            raise FieldError(str(name), f"unknown table; {fields.suggestion(str(name), known)}")
     for name in _TABLES:
         if not isinstance(document.get(name), dict) or not document[name]:
             heading = "metrics.NAME" if name == "metrics" else name
@@ -93,7 +94,18 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
                 key_files[name] = _read_keys(folder / metric.keys_file, metric.by)
             except (ValueError, csv.Error) as error:
                 raise FieldError(f"metrics.{name}.keys_file", f"{metric.keys_file}: {error}") from None
-    return Spec(source, stream, budget, metrics, key_files)
+    return Spec(source, stream, budget, metrics, key_files, token_files=_token_files(folder, document))
+
+
+def _token_files(folder: Path, document: Mapping[str, Any]) -> dict[str, str]:
+    """Only `serve` reads the files. A table that names none is refused, since it would protect nothing."""
+    if "access" not in document:
+        return {}
+    table = _validate(AccessFiles, "access", document["access"])
+    names = {"ingest": table.ingest_tokens_file, "read": table.read_tokens_file}
+    if not any(names.values()):
+        raise FieldError("access", 'names no file; add ingest_tokens_file = "…" or read_tokens_file = "…"')
+    return {role: str(folder / name) for role, name in names.items() if name}
 
 
 def _check_shapes(metrics: Mapping[str, Metric]) -> None:

@@ -86,6 +86,13 @@ class Budget(Table):
         return RULES[composition or self.composition](self.epsilon, delta)
 
 
+class AccessFiles(Table):
+    """The `[access]` table: files of tokens that reach this stream alone. It is not pinned."""
+
+    ingest_tokens_file: str | None = None
+    read_tokens_file: str | None = None
+
+
 @dataclass(frozen=True)
 class Spec:
     """A checked spec. Make one with `load_spec`."""
@@ -95,6 +102,8 @@ class Spec:
     budget: Budget
     metrics: Mapping[str, Metric]
     key_files: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    # The path of the token file for each role that has one.
+    token_files: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def starting(self, start: int) -> Spec:
         """This spec with its budget's start settled, unless it states one."""

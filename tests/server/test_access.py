@@ -119,3 +119,8 @@ def test_redis_can_be_reached_over_tls_with_a_password(tmp_path, certificate):
         with pytest.raises(ServiceError, match="refused the password") as caught:
             Ledger(Server(url % "hunter3"))
     assert "hunter" not in str(caught.value)
+
+
+def test_health_checks_may_use_head(ledger):
+    with served(ledger, live_spec(), tokens=TOKENS) as service:
+        assert [service.http.head(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]

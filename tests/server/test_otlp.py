@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+import zlib
 
 import pytest
 from google.protobuf import json_format
@@ -136,3 +137,30 @@ def test_errors_are_status_messages_in_the_encoding_of_the_request(ledger, kind,
     for status, words, reply in replies:
         assert (reply.status_code, words in parsed(reply, Status).message) == (status, True)
     assert replies[-1][2].headers["Retry-After"] == "7"
+
+
+def test_retry_after_lets_an_exporter_use_its_ten_seconds(ledger, monkeypatch):
+    def away(*_):
+        raise UnavailableError("Redis is away")
+
+    monkeypatch.setattr(Intake, "accept", away)
+    with served(ledger, live_spec()) as service:
+        delay = int(post(service, {}, PROTOBUF).headers["Retry-After"])
+    # The Python exporter waits at most five times, and not past its timeout.
+    assert max(waits * delay for waits in range(6) if waits * delay < 10) == 9
+
+
+def test_the_collectors_zlib_is_read_and_wrong_addresses_say_what_to_set(ledger):
+    body = zlib.compress(encoded(request([record({"user": "ann", "region": "eu"})]), PROTOBUF))
+    with served(ledger, live_spec("1s")) as service:
+        assert post(service, body, PROTOBUF, **{"Content-Encoding": "zlib"}).status_code == 200
+        for path, words in {
+            "/v1/logs": "/v1/streams/STREAM/otlp",
+            "/v1/streams/s/otlp": "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT",
+            "/v1/traces": "not traces",
+            "/v1/streams/s/otlp/v1/traces": "not traces",
+            "/v1/streams/s/otlp/v1/metrics": "OTEL_METRICS_EXPORTER",
+        }.items():
+            reply = service.http.post(path, headers={"Content-Type": PROTOBUF})
+            assert (reply.status_code, words in parsed(reply, Status).message) == (404, True)
+        assert service.total() == [1, 0]

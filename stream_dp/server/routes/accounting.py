@@ -3,11 +3,11 @@
 from itertools import islice
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import JSONResponse
 
 from stream_dp.reports.verification import verify_budget
-from stream_dp.server.context import Context
+from stream_dp.server.context import Context, reach_of
 from stream_dp.store.ledger.charges import PAGE, charges_after, statement_line
 
 
@@ -15,24 +15,26 @@ def routes(context: Context) -> APIRouter:
     read, admin = (context.router(role, prefix="/v1/budgets/{name}") for role in ("read", "admin"))
 
     @read.get("/spending")
-    def burn_down(name: str) -> JSONResponse:
+    def burn_down(request: Request, name: str) -> JSONResponse:
         """Each metric's running spend in the current period, and the ε of the same releases under each rule."""
-        context.check_budget(name)
-        return JSONResponse(context.burn_down.chart(name))
+        context.check_budget(request, name)
+        chart = context.burn_down.chart(name)
+        lines = [line for line in chart["metrics"] if line["stream"] in reach_of(request)]
+        return JSONResponse(chart | {"metrics": lines})
 
     @read.get("/charges")
-    def list_charges(name: str, after: Annotated[int, Query(ge=0, lt=2**53)] = 0) -> JSONResponse:
+    def list_charges(request: Request, name: str, after: Annotated[int, Query(ge=0, lt=2**53)] = 0) -> JSONResponse:
         """A page of charges, oldest first. `next` is the `after` of the next page, or null at the end."""
-        context.check_budget(name)
+        context.check_budget(request, name)
         charges = list(islice(charges_after(context.service.ledger, name, after), PAGE))
-        lines = [statement_line(name, charge) for charge in charges]
+        lines = [statement_line(name, charge) for charge in charges if charge.stream in reach_of(request)]
         return JSONResponse({"charges": lines, "next": charges[-1].number if len(charges) == PAGE else None})
 
     # It shows nothing secret, but it reads every release there is, which a reader should not be able to set off.
     @admin.get("/verification")
-    def verify(name: str) -> JSONResponse:
+    def verify(request: Request, name: str) -> JSONResponse:
         """Recompute the spend from the noise in the stored releases, and say whether the ledger agrees."""
-        context.check_budget(name)
+        context.check_budget(request, name)
         return JSONResponse(verify_budget(context.service.ledger, name))
 
     router = APIRouter()

@@ -9,11 +9,13 @@ from stream_dp.server.context import Context
 def routes(context: Context) -> APIRouter:
     router = APIRouter(tags=["health"])
 
+    @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")
     async def alive() -> dict[str, str]:
         """The process is running."""
         return {"status": "ok"}
 
+    @router.head("/readyz", include_in_schema=False)
     @router.get("/readyz")
     def ready() -> dict[str, str]:
         """The process can take events: it reaches the ledger and every log, and is not shutting down."""

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from stream_dp.reports.budgets import budget_statuses
@@ -36,6 +36,7 @@ def routes(context: Context) -> APIRouter:
 
     @read.get("/metrics/releases", response_class=PlainTextResponse)
     def latest_values(
+        request: Request,
         stream: str | None = None,
         metric: str | None = None,
         limit: Annotated[int, Query(ge=0, le=100_000, description="The most series of noisy values.")] = 3000,
@@ -43,7 +44,7 @@ def routes(context: Context) -> APIRouter:
         """The noisy values of each metric's latest window, for Prometheus."""
         chosen = [
             (each.releases, name)
-            for each in (streams.values() if stream is None else [context.stream(stream)])
+            for each in (context.streams(request).values() if stream is None else [context.stream(stream)])
             for name in each.registration.spec.metrics
             if metric in (None, name)
         ]

@@ -20,6 +20,9 @@ _DESCRIPTION: dict[str, Any] = {
 }
 # Exporters retry on 429, 502, 503 and 504 only, and the protocol's one status for bad data is 400.
 _STATUSES = {408: 503, 422: 400}
+# Python's exporter waits as long as it is told, at most five times, and by default within 10 seconds. So it gives up
+# after 5 seconds if it is told 1, and after 9 if it is told 3.
+_SHORTEST_RETRY_SECONDS = 3
 _LOSSES = {
     "rejected": "rejected",
     "late": "late (their window had closed)",
@@ -38,6 +41,8 @@ class _StatusRoute(APIRoute):
                 return await handle(request)
             except (StreamDPError, HTTPException) as error:
                 status, message, headers = faults.describe(error)
+                if "Retry-After" in headers:
+                    headers["Retry-After"] = str(max(int(headers["Retry-After"]), _SHORTEST_RETRY_SECONDS))
                 encoding = encoding_for(request.headers.get("content-type")) or protobuf
                 content = encoding.status(message.encode(errors="replace").decode())
                 return Response(content, _STATUSES.get(status, status), headers, encoding.CONTENT_TYPE)
@@ -79,4 +84,25 @@ def routes(context: Context) -> APIRouter:
         content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply, export))
         return Response(content, media_type=encoding.CONTENT_TYPE)
 
+    both = APIRouter()
+    both.include_router(router)
+    both.include_router(_wrong_addresses())
+    return both
+
+
+def _wrong_addresses() -> APIRouter:
+    """Where an exporter posts if its endpoint or its signal is wrong. These need no token, and name no stream."""
+    router = APIRouter(route_class=_StatusRoute, include_in_schema=False)
+
+    async def explain(request: Request) -> Response:
+        if request.url.path.endswith(("/traces", "/metrics")):
+            raise HTTPException(404, "stream-dp takes OpenTelemetry logs and events, not traces or metrics; set "
+                                "OTEL_TRACES_EXPORTER=none and OTEL_METRICS_EXPORTER=none")  # fmt: skip
+        raise HTTPException(404, "logs go to /v1/streams/STREAM/otlp/v1/logs; end OTEL_EXPORTER_OTLP_ENDPOINT with "
+                            "/v1/streams/STREAM/otlp, or OTEL_EXPORTER_OTLP_LOGS_ENDPOINT with that path")  # fmt: skip
+
+    paths = ["/v1/logs", "/v1/streams/{stream}/v1/logs", "/v1/streams/{stream}/otlp"]
+    paths += [f"{base}/v1/{signal}" for base in ("", "/v1/streams/{stream}/otlp") for signal in ("traces", "metrics")]
+    for path in paths:
+        router.add_api_route(path, explain, methods=["POST"])
     return router

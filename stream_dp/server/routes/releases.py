@@ -1,9 +1,10 @@
 """Readers of releases."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 import msgspec
-from fastapi import APIRouter, Header, HTTPException, Query, Response
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -17,11 +18,17 @@ Names = Annotated[list[str] | None, Query()]
 
 
 class _Subscription(StreamingResponse):
-    """Counts as a subscriber for exactly as long as it is being sent."""
+    """Counts as a subscriber for exactly as long as it is being sent. It ends if its token is withdrawn."""
 
-    def __init__(self, context: Context, stream: str, after: int, metric: str | None) -> None:
+    def __init__(self, context: Context, request: Request, stream: str, after: int, metric: str | None) -> None:
+        async def events() -> AsyncIterator[bytes | memoryview]:
+            async for chunk in context.feeds[stream].events(after, metric):
+                if not context.access.allows(request.scope, "read", stream):
+                    return
+                yield chunk
+
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        super().__init__(context.feeds[stream].events(after, metric), 200, headers, "text/event-stream")
+        super().__init__(events(), 200, headers, "text/event-stream")
         self._context = context
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,6 +67,7 @@ def routes(context: Context) -> APIRouter:
 
     @router.get("/subscribe")
     def subscribe(
+        request: Request,
         stream: str,
         metric: str | None = None,
         after: Sequence = 0,
@@ -67,7 +75,7 @@ def routes(context: Context) -> APIRouter:
     ) -> Response:
         """Server-sent events: every release so far, then each new one. An event's id is its sequence number."""
         check_metric(stream, metric)
-        return _Subscription(context, stream, after if last_event_id is None else last_event_id, metric)
+        return _Subscription(context, request, stream, after if last_event_id is None else last_event_id, metric)
 
     @router.get("/rollup")
     def roll_up(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from stream_dp.engine.serve.service import ServedStream
@@ -35,9 +35,9 @@ def routes(context: Context) -> APIRouter:
     router = context.router("read", prefix="/v1/streams")
 
     @router.get("")
-    def list_streams() -> JSONResponse:
+    def list_streams(request: Request) -> JSONResponse:
         """The streams served here, each with its metrics and the sequence number of its latest release."""
-        return JSONResponse([_description(stream) for stream in context.service.streams.values()])
+        return JSONResponse([_description(stream) for stream in context.streams(request).values()])
 
     @router.get("/{stream}/recent")
     def recent_releases(stream: str, metric: str, after: Annotated[int, Query(ge=0)] = 0) -> Response:

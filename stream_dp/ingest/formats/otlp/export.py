@@ -86,7 +86,8 @@ class Export:
 
 
 def _decompressed(body: bytes, compression: str, limit: int) -> bytes:
-    if compression == "deflate":
+    # The OpenTelemetry Collector has both names for this one format.
+    if compression in ("deflate", "zlib"):
         inflater = zlib.decompressobj()
         data = inflater.decompress(body, limit + 1)
         Allowance(limit).spend("unpacked", len(data))
@@ -96,5 +97,5 @@ def _decompressed(body: bytes, compression: str, limit: int) -> bytes:
     if compression in ("gzip", "x-gzip", "zstd"):
         return b"".join(source.stream.read() for source in body_inputs(body, limit, {}))
     if compression not in ("identity", "none"):
-        raise UnsupportedFormatError(f"Content-Encoding {compression[:40]!a} is not read: use gzip, zstd or deflate")
+        raise UnsupportedFormatError(f"Content-Encoding {compression[:40]!a} is not read: use gzip, zstd or zlib")
     return body
