@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_dp.ingest.formats.flat_json import read_flat
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.window_state import Layout, WindowState
@@ -26,7 +27,8 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
         read_flat(b'{"a":1}\n', np.array([0, 8]), ["a"])
     texts = Texts.of(bytes(16), ["key"])
     TextIndex().add(texts)
-    list(_batch(1, texts).by_partition(2))
+    pair = Batch.concatenate([_batch(1, texts)] * 2)
+    list(EventTable.of("", pair).by_partition(2))
     for layout in (layouts or {}).values():
         state = WindowState(layout)
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -43,6 +43,10 @@ class Vectors:
     present: NDArray[np.bool_]
     values: NDArray[np.float64]
 
+    def slice(self, start: int, stop: int) -> Vectors:
+        first, present = np.count_nonzero(self.present[:start]), self.present[start:stop]
+        return Vectors(present, self.values[first : first + np.count_nonzero(present)])
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -63,6 +67,20 @@ class Columns:
     no_time: int
     rejected: int
     errors: tuple[RowError, ...]
+
+    def slice(self, start: int, stop: int) -> Columns:
+        """Some of the readable rows, without copying them. The account of the others stays that of the whole."""
+        if start == 0 and stop >= len(self.lines):
+            return self
+        return replace(
+            self,
+            lines=self.lines[start:stop],
+            user=self.user[start:stop],
+            time=None if self.time is None else self.time[start:stop],
+            texts={name: column[start:stop] for name, column in self.texts.items()},
+            numbers={name: column[start:stop] for name, column in self.numbers.items()},
+            vectors={name: column.slice(start, stop) for name, column in self.vectors.items()},
+        )
 
 
 class Piece(Protocol):

@@ -1,25 +1,35 @@
-"""Readable rows to one batch of events a metric. A row's fate depends on it, the spec and the clock."""
+"""Readable rows to tables of events. A row's fate depends on it, the spec and the clock.
+
+`timing` says which rows a metric takes by their times, and `selection` by their fields. Here those answers are laid
+side by side, so that each row is held once for all its metrics.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_dp.ingest import report as fates
-from stream_dp.ingest.columns import MAX_ERRORS, Columns, Fields, RowError
-from stream_dp.ingest.keys import Coded, Listed, joined
+from stream_dp.ingest.arrays import Integers
+from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.ingest.keys import Coded
 from stream_dp.ingest.report import Report
+from stream_dp.ingest.selection import Selected, Selection, TextColumns, selections_of
+from stream_dp.ingest.timing import Admission, Interval, Timing
 from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.schedule import Schedule
-from stream_dp.spec.metric import Metric
+from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, View
+from stream_dp.privacy.schedule import Grid, Schedule
 from stream_dp.spec.model import Spec
 
-Mask = NDArray[np.bool_]
+__all__ = ["Admission", "EventReader", "fields_of"]
+
+# Rows are taken in slices whose tables hold at most about this many numbers.
+_SLICE_NUMBERS = 2**22
 
 
 def fields_of(spec: Spec) -> Fields:
@@ -36,143 +46,148 @@ def fields_of(spec: Spec) -> Fields:
     )
 
 
-@dataclass(frozen=True)
-class Admission:
-    """Which times are taken: those in [start, end).
+class _Reading(NamedTuple):
+    """What decides a metric's events. `end` is that of its last window, and `value` the field that it measures."""
 
-    `serve` also gives the time of arrival, and two windows for each metric: the earliest whose deadline had not
-    passed then, and the earliest that still takes events. They differ only if the request was held up past a seal.
-    """
-
-    start: int
+    selection: Selection
+    grid: Grid
     end: int
-    now: int | None = None
-    first_in_time: Mapping[str, int] = field(default_factory=dict)
-    first_open: Mapping[str, int] = field(default_factory=dict)
+    value: str | None
+
+
+@dataclass(frozen=True)
+class _Found:
+    """The rows of one slice that some metrics count."""
+
+    metrics: tuple[str, ...]
+    reading: _Reading
+    selected: Selected
 
 
 class EventReader:
     def __init__(self, spec: Spec, secret: bytes) -> None:
         self._spec = spec
         self._secret = secret
-        self._schedules = {name: Schedule.of(spec, name) for name in spec.metrics}
-        self._ends = {name: schedule.windows.start(schedule.stop) for name, schedule in self._schedules.items()}
-        self._keys = {
-            name: Listed(secret, spec.listed_keys(name))
-            for name, metric in spec.metrics.items()
-            if metric.by and not metric.discover
-        }
-        self._where = {
-            name: {by: Listed(secret, values) for by, values in metric.where.items()}
-            for name, metric in spec.metrics.items()
-        }
+        self._readings: defaultdict[_Reading, list[str]] = defaultdict(list)
+        for name, selection in selections_of(spec, secret).items():
+            metric, schedule = spec.metrics[name], Schedule.of(spec, name)
+            value = metric.value if metric.bounds or metric.dimensions else None
+            end = schedule.windows.start(schedule.stop)
+            self._readings[_Reading(selection, schedule.windows, end, value)].append(name)
+        self._slice_rows = max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1)
 
     @property
     def end(self) -> int:
         """When the last window that the budget pays for ends."""
-        return max(self._ends.values())
+        return max(reading.end for reading in self._readings)
+
+    def tables(self, columns: Columns, admission: Admission, report: Report) -> Iterator[EventTable]:
+        """The events, a slice of rows at a time. `report` is complete once the last table has been taken."""
+        unread = {fates.NO_USER: columns.no_user, fates.NO_TIME: columns.no_time, fates.UNREADABLE: columns.rejected}
+        own = Report(errors=list(columns.errors))
+        own.rows.update(unread)
+        for first in range(0, len(columns.lines), self._slice_rows):
+            yield from self._slice_tables(columns.slice(first, first + self._slice_rows), admission, own)
+        report.add(own)
 
     def read(self, columns: Columns, admission: Admission) -> tuple[dict[str, Batch], Report]:
-        report = Report(errors=list(columns.errors))
-        report.rows.update(
-            {
-                fates.NO_USER: columns.no_user,
-                fates.NO_TIME: columns.no_time,
-                fates.UNREADABLE: columns.rejected,
-            }
-        )
-        if len(columns.lines) == 0:
-            return {}, report
-        time = np.full(len(columns.lines), admission.now, np.int64) if columns.time is None else columns.time
-        in_range = self._in_range(time, columns, admission, report)
+        """Each metric's events apart, which takes memory for rows times metrics."""
+        report, found = Report(), defaultdict(list)
+        for table in self.tables(columns, admission, report):
+            for view in table.views:
+                batch = table.batch(view)
+                for metric in view.metrics if len(batch) else ():
+                    found[metric].append(batch)
+        return {metric: Batch.concatenate(batches) for metric, batches in found.items()}, report
+
+    def _slice_tables(self, columns: Columns, admission: Admission, report: Report) -> Iterator[EventTable]:
+        timing = Timing(self._spec.stream, columns, admission, report)
         user = Coded.of(self._secret, columns.user)
         hashes = user.by_row(user.texts.hashes)
+        # A vector is too large to leave room for in rows that lack it, so its metrics have a table of their own.
+        by_vector: defaultdict[str | None, list[_Found]] = defaultdict(list)
+        for found in self._find(columns, admission, timing, report):
+            by_vector[found.reading.value if found.reading.selection.metric.dimensions else None].append(found)
+        taken = np.zeros(len(hashes), np.bool_)
+        for vector, members in by_vector.items():
+            counted = np.logical_or.reduce([found.selected.rows for found in members])
+            taken |= counted
+            if counted.any():
+                rows = slice(None) if counted.all() else np.flatnonzero(counted)
+                yield _table(members, vector, columns, rows, hashes[rows], timing.time[rows])
+        timing.finish(taken)
 
-        @cache
-        def coded(names: tuple[str, ...], distinct: bool = False) -> Coded:
-            column = joined([columns.texts[name] for name in names])
-            plain = not pa.types.is_dictionary(column.type)
-            return Coded.of(self._secret, column.dictionary_encode() if distinct and plain else column)
-
-        batches, (late, held_up, taken) = {}, np.zeros((3, len(time)), np.bool_)
-        for name, metric in self._spec.metrics.items():
-            grid = self._schedules[name].windows
-            wanted = in_range if admission.end <= self._ends[name] else in_range & (time < self._ends[name])
-            wanted, key = self._match(name, wanted, columns, coded, report)
-            if name in admission.first_open:
-                behind = time < grid.start(admission.first_open[name])
-                late |= in_range & behind
-                if admission.first_in_time[name] < admission.first_open[name]:
-                    held_up |= in_range & behind & (time >= grid.start(admission.first_in_time[name]))
-                wanted = wanted & ~behind
-                taken |= wanted
-            rows = slice(None) if wanted.all() else np.flatnonzero(wanted)
-            if wanted.any():
-                texts = coded(metric.by, True).texts if metric.discover else None
-                value = _values(metric, columns, rows)
-                batches[name] = Batch(hashes[rows], grid.indices(time[rows]), key[rows], value, texts)
-        if late.any():
-            report.rows[fates.PARTLY_LATE] = int(np.count_nonzero(late & taken & ~held_up))
-            report.rows[fates.PARTLY_HELD_UP] = int(np.count_nonzero(held_up & taken))
-            report.rows[fates.LATE] = int(np.count_nonzero(late & ~taken & ~held_up))
-            report.rows[fates.HELD_UP] = int(np.count_nonzero(held_up & ~taken))
-        report.rows[fates.ACCEPTED] = int(np.count_nonzero(in_range & ~late))
-        return batches, report
-
-    def _in_range(self, time: NDArray[np.int64], columns: Columns, admission: Admission, report: Report) -> Mask:
-        inside = (time >= admission.start) & (time < admission.end)
-        outside, stream = ~inside, self._spec.stream
-        if admission.now is not None:
-            ahead = time > admission.now + stream.max_ahead.typical
-            if ahead.any():
-                inside, outside = inside & ~ahead, outside & ~ahead
-                report.rows[fates.AHEAD] = int(np.count_nonzero(ahead))
-                cause = f"is more than {stream.max_ahead} in the future (stream.max_ahead); check the clock"
-                errors = [RowError(line, stream.time, cause) for line in columns.lines[ahead][:MAX_ERRORS].tolist()]
-                report.errors = sorted([*report.errors, *errors], key=lambda error: error.line)[:MAX_ERRORS]
-        if outside.any():
-            report.rows[fates.OUT_OF_RANGE] = int(np.count_nonzero(outside))
-            report.outside = int(time[outside].min()), int(time[outside].max())
-        return inside
-
-    def _match(
-        self, name: str, wanted: Mask, columns: Columns, coded: Callable[..., Coded], report: Report
-    ) -> tuple[Mask, NDArray[np.int32]]:
-        """The rows that a metric reads, and every row's key."""
-        metric = self._spec.metrics[name]
-
-        def keep(reason: str, passes: Mask, listed: Listed | None = None, column: Coded | None = None) -> Mask:
-            kept = wanted & passes
-            left = int(np.count_nonzero(kept))
-            lost = int(np.count_nonzero(wanted)) - left
-            report.reach[name, reason] += lost
-            if listed and column and lost > left and (near := listed.near_miss(column, np.flatnonzero(wanted & ~kept))):
-                report.near_keys[name] = near
-            return kept
-
-        for by, listed in self._where[name].items():
-            wanted = keep("where", listed.positions(coded((by,))) >= 0, listed, coded((by,)))
-        if metric.value and metric.dimensions:
-            wanted = keep("value", columns.vectors[metric.value].present)
-        elif metric.value:
-            wanted = keep("value", ~np.isnan(columns.numbers[metric.value]))
-        if metric.discover:
-            column = coded(metric.by, True)
-            key = column.by_row(np.arange(len(column.texts), dtype=np.int32))
-            wanted = keep("key", column.by_row(np.diff(column.texts.offsets) > 0))
-        elif metric.by:
-            key = self._keys[name].positions(coded(metric.by))
-            wanted = keep("key", key >= 0, self._keys[name], coded(metric.by))
-        else:
-            key = np.zeros(len(wanted), np.int32)
-        report.reach[name, "used"] += int(np.count_nonzero(wanted))
-        return wanted, key
+    def _find(self, columns: Columns, admission: Admission, timing: Timing, report: Report) -> Iterator[_Found]:
+        texts = TextColumns(self._secret, columns)
+        made: dict[tuple[Selection, Interval | None], Selected] = {}
+        for reading, names in self._readings.items():
+            # Metrics that read alike can still be sealed at different windows.
+            by_windows = defaultdict(list)
+            for name in names:
+                by_windows[admission.first_in_time.get(name), admission.first_open.get(name)].append(name)
+            for windows, metrics in by_windows.items():
+                interval = Interval.of(admission, reading.grid, reading.end, *windows)
+                cut = interval if timing.cuts(interval) else None
+                if (selected := made.get((reading.selection, cut))) is None:
+                    rows = timing.inside(cut) if cut else timing.in_range
+                    selected = made[reading.selection, cut] = reading.selection.select(rows, columns, texts)
+                for name in metrics:
+                    report.add_reach(name, selected.reach, selected.near_key)
+                yield _Found(tuple(metrics), reading, selected)
 
 
-def _values(metric: Metric, columns: Columns, rows: NDArray[np.int64] | slice) -> NDArray[np.float64]:
-    if metric.value and metric.dimensions:
-        vectors = columns.vectors[metric.value]
-        return vectors.values.take((np.cumsum(vectors.present) - 1)[rows], axis=0)
-    if metric.value and metric.bounds:
-        return columns.numbers[metric.value][rows, None]
-    return np.empty((len(columns.lines), 0))[rows]
+def _table(
+    members: list[_Found],
+    vector: str | None,
+    columns: Columns,
+    rows: Integers | slice,
+    user: NDArray[np.uint64],
+    time: Integers,
+) -> EventTable:
+    """The given rows, with one column for each distinct grid, selection and value."""
+    grids = _numbered([found.reading.grid for found in members])
+    selected = _numbered([found.selected for found in members])
+    texts = {id(each.texts): each.texts for each in selected if each.texts is not None}
+    text_numbers = _numbered(list(texts))
+    if vector:
+        vectors = columns.vectors[vector]
+        values = vectors.values.take((np.cumsum(vectors.present) - 1)[rows], axis=0)
+        spans = {vector: (0, values.shape[1])}
+    else:
+        names = _numbered([found.reading.value for found in members if found.reading.value])
+        values = _side_by_side([_counted_values(name, members, columns)[rows] for name in names], len(user), np.float64)
+        spans = {name: (column, column + 1) for name, column in names.items()}
+    views: defaultdict[tuple[int, int, tuple[int, int], int | None], list[str]] = defaultdict(list)
+    for found in members:
+        span = spans[found.reading.value] if found.reading.value else (0, 0)
+        text = text_numbers.get(id(found.selected.texts))
+        views[grids[found.reading.grid], selected[found.selected], span, text].extend(found.metrics)
+    keys = [
+        each.key[rows] if len(selected) == 1 else np.where(each.rows, each.key, LEFT_OUT)[rows] for each in selected
+    ]
+    return EventTable(
+        tuple(View(tuple(metrics), *place) for place, metrics in views.items()),
+        user,
+        _side_by_side([grid.indices(time) for grid in grids], len(user), np.int64),
+        _side_by_side(keys, len(user), np.int32),
+        values,
+        tuple(texts.values()),
+    )
+
+
+def _numbered(items: list[Any]) -> dict[Any, int]:
+    return {item: number for number, item in enumerate(dict.fromkeys(items))}
+
+
+def _side_by_side(columns: list[NDArray[Any]], rows: int, dtype: type[np.generic]) -> NDArray[Any]:
+    if len(columns) == 1:
+        return columns[0][:, None]
+    return np.stack(columns, axis=1) if columns else np.empty((rows, 0), dtype)
+
+
+def _counted_values(name: str, members: list[_Found], columns: Columns) -> NDArray[np.float64]:
+    """A field's values. One that no metric measures is left out, so that it is never stored."""
+    readers = [found.selected.rows for found in members if found.reading.value == name]
+    if len(readers) == len(members):
+        return columns.numbers[name]
+    return np.where(np.logical_or.reduce(readers), columns.numbers[name], np.nan)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,8 +43,18 @@ class Report:
         self.reach.update(other.reach)
         self.errors = [*self.errors, *other.errors][:MAX_ERRORS]
         self.near_keys = other.near_keys | self.near_keys
-        ends = [*(self.outside or ()), *(other.outside or ())]
-        self.outside = (min(ends), max(ends)) if ends else None
+        if other.outside:
+            self.widen_outside(*other.outside)
+
+    def widen_outside(self, first: int, last: int) -> None:
+        ends = (first, last, *(self.outside or ()))
+        self.outside = min(ends), max(ends)
+
+    def add_reach(self, metric: str, reach: Mapping[str, int], near_key: tuple[str, str] | None) -> None:
+        for reason, rows in reach.items():
+            self.reach[metric, reason] += rows
+        if near_key:
+            self.near_keys.setdefault(metric, near_key)
 
     def count(self, fate: str) -> int:
         return sum(rows for name, rows in self.rows.items() if name.partition(":")[0] == fate)

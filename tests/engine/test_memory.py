@@ -8,11 +8,12 @@ from stream_dp.engine.serve.log_shard import ShardStatus
 from stream_dp.engine.serve.log_shards import LogShards
 from stream_dp.errors import BacklogError, UnavailableError
 from stream_dp.store.log import checkpoints
+from stream_dp.store.log.envelope import unpack_entry
 from tests.support.ledgers import lose_reply
 from tests.support.services import events
 
-# A user's hash and a key's position.
-EVENT_BYTES = 12
+# A user's hash.
+EVENT_BYTES = 8
 
 
 def stored_windows(client):
@@ -40,7 +41,7 @@ def test_a_released_window_leaves_no_event_and_no_user_in_redis(site):
     with site.serve() as served:
         served.send(events(2000, at=5))
         partition = site.redis.client.xrange("stream-dp:log:s:partition:0")[0][1][b"e"]
-        user = msgpack.unpackb(partition)["events"]["m"]["user"][:8]
+        user = next(unpack_entry(partition)).user[:1].tobytes()
         served.send(events(2000, at=15, first=2000))
         assert holds(site.redis.client, user)
         site.seconds = 10
@@ -66,7 +67,7 @@ def test_within_one_long_window_the_log_is_folded_into_checkpoints(site, monkeyp
     with site.serve(limits=limits) as served:
         for batch in range(30):
             served.insist(5 * events(1000, at=5), f"k{batch}")
-        assert served.backlog() < limits.backlog_bytes + 2 * 5000 * EVENT_BYTES < 30 * 5000 * EVENT_BYTES / 5
+        assert served.backlog() < limits.backlog_bytes < 30 * 5000 * EVENT_BYTES / 5
     site.seconds = 10
     with site.serve(shards=3) as served:
         assert served.counts(1) == [150_000]
@@ -81,17 +82,25 @@ def test_an_idle_stream_does_not_pile_up_seals(site):
         served.until(lambda: served.backlog() <= 3200, "the seals to be trimmed")
 
 
-def test_past_the_backlog_limit_senders_get_429_until_the_shards_catch_up(site):
-    limits = Limits(backlog_bytes=10_000)
+def test_a_batch_that_would_pass_the_backlog_limit_gets_429_until_the_shards_catch_up(site):
+    limits = Limits(backlog_bytes=12_000)
     with site.serve(limits=limits, ingest_only=True) as served, served.http() as post:
-        first, refused = post(events(1000, at=5), "a"), post(events(7, at=5), "b")
+        first, refused = post(events(1000, at=5), "a"), post(events(700, at=5, first=1000), "b")
         assert (first.status_code, refused.status_code) == (200, 429)
         assert int(refused.headers["Retry-After"]) >= 1
+        assert served.backlog() < limits.backlog_bytes
         assert post(events(1000, at=5), "a").json() == first.json()
         with site.serve(limits=limits) as closing:
-            closing.until(lambda: post(events(7, at=5), "b").status_code == 200)
+            closing.until(lambda: post(events(700, at=5, first=1000), "b").status_code == 200)
             site.seconds = 10
-            assert closing.counts(1) == [1007]
+            assert closing.counts(1) == [1700]
+
+
+def test_a_batch_larger_than_the_whole_backlog_gets_413_and_leaves_nothing(site):
+    with site.serve(limits=Limits(backlog_bytes=12_000), ingest_only=True) as served, served.http() as post:
+        before, refused = served.backlog(), post(events(2000, at=5), "a")
+        assert (refused.status_code, "--max-backlog" in refused.text) == (413, True)
+        assert served.backlog() == before
 
 
 def is_marked_full(site):

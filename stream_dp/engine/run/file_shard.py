@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 
 from stream_dp.engine.cluster.actors import Parcel
@@ -12,15 +11,15 @@ from stream_dp.errors import InputTooLargeError
 from stream_dp.ingest.columns import Piece
 from stream_dp.ingest.events import Admission, EventReader
 from stream_dp.ingest.report import Report
-from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import WAITING_NUMBERS, OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import total_width
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder, Layout
 from stream_dp.spec.model import Spec
 
-# Partition to metric to events.
-Events = dict[int, dict[str, Batch]]
+# Tables, each with its partition.
+Events = list[tuple[int, EventTable]]
 
 
 def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int) -> int:
@@ -52,7 +51,7 @@ class FileShard(Shard):
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
         self._windows = {
-            partition: OpenWindows(self._layouts, most_waiting=WAITING_NUMBERS // each)
+            partition: OpenWindows(self._layouts, most_waiting=WAITING_NUMBERS // each, on_growth=self._check_size)
             for partition in range(self._index, self._partitions, self._shards)
         }
         super().__init__(self._layouts, self._windows, self._partitions)
@@ -62,17 +61,18 @@ class FileShard(Shard):
 
     def read(self, piece: Piece) -> tuple[Report, *tuple[Parcel[Events] | None, ...]]:
         """The piece's report, then for each shard a parcel of its events or None."""
-        batches, report = self._reader.read(piece.read(), self._admission)
-        shares: list[Events] = [defaultdict(dict) for _ in range(self._shards)]
-        for metric, batch in batches.items():
-            for partition, part in batch.by_partition(self._partitions):
-                shares[partition % self._shards][partition][metric] = part
-        self.add(shares[self._index])
-        return report, *(Parcel(share) if share and i != self._index else None for i, share in enumerate(shares))
+        report = Report()
+        shares: list[Events] = [[] for _ in range(self._shards)]
+        for table in self._reader.tables(piece.read(), self._admission, report):
+            for partition, part in table.by_partition(self._partitions):
+                shares[partition % self._shards].append((partition, part))
+            self.add(shares[self._index])
+            shares[self._index] = []
+        return report, *(Parcel(share) if share else None for share in shares)
 
     def add(self, share: Events) -> None:
-        for partition, batches in share.items():
-            self._windows[partition].add(batches)
+        for partition, table in share:
+            self._windows[partition].add_table(table)
         self._check_size()
 
     def finish(self) -> None:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -17,7 +16,6 @@ from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.events import Admission, EventReader, fields_of
 from stream_dp.ingest.report import LATE, PARTLY_LATE, Report
-from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.spec.times import SECOND
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.envelope import pack_events
@@ -67,12 +65,12 @@ class Intake:
                 return _repeat(earlier, body)
         columns = list(request.read(self._fields))
         while True:
-            batches, report = self._judge(columns, request.arrived, log)
+            append, report = self._judge(columns, request.arrived, log)
             reply = report.reply()
             content = msgspec.json.encode([body, reply])
             receipt = Receipt(key, content, self._limits.receipt_seconds) if key else None
             try:
-                earlier = log.append(self._append(batches, report, receipt), self._limits.backlog_bytes)
+                earlier = log.append(replace(append, receipt=receipt), self._limits.backlog_bytes)
             except LateEventsError:
                 self._states[log.id] = log.state()
             else:
@@ -89,17 +87,17 @@ class Intake:
             return None
         return next(filter(None, (log.receipt(key) for log in self._logs.logs if log is not chosen)), None)
 
-    def _judge(self, columns: list[Columns], arrived: int, log: Log) -> tuple[dict[str, Batch], Report]:
+    def _judge(self, columns: list[Columns], arrived: int, log: Log) -> tuple[Append, Report]:
         """No row is called late before the log has been asked whether its deadline was extended."""
         admission = self._admission(arrived, log)
-        batches, report = self._events(columns, admission)
+        append, report = self._events(columns, admission)
         if report.count(LATE) or report.rows[PARTLY_LATE]:
             # In this order, an extension that is recorded meanwhile is seen either as due or in the log.
             extension_due = self._deadlines.extension_due
             self._states[log.id] = log.state()
             if (current := self._admission(arrived, log, extension_due)) != admission:
                 return self._events(columns, current)
-        return batches, report
+        return append, report
 
     def _admission(self, arrived: int, log: Log, extension_due: bool = False) -> Admission:
         state, first_served = self._states[log.id], self._first_served[log.id]
@@ -108,26 +106,11 @@ class Intake:
         first_open = {name: max(window, state.first_open.get(name, 0)) for name, window in in_time.items()}
         return Admission(self._registration.spec.budget.start or 0, self._reader.end, arrived, in_time, first_open)
 
-    def _events(self, columns: list[Columns], admission: Admission) -> tuple[dict[str, Batch], Report]:
-        report, found = Report(), defaultdict(list)
-        for each in columns:
-            batches, part = self._reader.read(each, admission)
-            report.add(part)
-            for metric, batch in batches.items():
-                found[metric].append(batch)
-        return {metric: Batch.concatenate(batches) for metric, batches in found.items()}, report
-
-    def _append(self, batches: dict[str, Batch], report: Report, receipt: Receipt | None) -> Append:
-        split: defaultdict[int, dict[str, Batch]] = defaultdict(dict)
-        for metric, batch in batches.items():
-            for partition, part in batch.by_partition(self._registration.partitions):
-                split[partition][metric] = part
-        return Append(
-            {partition: pack_events(parts) for partition, parts in split.items()},
-            {metric: int(batch.window.min()) for metric, batch in batches.items()},
-            +report.rows,
-            receipt,
-        )
+    def _events(self, columns: list[Columns], admission: Admission) -> tuple[Append, Report]:
+        report = Report()
+        tables = (table for each in columns for table in self._reader.tables(each, admission, report))
+        envelopes, earliest = pack_events(tables, self._registration.partitions)
+        return Append(envelopes, earliest, +report.rows, None), report
 
 
 def _repeat(receipt: bytes, body: str) -> Reply:

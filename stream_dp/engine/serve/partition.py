@@ -80,8 +80,9 @@ class Partition:
                 seals = self._seals.setdefault(log.id, {})
                 seals[entry.metric] = max(seals.get(entry.metric, 0), entry.first_open)
             else:
-                self.windows.add(entry)
-                self._holds_released |= not entry.keys() <= self._layouts.keys()
+                for table in entry:
+                    self.windows.add_table(table)
+                    self._holds_released |= not all(map(self._layouts.__contains__, table.metrics))
         self._offsets[log.id] = offset + size
 
     def forget_before(self, first_unreleased: Mapping[str, int]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,14 +37,8 @@ class Batch:
         """The same events, without the texts that none of them uses."""
         if self.texts is None:
             return self
-        used: NDArray[Any]
-        key: NDArray[Any]
-        if len(self.texts) > 16 * len(self):
-            used, key = np.unique(self.key, return_inverse=True)
-        else:
-            present = np.bincount(self.key, minlength=len(self.texts)) > 0
-            used, key = np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[self.key]
-        return Batch(self.user, self.window, key.astype(np.int32, copy=False), self.value, self.texts.take(used))
+        texts, key = self.texts.only(self.key)
+        return Batch(self.user, self.window, key, self.value, texts)
 
     def by_partition(self, partitions: int) -> Iterator[tuple[int, Batch]]:
         """One user lives in one partition."""

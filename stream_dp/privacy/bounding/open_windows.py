@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable, View
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder, Layout, Snapshot, WindowState, bound_by_window
 from stream_dp.spec.model import Spec
 
 # Small batches wait until they make this many numbers, since each call of the kernel has a fixed cost.
 WAITING_NUMBERS = 2**20
+# What Python's objects for one open window take, in cells.
+WINDOW_CELLS = 40
+# The owner is told each time that the windows have grown by this many cells.
+_GROWTH_CELLS = 2**16
 
 
 def layouts_of(spec: Spec) -> dict[str, Layout]:
@@ -24,10 +29,14 @@ class OpenWindows:
         layouts: Mapping[str, Layout],
         snapshots: Mapping[tuple[str, int], Snapshot] | None = None,
         most_waiting: int = WAITING_NUMBERS // 16,
+        on_growth: Callable[[], None] = lambda: None,
     ) -> None:
+        """A few events can make many cells, so `on_growth` is called along the way. It may `shed`, or raise."""
+        self._on_growth = on_growth
+        self._growth = 0
         self._most_waiting = most_waiting
         self._layouts = layouts
-        self._waiting: defaultdict[str, list[Batch]] = defaultdict(list)
+        self._waiting: defaultdict[tuple[View, ...], list[EventTable]] = defaultdict(list)
         self._waiting_numbers = 0
         self._windows = {
             (metric, window): WindowState(layouts[metric], snapshot)
@@ -38,28 +47,42 @@ class OpenWindows:
 
     @property
     def cells(self) -> int:
-        """What the windows hold, with a vector's cell counted as several."""
-        return self._weight
+        """What the windows hold, with a vector's cell counted as several, and each window's own overhead."""
+        return self._weight + WINDOW_CELLS * len(self._windows)
 
     def add(self, batches: Mapping[str, Batch]) -> None:
-        """A batch for a metric that the spec no longer has is dropped."""
-        for metric in batches.keys() & self._layouts.keys():
-            self._waiting[metric].append(batches[metric])
-            self._waiting_numbers += 3 * len(batches[metric]) + batches[metric].value.size + 100
+        for metric, batch in batches.items():
+            self.add_table(EventTable.of(metric, batch))
+
+    def add_table(self, table: EventTable) -> None:
+        """Events for a metric that the spec no longer has are dropped."""
+        self._waiting[table.views].append(table)
+        self._waiting_numbers += table.numbers + 100
         if self._waiting_numbers >= self._most_waiting:
             self.settle()
 
     def settle(self) -> None:
-        for metric, batches in self._waiting.items():
-            for window, batch in Batch.concatenate(batches).by_window():
-                state = self._windows.get((metric, window))
-                if state is None:
-                    state = self._windows[metric, window] = WindowState(self._layouts[metric])
-                self._weight -= state.weight
-                state.add(batch)
-                self._weight += state.weight
-        self._waiting.clear()
         self._waiting_numbers = 0
+        while self._waiting:
+            table = EventTable.concatenate(self._waiting.popitem()[1])
+            for view in table.views:
+                metrics = [metric for metric in view.metrics if metric in self._layouts]
+                for window, batch in table.batch(view).by_window() if metrics else ():
+                    for metric in metrics:
+                        self._add(metric, window, batch)
+
+    def _add(self, metric: str, window: int, batch: Batch) -> None:
+        before = self.cells
+        state = self._windows.get((metric, window))
+        if state is None:
+            state = self._windows[metric, window] = WindowState(self._layouts[metric])
+        self._weight -= state.weight
+        state.add(batch)
+        self._weight += state.weight
+        self._growth += self.cells - before
+        if self._growth >= _GROWTH_CELLS:
+            self._growth = 0
+            self._on_growth()
 
     def shed(self) -> None:
         """Call this before giving up for lack of room, or one user with endless keys could stop all others."""

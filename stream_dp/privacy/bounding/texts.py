@@ -39,6 +39,17 @@ class Texts:
         offsets, data = gathered(self.data, self.offsets[positions], self.offsets[positions + 1])
         return Texts(offsets, data, self.hashes[positions])
 
+    def only(self, positions: NDArray[np.int32]) -> tuple[Texts, NDArray[np.int32]]:
+        """The texts that `positions` names, and its positions among those. A position of -1 names none, and stays."""
+        used: NDArray[Any]
+        if len(self) > 16 * positions.size:
+            used = np.unique(positions[positions >= 0])
+            renumbered = np.where(positions < 0, -1, np.searchsorted(used, positions))
+        else:
+            present = np.bincount(positions.ravel() + 1, minlength=len(self) + 1)[1:] > 0
+            used, renumbered = np.flatnonzero(present), np.append(np.cumsum(present) - 1, -1)[positions]
+        return self.take(used), renumbered.astype(np.int32)
+
     def decode(self) -> list[str]:
         data, offsets = self.data.tobytes(), self.offsets.tolist()
         return [data[offsets[i] : offsets[i + 1]].decode() for i in range(len(self))]

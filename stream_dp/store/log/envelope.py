@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgpack
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_dp.errors import LedgerError
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.window_state import Snapshot
 from stream_dp.store.keys import FORMAT, is_readable
+from stream_dp.store.log.tables import pack_table, pack_texts, raw, unpack_table, unpack_texts
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,6 @@ class Checkpoint:
     windows: dict[tuple[str, int], Snapshot]
 
 
-def _raw(array: NDArray[Any], dtype: str) -> memoryview:
-    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
-
-
 def _pack(**fields: Any) -> bytes:
     packed: bytes = msgpack.packb({"format": FORMAT, **fields})
     return packed
@@ -54,58 +52,52 @@ def _unpack(data: bytes) -> dict[str, Any]:
 
 
 def _pack_texts(texts: Texts | None) -> list[memoryview] | None:
-    if texts is None:
-        return None
-    return [_raw(texts.offsets, "<i8"), _raw(texts.data, "u1"), _raw(texts.hashes, "<u8")]
+    return None if texts is None else pack_texts(texts)
 
 
-def _unpack_texts(raw: list[bytes] | None) -> Texts | None:
-    if raw is None:
-        return None
-    return Texts(np.frombuffer(raw[0], "<i8"), np.frombuffer(raw[1], np.uint8), np.frombuffer(raw[2], "<u8"))
+def _unpack_texts(packed: list[bytes] | None) -> Texts | None:
+    return None if packed is None else unpack_texts(packed)
 
 
-def _pack_batch(batch: Batch) -> dict[str, Any]:
-    first = int(batch.window[0])
-    return {
-        "user": _raw(batch.user, "<u8"),
-        "window": first if len(batch) == 1 or (batch.window == first).all() else _raw(batch.window, "<i8"),
-        "key": _raw(batch.key, "<i4"),
-        "value": _raw(batch.value, "<f8"),
-        "texts": _pack_texts(batch.texts),
-    }
-
-
-def _unpack_batch(raw: Mapping[str, Any]) -> Batch:
-    user, window = np.frombuffer(raw["user"], "<u8"), raw["window"]
+def _unpack_batch(fields: Mapping[str, Any]) -> Batch:
+    """Format 1 logged a batch for each metric."""
+    user, window = np.frombuffer(fields["user"], "<u8"), fields["window"]
     return Batch(
         user,
         np.full(len(user), window, np.int64) if isinstance(window, int) else np.frombuffer(window, "<i8"),
-        np.frombuffer(raw["key"], "<i4"),
-        np.frombuffer(raw["value"], "<f8").reshape(len(user), -1),
-        _unpack_texts(raw["texts"]),
+        np.frombuffer(fields["key"], "<i4"),
+        np.frombuffer(fields["value"], "<f8").reshape(len(user), -1),
+        _unpack_texts(fields["texts"]),
     )
 
 
-def pack_events(batches: Mapping[str, Batch]) -> bytes:
-    """One partition's part of a request, with a batch for each metric that has events in it."""
-    return _pack(events={metric: _pack_batch(batch) for metric, batch in batches.items()})
+def pack_events(tables: Iterable[EventTable], partitions: int) -> tuple[dict[int, bytes], dict[str, int]]:
+    """An entry for each partition that has events, and each metric's earliest window. It holds one table at a time."""
+    packed: defaultdict[int, list[bytes]] = defaultdict(list)
+    earliest: dict[str, int] = {}
+    for table in tables:
+        earliest |= {metric: min(window, earliest.get(metric, window)) for metric, window in table.earliest().items()}
+        for partition, part in table.by_partition(partitions):
+            packed[partition].append(pack_table(part))
+    return {partition: _pack(tables=parts) for partition, parts in packed.items()}, earliest
 
 
 def pack_seal(seal: Seal) -> bytes:
     return _pack(seal=[seal.metric, seal.first_open])
 
 
-def unpack_entry(data: bytes) -> Seal | dict[str, Batch]:
+def unpack_entry(data: bytes) -> Seal | Iterator[EventTable]:
     fields = _unpack(data)
     if "seal" in fields:
         return Seal(*fields["seal"])
-    return {metric: _unpack_batch(raw) for metric, raw in fields["events"].items()}
+    if "events" in fields:
+        return (EventTable.of(metric, _unpack_batch(batch)) for metric, batch in fields["events"].items())
+    return map(unpack_table, fields["tables"])
 
 
 def pack_checkpoint(checkpoint: Checkpoint) -> bytes:
     windows = [
-        [metric, window, state.cells.shape[1], _raw(state.cells, "<i8"), _pack_texts(state.texts)]
+        [metric, window, state.cells.shape[1], raw(state.cells, "<i8"), _pack_texts(state.texts)]
         for (metric, window), state in checkpoint.windows.items()
     ]
     return _pack(offsets=checkpoint.offsets, seals=checkpoint.seals, windows=windows)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stream_dp.errors import BacklogError, LedgerError
+from stream_dp.errors import BacklogError, InputTooLargeError, LedgerError
 from stream_dp.store.keys import StreamKeys
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.ledger import check_verdict
@@ -121,6 +121,11 @@ class Log:
         verdict, reply = self._script("append", keys, args)
         if verdict == "late":
             raise LateEventsError
+        if verdict == "too large":
+            raise InputTooLargeError(
+                f"these events take {reply[0]:,} bytes of log, and the whole backlog may have {backlog_limit:,} "
+                "(--max-backlog); send smaller batches"
+            )
         if verdict == "backlog":
             raise BacklogError(f"the backlog is past its limit of {backlog_limit:,} bytes; try again shortly")
         if verdict == "full":

@@ -14,7 +14,11 @@ for _ = 1, tonumber(arg()) do
   if earliest < number(log, 'open:' .. metric) then return {'late'} end
 end
 if #KEYS > 2 then
-  if number(log, 'bytes') > backlog_limit then return {'backlog'} end
+  local held, incoming = number(log, 'bytes'), 0
+  for i = #ARGV, #ARGV - 2 * (#KEYS - 3), -2 do incoming = incoming + #ARGV[i] end
+  if incoming > backlog_limit then return {'too large', incoming} end
+  -- Shards need not trim a log that is under half its limit, so such a log takes any batch that could ever fit.
+  if held + incoming > backlog_limit and 2 * held > backlog_limit then return {'backlog'} end
   if redis.call('HGET', log, 'full') == '1' then return {'full'} end
 end
 

@@ -1,0 +1,106 @@
+"""Which rows a metric reads, and under which key: its `where`, its value, and its listed or discovered keys."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_dp.ingest.arrays import Mask
+from stream_dp.ingest.columns import Columns
+from stream_dp.ingest.keys import Coded, Listed, joined
+from stream_dp.privacy.bounding.texts import Texts
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.model import Spec
+
+# Metrics that differ only in these fields read the same rows under the same keys. A field that is missing here
+# costs time, and one that is wrongly here gives a metric another's rows.
+_NO_BEARING = frozenset(
+    {"window", "stats", "range", "buckets", "max_norm", "max_keys", "max_events", "max_windows", "cumulative"}
+    | {"share", "epsilon", "delta", "noise"}
+)
+
+
+class TextColumns:
+    """The text fields of some rows. Each is hashed once, however many metrics ask for it."""
+
+    def __init__(self, secret: bytes, columns: Columns) -> None:
+        self._secret = secret
+        self._columns = columns
+        self._coded: dict[tuple[tuple[str, ...], bool], Coded] = {}
+
+    def coded(self, names: tuple[str, ...], distinct: bool = False) -> Coded:
+        """The fields as one key. With `distinct`, equal keys share a text."""
+        if (names, distinct) not in self._coded:
+            column = joined([self._columns.texts[name] for name in names])
+            if distinct and not pa.types.is_dictionary(column.type):
+                column = column.dictionary_encode()
+            self._coded[names, distinct] = Coded.of(self._secret, column)
+        return self._coded[names, distinct]
+
+
+@dataclass(eq=False)
+class Selected:
+    """`key` is valid in `rows`. It is a position in `texts` if keys are discovered. The rest is for the `Report`."""
+
+    rows: Mask
+    key: NDArray[np.int32]
+    texts: Texts | None
+    reach: Counter[str]
+    near_key: tuple[str, str] | None = None
+
+    def keep(self, reason: str, passes: Mask, listed: Listed | None = None, column: Coded | None = None) -> None:
+        """Leave out the rows that do not pass, and count them."""
+        kept = self.rows & passes
+        left = int(np.count_nonzero(kept))
+        lost = int(np.count_nonzero(self.rows)) - left
+        self.reach[reason] += lost
+        if listed and column and lost > left:
+            self.near_key = listed.near_miss(column, np.flatnonzero(self.rows & ~kept)) or self.near_key
+        self.rows = kept
+
+
+class Selection:
+    """Shared by all the metrics that select alike."""
+
+    def __init__(self, spec: Spec, name: str, secret: bytes) -> None:
+        self.metric = metric = spec.metrics[name]
+        self._keys = Listed(secret, spec.listed_keys(name)) if metric.by and not metric.discover else None
+        self._where = {by: Listed(secret, values) for by, values in metric.where.items()}
+
+    def select(self, rows: Mask, columns: Columns, texts: TextColumns) -> Selected:
+        """Among `rows`."""
+        metric, found = self.metric, Selected(rows, np.zeros(len(rows), np.int32), None, Counter())
+        for by, listed in self._where.items():
+            column = texts.coded((by,))
+            found.keep("where", listed.positions(column) >= 0, listed, column)
+        if metric.value and metric.dimensions:
+            found.keep("value", columns.vectors[metric.value].present)
+        elif metric.value:
+            found.keep("value", ~np.isnan(columns.numbers[metric.value]))
+        if metric.discover:
+            column = texts.coded(metric.by, distinct=True)
+            found.key, found.texts = column.by_row(np.arange(len(column.texts), dtype=np.int32)), column.texts
+            found.keep("key", column.by_row(np.diff(column.texts.offsets) > 0))
+        elif self._keys:
+            column = texts.coded(metric.by)
+            found.key = self._keys.positions(column)
+            found.keep("key", found.key >= 0, self._keys, column)
+        found.reach["used"] = int(np.count_nonzero(found.rows))
+        return found
+
+
+def selections_of(spec: Spec, secret: bytes) -> dict[str, Selection]:
+    """Each metric's selection."""
+    made: dict[object, Selection] = {}
+    found = {}
+    for name, metric in spec.metrics.items():
+        fields = repr([getattr(metric, field) for field in Metric.model_fields if field not in _NO_BEARING])
+        alike = fields, spec.key_files.get(name)
+        if alike not in made:
+            made[alike] = Selection(spec, name, secret)
+        found[name] = made[alike]
+    return found

@@ -1,0 +1,91 @@
+"""What a row's time makes of it: in range or not, and for each metric in time or late."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_dp.ingest import report as fates
+from stream_dp.ingest.arrays import Mask
+from stream_dp.ingest.columns import MAX_ERRORS, Columns, RowError
+from stream_dp.ingest.report import Report
+from stream_dp.privacy.schedule import Grid
+from stream_dp.spec.model import Stream
+
+
+@dataclass(frozen=True)
+class Admission:
+    """Which times are taken: those in [start, end).
+
+    `serve` also gives the time of arrival, and two windows for each metric: the earliest whose deadline had not
+    passed then, and the earliest that still takes events. They differ only if the request was held up past a seal.
+    """
+
+    start: int
+    end: int
+    now: int | None = None
+    first_in_time: Mapping[str, int] = field(default_factory=dict)
+    first_open: Mapping[str, int] = field(default_factory=dict)
+
+
+class Interval(NamedTuple):
+    """The times that one metric takes: [start, end). Those from `in_time` to `start` came in time, and were held up."""
+
+    in_time: int
+    start: int
+    end: int
+
+    @classmethod
+    def of(
+        cls, admission: Admission, grid: Grid, end: int, first_in_time: int | None, first_open: int | None
+    ) -> Interval:
+        """`end` is that of the metric's last window, and the other two are its windows in `admission`."""
+        in_time, start = (admission.start if w is None else grid.start(w) for w in (first_in_time, first_open))
+        return cls(in_time, start, min(end, admission.end))
+
+
+class Timing:
+    """The times of some rows. Ask for each metric's rows with `inside`, and call `finish` to report their fates."""
+
+    def __init__(self, stream: Stream, columns: Columns, admission: Admission, report: Report) -> None:
+        self.time = np.full(len(columns.lines), admission.now, np.int64) if columns.time is None else columns.time
+        self._report = report
+        self._first, self._last = int(self.time.min()), int(self.time.max())
+        self._late, self._held_up = np.zeros((2, len(self.time)), np.bool_)
+        self.in_range = inside = (self.time >= admission.start) & (self.time < admission.end)
+        outside = ~inside
+        if admission.now is not None and self._last > admission.now + stream.max_ahead.typical:
+            ahead = self.time > admission.now + stream.max_ahead.typical
+            self.in_range, outside = inside & ~ahead, outside & ~ahead
+            report.rows[fates.AHEAD] += int(np.count_nonzero(ahead))
+            cause = f"is more than {stream.max_ahead} in the future (stream.max_ahead); check the clock"
+            errors = [RowError(line, stream.time, cause) for line in columns.lines[ahead][:MAX_ERRORS].tolist()]
+            report.errors = sorted([*report.errors, *errors], key=lambda error: error.line)[:MAX_ERRORS]
+        if outside.any():
+            report.rows[fates.OUT_OF_RANGE] += int(np.count_nonzero(outside))
+            report.widen_outside(int(self.time[outside].min()), int(self.time[outside].max()))
+
+    def cuts(self, interval: Interval) -> bool:
+        """Whether any of these times lies outside the interval."""
+        return self._first < interval.start or self._last >= interval.end
+
+    def inside(self, interval: Interval) -> Mask:
+        """The rows in range that a metric takes. Those that are too old for it are noted as late."""
+        behind = self.in_range & (self.time < interval.start)
+        self._late |= behind
+        if interval.in_time < interval.start:
+            self._held_up |= behind & (self.time >= interval.in_time)
+        return self.in_range & ~behind & (self.time < interval.end)
+
+    def finish(self, taken: Mask) -> None:
+        """`taken` marks the rows that some metric counts."""
+        late, held_up, rows = self._late, self._held_up, self._report.rows
+        if late.any():
+            rows[fates.PARTLY_LATE] += int(np.count_nonzero(late & taken & ~held_up))
+            rows[fates.PARTLY_HELD_UP] += int(np.count_nonzero(held_up & taken))
+            rows[fates.LATE] += int(np.count_nonzero(late & ~taken & ~held_up))
+            rows[fates.HELD_UP] += int(np.count_nonzero(held_up & ~taken))
+        rows[fates.ACCEPTED] += int(np.count_nonzero(self.in_range & ~late))
