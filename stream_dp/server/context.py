@@ -14,6 +14,7 @@ from stream_dp.reports.burn_down import BurnDown
 from stream_dp.server.access import Access
 from stream_dp.server.admission import AdmissionControl
 from stream_dp.server.feed import Feed
+from stream_dp.server.heavy import HeavyReads
 from stream_dp.server.tokens import Reach, Role
 
 # It only tells /openapi.json that a route takes a token.
@@ -36,6 +37,7 @@ class Context:
         self.access = access
         self.admission = AdmissionControl(service.limits)
         self.feeds = {name: Feed(stream.releases) for name, stream in service.streams.items()}
+        self.heavy = HeavyReads(in_process=service.ledger.server.in_memory)
         self.burn_down = BurnDown(service.ledger)
         self.subscribers = 0
         self.draining = False

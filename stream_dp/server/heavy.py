@@ -11,23 +11,24 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable
-from functools import partial
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from multiprocessing import Pipe
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import anyio.to_thread
-from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from stream_dp.errors import BacklogError, UnavailableError
+from stream_dp.server.heavy_work import Page
 
 WORKERS = 2
 MAX_WAITING = 64
 _IDLE_SECONDS = 300
 
-P = ParamSpec("P")
 R = TypeVar("R")
-S = TypeVar("S")
 
 
 class _Worker:
@@ -59,7 +60,9 @@ class _Worker:
         return answer
 
     def kill(self) -> None:
+        """Does not wait: on a busy machine a process of low priority is slow even to die."""
         self._process.kill()
+        threading.Thread(target=self._process.wait, name="reaper", daemon=True).start()
 
 
 class HeavyReads:
@@ -71,41 +74,44 @@ class HeavyReads:
         self._idle: list[_Worker] = []
         self._waiting = 0
 
-    async def run(self, request: Request, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call a module's function with arguments that can be pickled, unless the client leaves first."""
-        if self._waiting >= MAX_WAITING:
-            raise BacklogError(f"this process has its limit of {MAX_WAITING} heavy reads waiting; try again later", 5)
-        self._waiting += 1
-        try:
-            return await self._for_client(request, partial(function, *args, **kwargs))
-        finally:
-            self._waiting -= 1
+    def response(self, work: Callable[[], bytes], media_type: str = "application/json") -> Response:
+        """What a heavy route returns. `work` is a `partial` of a module's function, so that it can be pickled."""
+        return _Answer(lambda receive: self._unless_busy(receive, work), media_type)
 
-    async def pages(
-        self, request: Request, function: Callable[[S], tuple[bytes, S | None]], state: S
-    ) -> AsyncIterator[bytes]:
-        """A download. `function` gives one page, and the state for the next or None.
+    def download(self, first: Callable[[], Page], media_type: str, headers: Mapping[str, str]) -> Response:
+        """The same for a long answer. `first` gives one page, and the work for the next page or None.
 
         A client that reads slowly holds a page and no worker, and other reads get their turn between pages.
         """
-        following: S | None = state
-        with contextlib.suppress(_ClientLeft):
+
+        async def pages(receive: Receive) -> AsyncIterator[bytes]:
+            content, following = await self._unless_busy(receive, first)
+            yield content
             while following is not None:
-                page, following = await self._for_client(request, partial(function, following))
-                yield page
+                content, following = await self._for_client(receive, following)
+                yield content
+
+        return _Download(pages, media_type, headers)
 
     def close(self) -> None:
-        for worker in list(self._idle):
-            self._retire(worker)
+        for worker in self._idle:
+            worker.kill()
 
-    async def _for_client(self, request: Request, work: Callable[[], R]) -> R:
-        reading, leaving = asyncio.create_task(self._in_turn(work)), asyncio.create_task(_departure(request))
+    async def _unless_busy(self, receive: Receive, work: Callable[[], R]) -> R:
+        if self._waiting >= MAX_WAITING:
+            raise BacklogError(f"this process has its limit of {MAX_WAITING} heavy reads waiting; try again later", 5)
+        return await self._for_client(receive, work)
+
+    async def _for_client(self, receive: Receive, work: Callable[[], R]) -> R:
+        reading, leaving = asyncio.create_task(self._in_turn(work)), asyncio.create_task(_departure(receive))
+        self._waiting += 1
         try:
             await asyncio.wait([reading, leaving], return_when=asyncio.FIRST_COMPLETED)
             if not reading.done():
-                raise _ClientLeft
+                raise ClientDisconnect
             return reading.result()
         finally:
+            self._waiting -= 1
             reading.cancel()
             leaving.cancel()
 
@@ -143,11 +149,36 @@ class HeavyReads:
         self._idle = [each for each in self._idle if each is not worker]
 
 
-class _ClientLeft(HTTPException):
-    def __init__(self) -> None:
-        super().__init__(408, "the client left before the answer was ready")
-
-
-async def _departure(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
         pass
+
+
+class _Answer(Response):
+    def __init__(self, content: Callable[[Receive], Awaitable[bytes]], media_type: str) -> None:
+        super().__init__(media_type=media_type)
+        self._content = content
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with contextlib.suppress(ClientDisconnect):
+            await Response(await self._content(receive), media_type=self.media_type)(scope, receive, send)
+
+
+class _Download(StreamingResponse):
+    """Its status waits for the first page, so that a refusal is a proper reply."""
+
+    def __init__(
+        self, pages: Callable[[Receive], AsyncIterator[bytes]], media_type: str, headers: Mapping[str, str]
+    ) -> None:
+        super().__init__((), 200, headers, media_type)
+        self._pages = pages
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        pages = self._pages(receive)
+        with contextlib.suppress(ClientDisconnect):
+            page: bytes | None = await anext(pages)
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            while page is not None:
+                await send({"type": "http.response.body", "body": page, "more_body": True})
+                page = await anext(pages, None)
+            await send({"type": "http.response.body"})

@@ -79,4 +79,5 @@ class Listener:
             context.drain()
             server.should_exit = True
             thread.join(_DRAIN_SECONDS + 5)
+            context.heavy.close()
             self._socket.close()

@@ -1,13 +1,15 @@
 """Auditors, and charts of what was spent."""
 
+from functools import partial
 from itertools import islice
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from stream_dp.reports.verification import verify_budget
 from stream_dp.server.context import Context, reach_of
+from stream_dp.server.heavy_work import as_json
 from stream_dp.store.ledger.charges import PAGE, charges_after, statement_line
 
 
@@ -32,10 +34,10 @@ def routes(context: Context) -> APIRouter:
 
     # It shows nothing secret, but it reads every release there is, which a reader should not be able to set off.
     @admin.get("/verification")
-    def verify(request: Request, name: str) -> JSONResponse:
+    def verify(request: Request, name: str) -> Response:
         """Recompute the spend from the noise in the stored releases, and say whether the ledger agrees."""
         context.check_budget(request, name)
-        return JSONResponse(verify_budget(context.service.ledger, name))
+        return context.heavy.response(partial(as_json, verify_budget, context.service.ledger, name))
 
     router = APIRouter()
     router.include_router(read)

@@ -1,6 +1,7 @@
 """Prometheus, and the operator's exact figures."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -8,8 +9,9 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from stream_dp.reports.budgets import budget_statuses
 from stream_dp.reports.operator_status import OperatorStatus, read_operator_status
+from stream_dp.server import heavy_work
 from stream_dp.server.context import Context
-from stream_dp.server.prometheus import exposition, latest, service
+from stream_dp.server.prometheus import exposition, service
 
 
 def routes(context: Context) -> APIRouter:
@@ -50,11 +52,7 @@ def routes(context: Context) -> APIRouter:
         ]
         if metric is not None and not chosen:
             raise HTTPException(404, f"no metric {metric[:64]!r} is served here; /v1/streams lists those that are")
-        page = exposition.Page()
-        latest.add_releases(
-            page, [store.get(n) for store, name in chosen for n in store.last_sequences(name, 1)], limit
-        )
-        return Response(page.encode(), media_type=exposition.CONTENT_TYPE)
+        return context.heavy.response(partial(heavy_work.latest_values, chosen, limit), exposition.CONTENT_TYPE)
 
     router = APIRouter()
     router.include_router(read)

@@ -1,6 +1,7 @@
 """Readers of releases."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -12,6 +13,7 @@ from stream_dp.analysis.rollup import Selection
 from stream_dp.errors import BacklogError
 from stream_dp.reports.rollups import stored_rollup
 from stream_dp.server.context import Context
+from stream_dp.server.heavy_work import as_json
 
 Sequence = Annotated[int, Query(ge=0, lt=2**53, description="Only releases with a higher sequence number.")]
 Names = Annotated[list[str] | None, Query()]
@@ -90,7 +92,7 @@ def routes(context: Context) -> APIRouter:
         """Add up a metric's releases over windows, and over the key fields that `by` leaves out. It is free."""
         check_metric(stream, metric)
         selection = Selection.parse(by, stats, where)
-        document = stored_rollup(context.stream(stream).releases, metric, start, end, selection)
-        return Response(msgspec.json.encode(document), media_type="application/json")
+        store = context.stream(stream).releases
+        return context.heavy.response(partial(as_json, stored_rollup, store, metric, start, end, selection))
 
     return router

@@ -1,7 +1,7 @@
 """Readers who browse: what is served, its latest windows, and all of a metric as a spreadsheet."""
 
 import json
-from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -9,9 +9,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from stream_dp.engine.serve.service import ServedStream
-from stream_dp.release import Release
-from stream_dp.release_csv import csv_header, csv_rows
 from stream_dp.server.context import Context
+from stream_dp.server.heavy_work import csv_page
 from stream_dp.store.ledger.releases import PAGE_BYTES
 
 _RECENT_WINDOWS = 120
@@ -57,13 +56,7 @@ def routes(context: Context) -> APIRouter:
         served = context.stream(stream)
         [pins] = context.service.ledger.read([served.registration.keys.stream])
         fields = json.loads(pins[f"metric:{metric}"])["by"]
-
-        def lines() -> Iterator[str]:
-            yield csv_header(fields)
-            for document in served.releases.all(metric):
-                yield csv_rows(Release.from_json(document), fields)
-
         headers = {"Content-Disposition": f'attachment; filename="{stream}-{metric}.csv"'}
-        return StreamingResponse(lines(), headers=headers, media_type="text/csv")
+        return context.heavy.download(partial(csv_page, served.releases, metric, fields), "text/csv", headers)
 
     return router
