@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+# The fields that each level of a release has for itself.
+_OF_ONE_LEVEL = ("keys", "stats", "parts", "range", "threshold", "totals")
+
+
+def levels_of(document: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A release's JSON object, and then each level of its `totals` in the same shape."""
+    shared = {name: value for name, value in document.items() if name not in _OF_ONE_LEVEL}
+    return [dict(document), *(shared | level for level in document.get("totals", ()))]
 
 
 class Release:
@@ -30,6 +40,11 @@ class Release:
     def from_json(cls, text: str | bytes) -> Release:
         return cls(json.loads(text))
 
+    @property
+    def totals(self) -> list[Release]:
+        """The coarser levels that the metric's `totals` asks for, each as a release with fewer key fields."""
+        return [Release(level) for level in levels_of(self._document)[1:]]
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Release) and self._document == other._document
 
@@ -47,8 +62,13 @@ class Release:
         """A row a key: `start`, `end`, the key's fields, then `count`, `count_low`, `count_high` and so on.
 
         A histogram or vector is a list column. A key field whose name is taken gets the prefix `key_`. A
-        withheld release has no rows.
+        withheld release has no rows. The rows of `totals` come last, with null in the fields that they add up.
         """
+        import pyarrow as pa
+
+        return pa.concat_tables([level._own_rows(self.keys) for level in (self, *self.totals)])
+
+    def _own_rows(self, key_fields: Iterable[str]) -> pa.Table:
         import pyarrow as pa
 
         numbers = {}
@@ -62,7 +82,9 @@ class Release:
             for name, moment in (("start", self.start), ("end", self.end))
         }
         keys = {
-            f"key_{name}" if name in numbers or name in times else name: pa.array(values, pa.string())
-            for name, values in self.keys.items()
+            f"key_{name}" if name in numbers or name in times else name: pa.array(
+                self.keys.get(name, [None] * rows), pa.string()
+            )
+            for name in key_fields
         }
         return pa.table(times | keys | numbers)

@@ -26,8 +26,11 @@ def csv_header(key_fields: Sequence[str]) -> str:
 
 
 def csv_rows(release: Release, key_fields: Sequence[str]) -> str:
-    """`index` is a bucket's lower edge or a vector's dimension. A withheld release is one row without values."""
-    return _lines(_rows(release, key_fields))
+    """`index` is a bucket's lower edge or a vector's dimension. A withheld release is one row without values.
+
+    The rows of `totals` come last, with nothing in the fields that they add up.
+    """
+    return _lines(row for level in (release, *release.totals) for row in _rows(level, key_fields))
 
 
 def _rows(release: Release, key_fields: Sequence[str]) -> Iterator[list[Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import NormalDist
 from typing import Any
 
@@ -56,6 +56,13 @@ class RulePlan:
 
 
 @dataclass(frozen=True)
+class TotalPlan(RulePlan):
+    """One level of a metric's `totals`, under the budget's own rule."""
+
+    by: list[str]
+
+
+@dataclass(frozen=True)
 class MetricPlan(RulePlan):
     """`scheduled` is the number of windows in a period, and `values` the noisy numbers in a release."""
 
@@ -67,6 +74,7 @@ class MetricPlan(RulePlan):
     rules: dict[str, RulePlan]
     mode: str | None
     note: str | None
+    totals: list[TotalPlan] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -94,14 +102,19 @@ def make_plan(spec: Spec, reserved: dict[str, int] | None = None) -> Plan:
 def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
     metric, path = spec.metrics[name], f"metrics.{name}"
     keys, width = spec.key_count(name), total_width(parts_of(metric))
-    if keys * width > MAX_VALUES:
+    rows = 1 if metric.discover else keys
+    if metric.totals and keys <= MAX_VALUES:
+        listed = spec.listed_keys(name)
+        rows += sum(1 if level.discover else len(level.keys_among(listed)) for level in metric.levels[1:])
+    if max(rows, keys) * width > MAX_VALUES:
+        keys = max(rows, keys)
         raise spec.error(
             path,
             f"a release would hold {keys * width:,} noisy values ({keys:,} keys × {width:,} a key), and the "
             f"limit is {MAX_VALUES:,}; use fewer keys, buckets or dimensions, or split the metric",
         )
     scheduled = len(Schedule.of(spec, name).in_period(0))
-    rules = {}
+    rules, totals = {}, {}
     if metric.cumulative and scheduled > MAX_WINDOWS:
         fault = f"gives {scheduled:,} windows a period, and running totals allow {MAX_WINDOWS:,}"
         raise spec.error(f"{path}.window", f"{fault}; lengthen it")
@@ -112,6 +125,9 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         if spending.can_draw(mechanism):
             windows = scheduled if spending.prepaid else min(reserved // mechanism.cost.largest, scheduled)
             rules[rule] = _outcome(metric, mechanism, windows)
+            totals[rule] = [
+                TotalPlan(**vars(_outcome(level, mechanism, windows)), by=list(level.by)) for level in metric.levels[1:]
+            ]
     chosen = rules.get(spec.budget.composition)
     if chosen is None:
         raise spec.error(
@@ -131,10 +147,11 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         scheduled=scheduled,
         share=reserved / UNITS,
         noise=metric.noise,
-        values=None if metric.discover else keys * width,
+        values=None if metric.discover else rows * width,
         rules=rules,
         mode=metric.mode,
         note=spending.note(scheduled),
+        totals=totals[spec.budget.composition],
     )
 
 

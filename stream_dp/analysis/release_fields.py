@@ -20,9 +20,15 @@ _SHOWN_AS = {"count": "count", "users": "users", "sum": "sum", "vector": "sum", 
 def published_fields(release: NoisyRelease) -> dict[str, Any]:
     """All of a release's JSON object but its identity and the budget, which the accountant adds."""
     metric = release.metric
-    fields = {"status": "published", "noise": metric.noise, "keys": release.keys}
-    stated = {"threshold": release.threshold, "dimensions": metric.dimensions, "cumulative": metric.cumulative}
-    return fields | write_content(metric.stats, release.noisy) | {name: each for name, each in stated.items() if each}
+    fields = {"status": "published", "noise": metric.noise, **_level_fields(release)}
+    stated = {"dimensions": metric.dimensions, "cumulative": metric.cumulative, "per_user": metric.per_user}
+    totals = [{"by": list(level.metric.by), **_level_fields(level)} for level in release.coarser]
+    return fields | {name: each for name, each in {**stated, "totals": totals}.items() if each}
+
+
+def _level_fields(level: NoisyRelease) -> dict[str, Any]:
+    fields = {"keys": level.keys, **write_content(level.metric.stats, level.noisy)}
+    return fields | ({"threshold": level.threshold} if level.threshold else {})
 
 
 def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from stream_dp.analysis.release_fields import read_content, write_content
 from stream_dp.errors import RollupError
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
+from stream_dp.release import levels_of
 from stream_dp.spec.fields import suggestion
 from stream_dp.spec.metric import quantile_level
 from stream_dp.spec.text import canonical
@@ -62,7 +63,8 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
     keys: list[Key] = []
     total: NoisyParts | None = None
     spans, windows = [], 0
-    for release in releases:
+    for whole in releases:
+        release = _best_level(whole, selection)
         first = first or release
         _check_addable(first, release)
         found, parts = _selected(release, selection.where or {})
@@ -102,6 +104,12 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
     groups, total = _group(keys, [fields.index(name) for name in by], total)
     stats = list(dict.fromkeys(selection.stats or first["stats"]))
     _check_stats(stats, first, total, added=len(spans) > 1 or len(groups) < len(keys))
+    adds_up = "per_user" not in first or (first["per_user"] in ("sum", "count") and stats == ["sum"])
+    if not adds_up and (len(spans) > 1 or len(groups) < len(keys)):
+        raise RollupError(
+            "per_user values do not add up: one user may be in several windows or keys, and would be counted in "
+            "each; use a metric with a longer window, or with totals"
+        )
     return {
         **{name: first[name] for name in ("version", "stream", "metric")},
         "start": spans[0][2],
@@ -111,8 +119,17 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         "windows": windows,
         "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
         **write_content(stats, total),
-        **{name: first[name] for name in ("dimensions", "threshold", "cumulative") if name in first},
+        **{name: first[name] for name in ("dimensions", "threshold", "cumulative", "per_user") if name in first},
     }
+
+
+def _best_level(release: Document, selection: Selection) -> Document:
+    """The level of `totals` with the fewest fields that still has those asked for, or else the finest keys."""
+    if selection.by is None or "totals" not in release:
+        return release
+    needed = {*selection.by, *(selection.where or ())}
+    levels = [level for level in levels_of(release) if needed <= level["keys"].keys()]
+    return min(levels, key=lambda level: (len(level["keys"]), "threshold" in level), default=release)
 
 
 def _check_addable(first: Document, release: Document) -> None:

@@ -74,6 +74,19 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
     return [f"{rounded(value, margin)} {span:<{width}}" for value, span in zip(values, spans, strict=True)]
 
 
+def _level(release: Release) -> None:
+    keys = len(next(iter(release.stats.values()))["value"])
+    rows = min(keys, _TERMINAL_KEYS) if sys.stdout.isatty() else keys
+    columns = [values[:rows] for values in release.keys.values()]
+    columns += [_cells(stat, rows) for stat in release.stats.values()]
+    if keys:
+        terminal.show_table([*release.keys, *release.stats], list(zip(*columns, strict=True)), len(release.keys))
+    else:
+        terminal.show("  no key passed the threshold", "dim")
+    if rows < keys:
+        terminal.show(f"  … and {keys - rows:,} more keys; --format csv has them all", "dim")
+
+
 def _table(release: Release) -> None:
     document = release.to_dict()
     title = f"{release.stream}/{release.metric}  {document['start']} to {document['end']}"
@@ -81,16 +94,10 @@ def _table(release: Release) -> None:
         terminal.show(f"{title}  withheld: {release.reason}", "bold yellow")
     else:
         terminal.show(title, "bold")
-        keys = len(next(iter(release.stats.values()))["value"])
-        rows = min(keys, _TERMINAL_KEYS) if sys.stdout.isatty() else keys
-        columns = [values[:rows] for values in release.keys.values()]
-        columns += [_cells(stat, rows) for stat in release.stats.values()]
-        if keys:
-            terminal.show_table([*release.keys, *release.stats], list(zip(*columns, strict=True)), len(release.keys))
-        else:
-            terminal.show("  no key passed the threshold", "dim")
-        if rows < keys:
-            terminal.show(f"  … and {keys - rows:,} more keys; --format csv has them all", "dim")
+        _level(release)
+        for level in release.totals:
+            terminal.show(f"  total by {', '.join(level.keys)}" if level.keys else "  total", "dim")
+            _level(level)
     if budget := release.budget:
         left = budget["fraction_left"]
         spent = f"ε {budget['epsilon_spent']:.3g} of {budget['epsilon']:g} spent"

@@ -59,14 +59,25 @@ def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
         ]
         for rule, outcome in metric.rules.items()
     ]
+    rows += [
+        [
+            f"▶ total{' by ' if total.by else ''}{', '.join(total.by)}",
+            "",
+            rounded(total.stddev[first], total.stddev[first] / 10),
+            *(f"± {rounded(margin, margin / 10)}" for margin in total.margin.values()),
+        ]
+        for total in metric.totals
+    ]
     terminal.show_table(["  composition", "windows", f"σ of {first}", *metric.margin], rows)
     ratios = [stat for stat in metric.margin if stat not in metric.stddev]
     about = f"; for {', '.join(ratios)}, that of a key with {TYPICAL_EVENTS:,} events" if ratios else ""
     terminal.show(f"  ± is half a 95% interval{about}.", "dim")
     for line in textwrap.wrap(metric.note or "", 100):
         terminal.show(f"  {line}")
-    if found := metric.discovery:
-        terminal.show(
-            f"  A key is shown once its noisy {found.statistic} reaches {found.threshold:,.1f}: half the time with "
-            f"{found.users_50:,} users, and 95% of the time with {found.users_95:,}."
-        )
+    keys = [("A key", metric.discovery), *((f"A total by {', '.join(t.by)}", t.discovery) for t in metric.totals)]
+    for key, found in keys:
+        if found:
+            terminal.show(
+                f"  {key} is shown once its noisy {found.statistic} reaches {found.threshold:,.1f}: half the time "
+                f"with {found.users_50:,} users, and 95% of the time with {found.users_95:,}."
+            )

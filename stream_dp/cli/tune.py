@@ -82,7 +82,7 @@ def tune(
         return
     with redirect_stdout(sys.stderr):
         for name, tuning in tunings.items():
-            _show(name, tuning, checked.metrics[name].discover)
+            _show(name, tuning, bool(checked.metrics[name].discover))
         terminal.show()
     print(text, end="")
 

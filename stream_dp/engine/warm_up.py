@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from stream_dp.ingest.formats.flat_json import read_flat
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
@@ -30,7 +32,10 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     pair = Batch.concatenate([_batch(1, texts)] * 2)
     list(EventTable.of("", pair).by_partition(2))
     for layout in (layouts or {}).values():
-        state = WindowState(layout)
+        if layout.coarser:
+            CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
+        # The key above has no fields, so it belongs to no coarser level.
+        state = WindowState(replace(layout, coarser=()))
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
         state.totals(bounder_for(layout.metric))
         WindowState(layout, state.snapshot())

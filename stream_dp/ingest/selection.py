@@ -20,7 +20,7 @@ from stream_dp.spec.model import Spec
 # costs time, and one that is wrongly here gives a metric another's rows.
 _NO_BEARING = frozenset(
     {"window", "stats", "range", "buckets", "max_norm", "max_keys", "max_events", "max_windows", "cumulative"}
-    | {"share", "epsilon", "delta", "noise"}
+    | {"share", "epsilon", "delta", "noise", "totals", "per_user"}
 )
 
 
@@ -68,7 +68,7 @@ class Selection:
 
     def __init__(self, spec: Spec, name: str, secret: bytes) -> None:
         self.metric = metric = spec.metrics[name]
-        self._keys = Listed(secret, spec.listed_keys(name)) if metric.by and not metric.discover else None
+        self._keys = Listed(secret, spec.listed_keys(name)) if metric.listed_by else None
         self._where = {by: Listed(secret, values) for by, values in metric.where.items()}
 
     def select(self, rows: Mask, columns: Columns, texts: TextColumns) -> Selected:
@@ -81,14 +81,15 @@ class Selection:
             found.keep("value", columns.vectors[metric.value].present)
         elif metric.value:
             found.keep("value", ~np.isnan(columns.numbers[metric.value]))
+        if self._keys:
+            column = texts.coded(metric.listed_by)
+            found.key = self._keys.positions(column)
+            found.keep("key", found.key >= 0, self._keys, column)
         if metric.discover:
+            # Beside listed fields too, a discovered key is the whole tuple.
             column = texts.coded(metric.by, distinct=True)
             found.key, found.texts = column.by_row(np.arange(len(column.texts), dtype=np.int32)), column.texts
             found.keep("key", column.by_row(np.diff(column.texts.offsets) > 0))
-        elif self._keys:
-            column = texts.coded(metric.by)
-            found.key = self._keys.positions(column)
-            found.keep("key", found.key >= 0, self._keys, column)
         found.reach["used"] = int(np.count_nonzero(found.rows))
         return found
 

@@ -16,15 +16,18 @@ from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
-from stream_dp.spec.metric import Metric
+from stream_dp.release import levels_of
 from stream_dp.spec.model import Budget
-from stream_dp.spec.pins import Pin
+from stream_dp.spec.pins import Pin, pinned_metric
 from stream_dp.spec.times import parse_instant
 
 # A stated scale is a float that was rounded up, by far less than this.
 _TOLERANCE = 1e-9
 # A threshold is its two terms, each rounded up to a whole step, and one step more.
 _FEWEST_STEPS, _MOST_STEPS = 1, 3
+
+# In steps, by the number of a level and the name of a part.
+Stddevs = dict[tuple[int, str], float]
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,10 @@ class ImpliedCosts:
     """For the releases of one metric, in the order of their sequence numbers."""
 
     def __init__(self, budget: Budget, pin: Pin, schedule: Schedule) -> None:
-        # A pin holds only a digest of listed keys, and sensitivity does not depend on them.
-        unpinned = () if pin.get("discover") else ("by", "keys")
-        self._metric = Metric.model_validate({name: value for name, value in pin.items() if name not in unpinned})
-        self._parts = parts_of(self._metric)
+        self._metric = pinned_metric(pin)
+        levels = [(level, parts_of(level)) for level in self._metric.levels]
+        self._parts = {(i, name): part for i, (_, parts) in enumerate(levels) for name, part in parts.items()}
+        self._gates = {i: Gate.of(level, parts) for i, (level, parts) in enumerate(levels) if level.discover}
         self._budget, self._rule = budget, budget.rule()
         self._schedule = schedule
         self._spending = spending_for(self._metric, int(pin.get("keys", "0").split()[0]))
@@ -61,19 +64,19 @@ class ImpliedCosts:
     def cost(self, release: Mapping[str, Any]) -> CostRange:
         if release["status"] == "withheld" and "stats" not in release:
             return FREE
-        stated = read_content(release).parts
-        stddevs = {name: stated[name].stddev * STEP / part.unit for name, part in self._parts.items()}
-        threshold = release["threshold"] * STEP if self._metric.discover else 0
+        levels = levels_of(release)
+        stated = [read_content(level).parts for level in levels]
+        stddevs = {(i, name): stated[i][name].stddev * STEP / part.unit for (i, name), part in self._parts.items()}
+        thresholds = {i: levels[i]["threshold"] * STEP for i in self._gates}
         if self._spending.prepaid:
-            return self._prepaid_cost(self._schedule.periods.index(parse_instant(release["start"])), stddevs, threshold)
-        noise = (threshold, *stddevs.values())
+            period = self._schedule.periods.index(parse_instant(release["start"]))
+            return self._prepaid_cost(period, stddevs, thresholds)
+        noise = (*thresholds.values(), *stddevs.values())
         if noise not in self._known:
-            self._known[noise] = CostRange(
-                self._cost(stddevs, threshold - _FEWEST_STEPS, -1), self._cost(stddevs, threshold - _MOST_STEPS, 1)
-            )
+            self._known[noise] = CostRange(self._cost(stddevs, thresholds, -1), self._cost(stddevs, thresholds, 1))
         return self._known[noise]
 
-    def _prepaid_cost(self, period: int, stddevs: dict[str, float], threshold: float) -> CostRange:
+    def _prepaid_cost(self, period: int, stddevs: Stddevs, thresholds: dict[int, float]) -> CostRange:
         """The first release costs the whole. A later one is free, if its noise is what the first paid for."""
         step, paid = self._prepaid.get(period, (0, None))
 
@@ -85,10 +88,10 @@ class ImpliedCosts:
             """Whether this many units allow as little noise, and as low a threshold, as is stated."""
             found = mechanism(units)
             enough = all(found.stddev(part.sensitivity) <= stddevs[name] * lean for name, part in self._parts.items())
-            if enough and self._metric.discover:
-                gate = Gate.of(self._metric, self._parts)
-                return found.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) <= threshold * lean
-            return enough
+            return enough and all(
+                found.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) <= thresholds[i] * lean
+                for i, gate in self._gates.items()
+            )
 
         if paid is not None and explains(paid.most.loss, 1 + _TOLERANCE):
             self._prepaid[period] = step + 1, paid
@@ -100,14 +103,16 @@ class ImpliedCosts:
         self._prepaid[period] = step + 1, paid or CostRange(least, most)
         return CostRange(least, most)
 
-    def _cost(self, stddevs: dict[str, float], threshold: float, side: int) -> Cost:
+    def _cost(self, stddevs: Stddevs, thresholds: dict[int, float], side: int) -> Cost:
         """The least cost for a `side` of -1, and the most for 1."""
         lean = 1 + side * _TOLERANCE
         loss = self._units({name: stddev / lean for name, stddev in stddevs.items()}) + side
-        discovery = self._threshold_units(stddevs, threshold / lean) + side if self._metric.discover else 0
+        steps = _FEWEST_STEPS if side < 0 else _MOST_STEPS
+        chance = sum(self._chance(stddevs, i, (threshold - steps) / lean) for i, threshold in thresholds.items())
+        discovery = round(chance / self._budget.threshold_delta * UNITS) + side if thresholds else 0
         return Cost(loss, self._delta_units(loss), discovery)
 
-    def _units(self, stddevs: dict[str, float]) -> int:
+    def _units(self, stddevs: Stddevs) -> int:
         """The fewest that pay for this noise, or more than a whole budget if none do."""
         rule, pairs = self._rule, [(part.sensitivity, stddevs[name]) for name, part in self._parts.items()]
         if any(stddev**2 <= (ROUNDING_VARIANCE if self._metric.noise == "gaussian" else 0) for _, stddev in pairs):
@@ -127,9 +132,8 @@ class ImpliedCosts:
             return 0
         return self._rule.gaussian_cost(metric.epsilon, metric.delta).delta if metric.epsilon and metric.delta else loss
 
-    def _threshold_units(self, stddevs: dict[str, float], threshold: float) -> int:
-        """The chance that any key of one user's alone passes, as a part of the δ for key discovery."""
-        gate = Gate.of(self._metric, self._parts)
-        tail = math.erfc((threshold - gate.most_per_key) / stddevs[gate.part.name] / math.sqrt(2)) / 2
-        chance = -math.expm1(gate.cap * math.log1p(-min(tail, 0.5)))
-        return round(chance / self._budget.threshold_delta * UNITS)
+    def _chance(self, stddevs: Stddevs, level: int, threshold: float) -> float:
+        """The chance that any key of one user's alone passes at this level."""
+        gate = self._gates[level]
+        tail = math.erfc((threshold - gate.most_per_key) / stddevs[level, gate.part.name] / math.sqrt(2)) / 2
+        return -math.expm1(gate.cap * math.log1p(-min(tail, 0.5)))

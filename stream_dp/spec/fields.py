@@ -146,7 +146,7 @@ def _texts_by_field(value: object, prefix: str = "") -> dict[str, tuple[str, ...
     return found
 
 
-def _field_names(value: object) -> tuple[str, ...]:
+def field_names(value: object) -> tuple[str, ...]:
     names = tuple(_field_name(item) for item in listed(value))
     if (twice := first_repeat(names)) is not None:
         raise ValueError(f"{twice!r} is listed twice; remove one")
@@ -169,7 +169,7 @@ def _positive_span(value: object) -> Span:
 
 Name = Annotated[str, PlainValidator(check_name)]
 FieldName = Annotated[str, PlainValidator(_field_name)]
-FieldNames = Annotated[tuple[str, ...], PlainValidator(_field_names)]
+FieldNames = Annotated[tuple[str, ...], PlainValidator(field_names)]
 TextsByField = Annotated[dict[str, tuple[str, ...]], PlainValidator(lambda value: _texts_by_field(value))]
 Epsilon = Annotated[float, between(1e-12, 1e30)]
 Delta = Annotated[float, PlainValidator(_delta)]

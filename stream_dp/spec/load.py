@@ -91,7 +91,7 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
     for name, metric in metrics.items():
         if metric.keys_file:
             try:
-                key_files[name] = _read_keys(folder / metric.keys_file, metric.by)
+                key_files[name] = _read_keys(folder / metric.keys_file, metric.listed_by)
             except (ValueError, csv.Error) as error:
                 raise FieldError(f"metrics.{name}.keys_file", f"{metric.keys_file}: {error}") from None
     return Spec(source, stream, budget, metrics, key_files, token_files=_token_files(folder, document))

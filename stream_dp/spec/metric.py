@@ -5,14 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
 from stream_dp.privacy.accounting.cost import Noise
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
+from stream_dp.spec.levels import check_totals, parse_discover, parse_totals
 
+# The fields of a key are joined by a character that no field may hold.
+KEY_SEPARATOR = "\0"
 MAX_BUCKETS = 10_000
 DEFAULT_BUCKETS = 50
 STATS = ("count", "users", "sum", "mean", "variance", "histogram", "median")
@@ -70,9 +74,11 @@ class Metric(Table):
     by: fields.FieldNames = ()
     keys: fields.TextsByField | None = None
     keys_file: str | None = None
-    discover: bool = False
+    discover: Annotated[bool | tuple[str, ...], PlainValidator(parse_discover)] = False
+    totals: Annotated[tuple[tuple[str, ...], ...], PlainValidator(parse_totals)] | None = None
     where: fields.TextsByField = Field(default_factory=dict)
     value: fields.FieldName | None = None
+    per_user: Annotated[str, fields.one_of(("max", "min", "sum", "mean", "count"))] | None = None
     range: Annotated[tuple[float, float], PlainValidator(_range)] | None = None
     buckets: Annotated[int | tuple[float, ...], PlainValidator(_buckets)] | None = None
     dimensions: Annotated[int, fields.whole(1_000_000)] | None = None
@@ -90,6 +96,31 @@ class Metric(Table):
     def mode(self) -> Literal["allowance", "cumulative"] | None:
         """How users are bounded across windows, if they are. Either way the whole share is charged up front."""
         return "cumulative" if self.cumulative else "allowance" if self.max_windows else None
+
+    @property
+    def listed_by(self) -> tuple[str, ...]:
+        """The fields of `by` whose values are listed. The others are discovered."""
+        discovered = self.by if self.discover is True else self.discover or ()
+        return tuple(name for name in self.by if name not in discovered)
+
+    @property
+    def event_limits(self) -> tuple[int, int]:
+        """(keys, events): a user counts whole if their counts are no longer than those events on each of those keys."""
+        return self.max_keys, self.max_events
+
+    @property
+    def levels(self) -> tuple[Metric, ...]:
+        """The metric itself, and then each level of its `totals`."""
+        return self, *(CoarserLevel.of(self, by) for by in self.totals or ())
+
+    @property
+    def finest(self) -> Metric:
+        """The metric that this is a level of."""
+        return self
+
+    def keys_among(self, listed: Sequence[str]) -> Sequence[str]:
+        """This level's listed keys, given those of the finest level."""
+        return listed
 
     @property
     def quantiles(self) -> tuple[str, ...]:
@@ -128,12 +159,22 @@ class Metric(Table):
             raise FieldError("by", f'is missing; name the fields that {sources[0]} is for: by = ["…"]')
         if self.by and not sources:
             raise FieldError("keys", f"is missing; list keys.{self.by[0]} = […], or set keys_file or discover = true")
+        for name in self.discover if isinstance(self.discover, tuple) else ():
+            if name not in self.by:
+                raise FieldError("discover", f"{name!r} is not a field of `by`; {fields.suggestion(name, self.by)}")
+        if self.discover and self.listed_by:
+            sources.remove("discover")
+            if not sources:
+                raise FieldError(f"keys.{self.listed_by[0]}", "is missing; list its values, or add it to discover")
         if len(sources) > 1:
-            raise FieldError(sources[1], f"cannot stand beside {sources[0]}; keep one of them")
+            remedy = 'name only the fields to discover, as in discover = ["page"]' if sources[1] == "discover" else ""
+            raise FieldError(sources[1], f"cannot stand beside {sources[0]}; {remedy or 'keep one of them'}")
         for name in self.keys or ():
             if name not in self.by:
                 raise FieldError(f"keys.{name}", f"is not a field of `by`; {fields.suggestion(name, self.by)}")
-        for name in self.by if self.keys else ():
+            if name not in self.listed_by:
+                raise FieldError(f"keys.{name}", "is in discover too; remove it from one of them")
+        for name in self.listed_by if self.keys else ():
             if name not in (self.keys or ()):
                 raise FieldError(f"keys.{name}", "is missing; list the values of every field of `by`")
         if self.discover and self.noise != "gaussian":
@@ -144,7 +185,7 @@ class Metric(Table):
     def _values_are_bounded(self) -> Self:
         of_values = [stat for stat in self.stats if stat not in ("count", "users")]
         described = [name for name in ("range", "buckets", "dimensions", "max_norm") if getattr(self, name)]
-        if self.value is None and (of_values or described):
+        if self.value is None and (of_values or described) and self.per_user != "count":
             raise FieldError("value", f"is missing; name the field that {[*of_values, *described][0]} is for")
         if self.buckets is not None and not self.has_histogram:
             raise FieldError("buckets", "has no use here; add histogram or a quantile to stats, or remove it")
@@ -167,6 +208,26 @@ class Metric(Table):
         for stat in of_values:
             if stat not in ("sum", "mean"):
                 raise FieldError("stats", f"{stat} is not defined for a vector; use sum or mean")
+
+    @model_validator(mode="after")
+    def _totals_fit(self) -> Self:
+        if self.totals:
+            check_totals(self.totals, self.by)
+            if self.max_events * self.max_keys > (most := 2**20 if self.cumulative else 10**9):
+                raise FieldError("max_events", f"times max_keys can be at most {most:,} with totals; lower one")
+        return self
+
+    @model_validator(mode="after")
+    def _per_user_has_a_value(self) -> Self:
+        if self.per_user is None:
+            return self
+        if self.dimensions:
+            raise FieldError("per_user", "is for a single number; a user's vectors are added up already, so remove it")
+        if set(self.stats) <= {"count", "users"}:
+            raise FieldError("per_user", "has no use here; add a statistic of the value, such as mean, or remove it")
+        if self.max_events > 1 and not self.cumulative:
+            raise FieldError("max_events", "has no use with per_user, which makes one event of a user's; remove it")
+        return self
 
     @model_validator(mode="after")
     def _a_fixed_cost_is_complete(self) -> Self:
@@ -199,3 +260,42 @@ class Metric(Table):
     def product_size(self) -> int:
         """How many keys the lists in `keys` multiply to."""
         return math.prod(len(values) for values in (self.keys or {}).values())
+
+
+class CoarserLevel(Metric):
+    """A level of a metric's `totals`. Its bounds let a user who is within the metric's own count whole."""
+
+    parent: Metric
+
+    @classmethod
+    def of(cls, metric: Metric, by: tuple[str, ...]) -> CoarserLevel:
+        listed = [name for name in by if name in metric.listed_by]
+        changes: dict[str, Any] = {
+            "by": by,
+            "totals": None,
+            "discover": tuple(name for name in by if name not in listed) or False,
+            "keys": {name: metric.keys[name] for name in listed} if metric.keys else None,
+            "keys_file": metric.keys_file if listed else None,
+        }
+        if metric.max_norm and metric.noise == "gaussian":
+            # The sum of k vectors is at most √k times as long as they are together.
+            changes["max_norm"] = metric.max_norm * math.sqrt(metric.max_keys)
+        level = cls.model_construct(parent=metric, **(vars(metric) | changes))
+        if level.discover or level.keys_file:
+            return level
+        return level.model_copy(update={"max_keys": min(level.max_keys, level.product_size)})
+
+    @property
+    def finest(self) -> Metric:
+        return self.parent
+
+    @property
+    def event_limits(self) -> tuple[int, int]:
+        if self.per_user and not self.cumulative:
+            return self.max_keys, 1
+        return 1, self.parent.max_events * self.parent.max_keys
+
+    def keys_among(self, listed: Sequence[str]) -> Sequence[str]:
+        columns = [self.parent.listed_by.index(name) for name in self.listed_by]
+        rows = (key.split(KEY_SEPARATOR) for key in listed)
+        return tuple(dict.fromkeys(KEY_SEPARATOR.join(row[i] for i in columns) for row in rows))

@@ -15,12 +15,10 @@ from stream_dp.privacy.accounting.cost import as_written
 from stream_dp.privacy.accounting.rules import RULES, Rule
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
+from stream_dp.spec.metric import KEY_SEPARATOR as KEY_SEPARATOR
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.time_format import compile_format
 from stream_dp.spec.times import Span
-
-# The fields of a key are joined by a character that no field may hold.
-KEY_SEPARATOR = "\0"
 
 
 def _timezone(name: str) -> str:
@@ -115,11 +113,14 @@ class Spec:
         return len(self.key_files[metric]) if metric in self.key_files else self.metrics[metric].product_size
 
     def listed_keys(self, name: str) -> tuple[str, ...]:
-        """A metric's keys in release order, their fields joined. A single total has the one key ""."""
+        """A metric's keys in release order, their fields joined. A single total has the one key "".
+
+        Where some fields are discovered, these are the values that the other fields may have.
+        """
         if name in self.key_files:
             return self.key_files[name]
         metric = self.metrics[name]
-        lists = [metric.keys[by] for by in metric.by] if metric.keys else []
+        lists = [metric.keys[by] for by in metric.listed_by] if metric.keys else []
         return tuple(map(KEY_SEPARATOR.join, itertools.product(*lists)))
 
     def error(self, path: str, message: str) -> SpecError:

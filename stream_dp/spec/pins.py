@@ -11,6 +11,7 @@ from typing import Any
 
 from stream_dp.errors import DefinitionChangedError
 from stream_dp.spec.fields import Table
+from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget, Spec
 from stream_dp.spec.times import Span, format_instant, parse_instant
 
@@ -57,10 +58,22 @@ def metric_pin(spec: Spec, name: str) -> Pin:
     pin = _plain(metric, ("share", "keys", "keys_file"))
     pin["stats"] = sorted(metric.stats)
     pin["where"] = {by: sorted(values) for by, values in metric.where.items()}
-    if not metric.discover:
+    if metric.listed_by or not metric.discover:
         keys = spec.listed_keys(name)
         pin["keys"] = f"{len(keys)} keys, digest {digest(keys)}"
+    if metric.totals and metric.keys:
+        pin["key_counts"] = {by: len(values) for by, values in metric.keys.items()}
     return pin
+
+
+def pinned_metric(pin: Pin) -> Metric:
+    """A metric with the pinned one's noise. A pin has only a digest of listed keys, so these are stand-ins."""
+    table = {name: value for name, value in pin.items() if name not in ("keys", "key_counts")}
+    if "key_counts" in pin:
+        table["keys"] = {by: list(range(count)) for by, count in pin["key_counts"].items()}
+    elif "keys" in pin and pin["by"]:
+        table["keys_file"] = "pinned"
+    return Metric.model_validate(table)
 
 
 def first_difference(one: Pin, other: Pin) -> str | None:

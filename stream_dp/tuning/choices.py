@@ -67,7 +67,7 @@ def ladders_for(metric: Metric, budget: Budget, sample: Sample) -> tuple[Ladders
         keys, events = sample.heaviest()
         if parts - {"vector"}:
             ladders["max_keys"] = _whole_numbers(keys)
-        if parts - {"vector", "users"}:
+        if parts - {"vector", "users"} and (metric.cumulative or not metric.per_user):
             ladders["max_events"] = _whole_numbers(events)
 
     if not metric.cumulative and sample.scheduled > 1:
@@ -85,6 +85,8 @@ def ladders_for(metric: Metric, budget: Budget, sample: Sample) -> tuple[Ladders
         notes.append("range is left as it is: it sets the buckets")
     elif parts - {"count", "users"}:
         ladders["low"], ladders["high"] = _ends(sample.events.value[:, 0])
+    if metric.totals:
+        notes.append("errors are those of the finest keys, whose noise allows for what the totals cost")
     stated = Choice.of(metric)
     return {name: sorted({stated[name], *values}) for name, values in ladders.items()}, notes
 

@@ -14,12 +14,12 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.kernels.grouping import group_users
 from stream_dp.privacy.bounding.parts import total_width
 from stream_dp.privacy.bounding.texts import TextIndex
-from stream_dp.privacy.bounding.window_state import Layout, UserCells, WindowState
+from stream_dp.privacy.bounding.window_state import Layout, Tally, UserCells, WindowState
 from stream_dp.privacy.noise.noisy import Floats
 from stream_dp.privacy.spending.debits import bounder_for
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.times import DAY, FIRST_YEAR, LAST_YEAR
-from stream_dp.tuning.truth import true_statistic
+from stream_dp.tuning.truth import one_event_a_user, true_statistic
 
 Integers = NDArray[np.int64]
 
@@ -60,6 +60,8 @@ class Sample:
         self.strays = len(events) - len(kept)
         window = events.window[kept] - events.window[kept].min()
         self.events = Batch(events.user[kept], window, key[kept], _finite(events.value[kept]))
+        if metric.per_user:
+            self.events = one_event_a_user(metric.per_user, self.events)
         self.windows = int(window.max()) + 1
         first, last = np.quantile(window, [_STRAY_FRACTION, 1 - _STRAY_FRACTION], method="nearest")
         self.busy_windows = int(last - first) + 1
@@ -103,14 +105,15 @@ class Sample:
 
     def bounded(self, metric: Metric) -> list[Integers]:
         """The exact totals, in steps, of each of `rows` under this metric's bounds."""
-        layout, hashes = Layout.of(metric, self.keys), frozen(self._hashes)
+        # Under `per_user`, `events` has one event for each user and key already.
+        layout, hashes = Layout.of(metric.model_copy(update={"per_user": None}), self.keys), frozen(self._hashes)
         sums, touched = np.zeros((self.keys, total_width(layout.parts)), np.int64), np.zeros(self.keys, np.bool_)
         totals, windows = [], zip(self._batches, self._cells_for(layout), strict=True)
         for _, period in itertools.groupby(windows, lambda each: each[0] // self.scheduled):
             sums[:] = 0
             bound = bounder_for(metric)
             for window, cells in period:
-                bound(UserCells(layout, *cells, hashes), sums, touched)
+                bound([Tally(UserCells(layout, *cells, hashes), None, sums, touched)])
                 if (keys := self._scored.get(window)) is not None:
                     totals.append(sums[keys])
                     if not metric.cumulative:

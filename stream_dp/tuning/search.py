@@ -101,6 +101,7 @@ def _would_load(metric: Metric) -> bool:
     """The ladders are made apart, so some of their combinations break a rule of the spec."""
     bounds = metric.model_dump(include={"max_keys", "max_events", "cumulative"})
     bounds |= {"range": metric.range, "value": "x"} if metric.range else {}
+    bounds |= {"by": ["key"], "discover": True, "totals": [[]]} if metric.totals else {}
     try:
         Metric.model_validate({"window": "1d", "stats": ["count"], **bounds})
     except ValueError:

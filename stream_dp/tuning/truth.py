@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,3 +39,15 @@ def true_statistic(stat: str, metric: Metric, events: Batch, row: NDArray[np.int
         return means
     variances: Floats = np.bincount(row, (events.value - means[row])[:, 0] ** 2) / counts
     return variances[:, None]
+
+
+def one_event_a_user(per_user: str, events: Batch) -> Batch:
+    """For each window, user and key, one event with the max, min, sum, mean or count of theirs."""
+    events = events.take(np.lexsort((events.key, events.user, events.window)))
+    changes = (np.diff(events.window) != 0) | (np.diff(events.user) != 0) | (np.diff(events.key) != 0)
+    starts = np.flatnonzero(np.append(True, changes))
+    counts = np.diff(starts, append=len(events))[:, None].astype(np.float64)
+    if per_user == "count":
+        return replace(events.take(starts), value=counts)
+    value = {"max": np.maximum, "min": np.minimum}.get(per_user, np.add).reduceat(events.value, starts)
+    return replace(events.take(starts), value=value / counts if per_user == "mean" else value)

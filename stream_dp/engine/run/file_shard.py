@@ -47,7 +47,7 @@ class FileShard(Shard):
         self._admission = admission
         self._index, self._shards = place
         self._max_cells = cells
-        self._layouts = layouts_of(spec)
+        self._layouts = layouts_of(spec, secret)
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
         self._windows = {

@@ -15,6 +15,7 @@ Integers = NDArray[np.int64]
 
 _MAPPED_BYTES = 2**18
 _HUGE_PAGE_BYTES = 2**23
+_MERGED_AT_ONCE = 2**14
 
 
 class CellTable:
@@ -41,6 +42,14 @@ class CellTable:
             if done == len(users):
                 return
             self._make_room(min(len(users) - done, max(4096 // self._cells.shape[1], 1)))
+
+    def merge(self, users: Integers, slots: Integers, amounts: Integers, largest: bool = False) -> None:
+        """Add whole cells, given from their column of events on. With `largest`, a measure keeps its maximum."""
+        assert amounts.shape == (len(users), self._cells.shape[1] - cells.EVENTS)
+        for first in range(0, len(users), _MERGED_AT_ONCE):
+            some = [frozen(column[first : first + _MERGED_AT_ONCE]) for column in (users, slots, amounts)]
+            self._make_room(len(some[0]))
+            self.size = cells.merge_cells(self._index, self._cells, self.size, some[0], some[1], some[2], largest)
 
     def find(self, users: Integers, slots: Integers) -> Integers:
         """A copy of each cell from its column of events on, or zeros where there is none."""

@@ -19,8 +19,9 @@ WINDOW_CELLS = 40
 _GROWTH_CELLS = 2**16
 
 
-def layouts_of(spec: Spec) -> dict[str, Layout]:
-    return {name: Layout.of(metric, spec.key_count(name)) for name, metric in spec.metrics.items()}
+def layouts_of(spec: Spec, secret: bytes = bytes(16)) -> dict[str, Layout]:
+    """Wherever events are real, `secret` is the stream's. It hashes the keys of coarser levels."""
+    return {name: Layout.with_totals(spec, name, secret) for name in spec.metrics}
 
 
 class OpenWindows:

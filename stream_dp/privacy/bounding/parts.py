@@ -50,11 +50,13 @@ def _length(keys: int, noise: Noise) -> float:
 def parts_of(metric: Metric) -> dict[str, Part]:
     stats = set(metric.stats)
     keys = _length(metric.max_keys, metric.noise) * STEP
-    events = metric.max_events * keys
+    spread, each = metric.event_limits
+    events = each * (_length(spread, metric.noise) * STEP)
     scalar = not metric.dimensions
     users = "users" in stats or (not scalar and "mean" in stats)
     count = "count" in stats or (scalar and bool(stats & {"mean", "variance"}))
-    count = count or (metric.discover and not users)
+    # Every level has the same parts, since all are made from the same cells.
+    count = count or (bool(metric.finest.discover) and not users)
 
     wanted: list[tuple[str, int, float, float]] = []
     if count:

@@ -14,10 +14,18 @@ from stream_dp.privacy.bounding.texts import TextIndex, Texts
 
 @dataclass(frozen=True, repr=False)
 class Totals:
-    """A row of steps for each listed key, or for each of `texts` if keys are discovered."""
+    """A row of steps for each listed key, or for each of `texts` if keys are discovered.
+
+    `coarser` has the same for each level of the metric's `totals`.
+    """
 
     sums: NDArray[np.int64]
     texts: Texts | None = None
+    coarser: tuple[Totals, ...] = ()
+
+    @property
+    def levels(self) -> tuple[Totals, ...]:
+        return self, *self.coarser
 
     @staticmethod
     def merge(totals: Sequence[Totals]) -> Totals:
@@ -31,4 +39,5 @@ class Totals:
         sums = np.zeros((keys if listed else len(index.texts), width), np.int64)
         for each, at in zip(totals, rows, strict=True):
             sums[at] = np.clip(sums[at] + each.sums, -TOTAL_LIMIT, TOTAL_LIMIT)
-        return Totals(sums, None if listed else index.texts)
+        coarser = tuple(map(Totals.merge, zip(*(each.coarser for each in totals), strict=True)))
+        return Totals(sums, None if listed else index.texts, coarser)

@@ -2,43 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
-from stream_dp.privacy.bounding import lattice
+from stream_dp.privacy.bounding import lattice, per_user
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels import bounding, cells
 from stream_dp.privacy.bounding.kernels.grouping import group_users
 from stream_dp.privacy.bounding.parts import Gate, Part, parts_of, total_width
+from stream_dp.privacy.bounding.projection import Projection
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.model import Spec
+
+Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What follows from a metric's definition, worked out once for all its windows."""
+    """What follows from a metric's definition, worked out once for all its windows.
+
+    `coarser` has each level of its `totals`, and the way from the metric's keys to that level's.
+    """
 
     metric: Metric
     keys: int
     parts: dict[str, Part]
     edges: NDArray[np.float64]
     bounds: bounding.Bounds
+    coarser: tuple[tuple[Layout, Projection], ...] = ()
+
+    @classmethod
+    def with_totals(cls, spec: Spec, name: str, secret: bytes) -> Layout:
+        metric = spec.metrics[name]
+        listed, coarser = spec.listed_keys(name) if metric.totals else (), []
+        for level in metric.levels[1:]:
+            keys = level.keys_among(listed)
+            coarser.append((cls.of(level, len(keys)), Projection(level, listed, keys, secret)))
+        return replace(cls.of(metric, spec.key_count(name)), coarser=tuple(coarser))
 
     @classmethod
     def of(cls, metric: Metric, keys: int) -> Layout:
-        parts = parts_of(metric)
+        """One level alone."""
+        parts, (spread, each) = parts_of(metric), metric.event_limits
         offsets = {name: part.offset for name, part in parts.items()}
         bounds = bounding.Bounds(
             l2=metric.noise == "gaussian",
             max_keys=metric.max_keys,
-            max_events=metric.max_events,
+            limit=spread * each * (each if metric.noise == "gaussian" else 1),
             cap=Gate.of(metric, parts).cap if metric.discover else 0,
             buckets=parts["histogram"].width if "histogram" in parts else 1,
             measures=lattice.measure_count(parts),
@@ -49,6 +67,18 @@ class Layout:
             histogram=offsets.get("histogram", -1),
         )
         return cls(metric, keys, parts, np.array(metric.edges, np.float64), bounds)
+
+    @property
+    def while_open(self) -> Layout:
+        """The shape of an open window's cells. Under `per_user` a value, and so its bucket, is not yet known."""
+        if not self.metric.per_user:
+            return self
+        measures = per_user.MEASURE_COUNTS[self.metric.per_user]
+        return replace(self, bounds=self.bounds._replace(buckets=1, measures=measures))
+
+    def slots(self, keys: Integers, value: NDArray[np.float64]) -> Integers:
+        buckets = self.bounds.buckets
+        return keys if buckets == 1 else keys * buckets + lattice.buckets(self.edges, value)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,6 +99,12 @@ class UserCells:
     starts: NDArray[np.int64]
     key_hashes: NDArray[np.uint64]
 
+    @classmethod
+    def of(cls, layout: Layout, rows: Integers, texts: Texts | None) -> UserCells:
+        """Users are numbered in the order in which they first come in `rows`."""
+        hashes = np.empty(0, np.uint64) if texts is None else texts.hashes
+        return cls(layout, frozen(rows), *group_users(rows), frozen(hashes))
+
     @property
     def for_kernel(self) -> tuple[Any, Any, Any, Any, bounding.Bounds]:
         return self.cells, self.order, self.starts, self.key_hashes, self.layout.bounds
@@ -85,21 +121,45 @@ class UserCells:
         return kept
 
 
-# Bounds each user, adds them to the sums, and marks the keys that got anything.
-Bounder = Callable[[UserCells, NDArray[np.int64], NDArray[np.bool_]], None]
+@dataclass(frozen=True, repr=False)
+class Tally:
+    """One level of a closing window. A bounder adds users to `sums`, and marks the keys that got anything."""
+
+    window: UserCells
+    texts: Texts | None
+    sums: Integers
+    touched: NDArray[np.bool_]
+
+    @classmethod
+    def empty(cls, window: UserCells, texts: Texts | None) -> Tally:
+        keys = window.layout.keys if texts is None else len(texts)
+        sums = np.zeros((keys, total_width(window.layout.parts)), np.int64)
+        return cls(window, texts, sums, np.zeros(keys, np.bool_))
+
+    def totals(self) -> Totals:
+        if self.texts is None:
+            return Totals(self.sums)
+        # A key that every user's cap cut away must not get a draw at the threshold.
+        candidates = np.flatnonzero(self.touched)
+        return Totals(self.sums[candidates], self.texts.take(candidates))
 
 
-def bound_by_window(window: UserCells, sums: NDArray[np.int64], touched: NDArray[np.bool_]) -> None:
-    bounding.add_users(*window.for_kernel, np.empty(0), sums, touched)
+# Bounds each user at every level, finest first. All levels have the same users, in the same order.
+Bounder = Callable[[Sequence[Tally]], None]
+
+
+def bound_by_window(tallies: Sequence[Tally]) -> None:
+    for tally in tallies:
+        bounding.add_users(*tally.window.for_kernel, np.empty(0), tally.sums, tally.touched)
 
 
 class WindowState:
     """One metric's cells in one window, for any set of users. Order and batching leave no trace in totals."""
 
     def __init__(self, layout: Layout, snapshot: Snapshot | None = None) -> None:
-        self._layout = layout
+        self._closed, self._layout = layout, layout.while_open
         self._keys = TextIndex() if layout.metric.discover else None
-        self._table = CellTable(layout.bounds.measures, snapshot.cells.copy() if snapshot else None)
+        self._table = CellTable(self._layout.bounds.measures, snapshot.cells.copy() if snapshot else None)
         self._shed_at = 0
         if self._keys is not None and snapshot is not None and snapshot.texts is not None:
             self._keys.add(snapshot.texts)
@@ -125,36 +185,75 @@ class WindowState:
         else:
             slots = batch.key.astype(np.int64)
             assert len(batch) == 0 or 0 <= slots.min() <= slots.max() < layout.keys
-        if layout.bounds.buckets > 1:
-            slots = slots * layout.bounds.buckets + lattice.buckets(layout.edges, batch.value)
-        self._table.add(batch.user.view(np.int64), slots, lattice.measures(layout.metric, layout.parts, batch.value))
-
-    def _by_user(self) -> UserCells:
-        rows, hashes = self._table.rows, self._keys.texts.hashes if self._keys else np.empty(0, np.uint64)
-        return UserCells(self._layout, rows, *group_users(rows), frozen(hashes))
+        metric, users, slots = layout.metric, batch.user.view(np.int64), layout.slots(slots, batch.value)
+        if not metric.per_user:
+            self._table.add(users, slots, lattice.measures(metric, layout.parts, batch.value))
+        else:
+            amounts = np.column_stack([np.ones(len(batch), np.int64), per_user.measures(metric, batch.value)])
+            self._table.merge(users, slots, amounts, per_user.keeps_largest(metric))
 
     def shed(self) -> None:
         """Drop the cells that are past their user's cap. More events could only push them further out."""
         if self._keys is None or self.size == self._shed_at:
             return
-        kept, buckets = self._by_user().within_cap(), self._layout.bounds.buckets
+        kept = UserCells.of(self._layout, self._table.rows, self._keys.texts).within_cap()
         if not kept.all():
-            rows, texts = self._table.rows[kept], self._keys.texts
-            keys, renumbered = np.unique(rows[:, cells.SLOT] // buckets, return_inverse=True)
-            rows[:, cells.SLOT] = renumbered * buckets + rows[:, cells.SLOT] % buckets
+            rows, texts = _only(self._layout, self.snapshot(), kept)
             self._keys, self._table = TextIndex(), CellTable(self._layout.bounds.measures, rows)
-            self._keys.add(texts.take(keys))
+            self._keys.add(texts)
         self._shed_at = self.size
 
     def totals(self, bound: Bounder = bound_by_window) -> Totals:
-        texts = self._keys.texts if self._keys else None
-        keys = self._layout.keys if texts is None else len(texts)
-        sums = np.zeros((keys, total_width(self._layout.parts)), np.int64)
-        touched = np.zeros(keys, np.bool_)
-        if self.size:
-            bound(self._by_user(), sums, touched)
-        if texts is None:
-            return Totals(sums)
-        # A key that every user's cap cut away must not get a draw at the threshold.
-        candidates = np.flatnonzero(touched)
-        return Totals(sums[candidates], texts.take(candidates))
+        return close_window(self._closed, self.snapshot(), bound)
+
+
+def close_window(layout: Layout, window: Snapshot, bound: Bounder) -> Totals:
+    """Bound every user of a window at each level."""
+    tallies = tallies_of(layout, window)
+    if len(window.cells):
+        bound(tallies)
+    finest, *coarser = (tally.totals() for tally in tallies)
+    return replace(finest, coarser=tuple(coarser))
+
+
+def tallies_of(layout: Layout, window: Snapshot) -> list[Tally]:
+    rows, found = window.cells, window.texts
+    if layout.coarser and found is not None:
+        # Cells past a user's cap may have been shed already, which depends on other users. So they never count.
+        rows, found = _only(layout.while_open, window, UserCells.of(layout.while_open, rows, found).within_cap())
+    levels = [(layout, rows, found)]
+    for level, projection in layout.coarser:
+        keys, texts = projection(found)
+        levels.append((level, _coarsened(level, rows, keys), texts))
+    return [Tally.empty(UserCells.of(level, _as_events(level, held), texts), texts) for level, held, texts in levels]
+
+
+def _only(layout: Layout, window: Snapshot, kept: NDArray[np.bool_]) -> tuple[Integers, Texts]:
+    """Some cells, and the discovered keys that they use."""
+    assert window.texts is not None
+    rows, buckets = window.cells[kept], layout.bounds.buckets
+    texts, keys = window.texts.only((rows[:, cells.SLOT] // buckets).astype(np.int32))
+    rows[:, cells.SLOT] = keys.astype(np.int64) * buckets + rows[:, cells.SLOT] % buckets
+    return rows, texts
+
+
+def _coarsened(level: Layout, rows: Integers, keys: NDArray[np.int32]) -> Integers:
+    """A user's cells, merged where their keys are one at this level. Users first come in the same order."""
+    metric, bounds = level.metric, level.while_open.bounds
+    key, bucket = np.divmod(rows[:, cells.SLOT], bounds.buckets)
+    table, slots = CellTable(bounds.measures), keys[key].astype(np.int64) * bounds.buckets + bucket
+    table.merge(rows[:, cells.USER], slots, rows[:, cells.EVENTS :], per_user.keeps_largest(metric))
+    merged = table.rows.copy()
+    if metric.max_norm and metric.finest.max_norm:
+        # A vector is counted in steps of its level's own `max_norm`.
+        merged[:, cells.MEASURES :] = merged[:, cells.MEASURES :] * (metric.finest.max_norm / metric.max_norm)
+    return merged
+
+
+def _as_events(layout: Layout, rows: Integers) -> Integers:
+    """Under `per_user`, each cell becomes that of a single event."""
+    if not layout.metric.per_user:
+        return rows
+    value = per_user.values(layout.metric, rows)
+    slots, measures = layout.slots(rows[:, cells.SLOT], value), lattice.measures(layout.metric, layout.parts, value)
+    return np.column_stack([rows[:, cells.USER], slots, np.ones(len(rows), np.int64), measures])

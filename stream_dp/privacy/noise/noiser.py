@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -31,13 +31,17 @@ _MADE_BY_NOISER = object()
 
 @dataclass(frozen=True, repr=False)
 class NoisyRelease:
-    """Noisy parts, and the mechanism that they were drawn under. The ledger publishes nothing else."""
+    """Noisy parts, and the mechanism that they were drawn under. The ledger publishes nothing else.
+
+    `coarser` has the levels of the metric's `totals`, which that one mechanism pays for too.
+    """
 
     metric: Metric
     mechanism: Mechanism
     keys: dict[str, list[str]]
     noisy: NoisyParts
     threshold: float | None
+    coarser: tuple[NoisyRelease, ...]
     maker: InitVar[object]
 
     def __post_init__(self, maker: object) -> None:
@@ -49,6 +53,10 @@ class CarriedNoise(Protocol):
     """Noisy totals that build on the draws of the `released` earlier windows of the period."""
 
     released: int
+
+    @property
+    def coarser(self) -> Sequence[CarriedNoise]:
+        """The same for each level of the metric's `totals`. Changes and records cover them."""
 
     @property
     def texts(self) -> Texts | None: ...
@@ -68,17 +76,39 @@ class Noiser:
     """Adds noise to one metric's totals."""
 
     def __init__(self, spec: Spec, name: str, sampler: Sampler) -> None:
-        self._metric = spec.metrics[name]
-        self._parts = parts_of(self._metric)
+        listed, levels = spec.listed_keys(name), spec.metrics[name].levels
         self._sampler = sampler
-        self._listed = {} if self._metric.discover else self._columns(spec.listed_keys(name))
+        self._levels = [_LevelNoiser(level, level.keys_among(listed), sampler) for level in levels]
 
     def add_noise(self, totals: Totals, mechanism: Mechanism, carried: CarriedNoise | None = None) -> NoisyRelease:
-        texts, current = totals.texts, mechanism
+        current = mechanism
         if carried is not None:
             current = mechanism.at_step(carried.released)
             carried.add_window(totals, mechanism, self._sampler)
-            texts = carried.texts
+        carried_by_level = [None] * len(self._levels) if carried is None else [carried, *carried.coarser]
+        finest, *coarser = (
+            (level.metric, mechanism, *level.draw(its_totals, current, its_carried))
+            for level, its_totals, its_carried in zip(self._levels, totals.levels, carried_by_level, strict=True)
+        )
+        return NoisyRelease(
+            *finest, tuple(NoisyRelease(*each, (), _MADE_BY_NOISER) for each in coarser), _MADE_BY_NOISER
+        )
+
+
+class _LevelNoiser:
+    """Each level gets draws of its own, and a threshold of its own if it discovers keys."""
+
+    def __init__(self, metric: Metric, listed: Sequence[str], sampler: Sampler) -> None:
+        self.metric = metric
+        self._parts = parts_of(metric)
+        self._sampler = sampler
+        self._listed = {} if metric.discover else self._columns(listed)
+
+    def draw(
+        self, totals: Totals, mechanism: Mechanism, carried: CarriedNoise | None
+    ) -> tuple[dict[str, list[str]], NoisyParts, float | None]:
+        """The keys that are shown, their noisy parts, and the threshold that they passed."""
+        texts = totals.texts if carried is None else carried.texts
 
         def noisy(part: Part, rows: NDArray[np.int64] | slice) -> NDArray[Any]:
             """It is called once for each part."""
@@ -89,8 +119,8 @@ class Noiser:
         shown: NDArray[np.int64] | slice = slice(None)
         keys, drawn, stated_threshold = self._listed, {}, None
         if texts is not None:
-            gate = Gate.of(self._metric, self._parts)
-            threshold = current.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap)
+            gate = Gate.of(self.metric, self._parts)
+            threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap)
             # The draw that decides is the draw that is published: a second one would cost again.
             gated = noisy(gate.part, shown)
             shown, names = self._largest_that_fit(texts, np.flatnonzero(gated[:, 0] >= threshold), gated[:, 0])
@@ -99,8 +129,7 @@ class Noiser:
             part: (drawn[part] if part in drawn else noisy(part, shown)).astype(np.float64)
             for part in self._parts.values()
         }
-        parts = in_units(self._metric, current, steps)
-        return NoisyRelease(self._metric, mechanism, keys, parts, stated_threshold, _MADE_BY_NOISER)
+        return keys, in_units(self.metric, mechanism, steps), stated_threshold
 
     def _fresh_noise(self, sums: NDArray[np.int64], part: Part, mechanism: Mechanism) -> NDArray[np.int64]:
         exact = sums[:, part.columns]
@@ -117,12 +146,13 @@ class Noiser:
         names = candidates.decode()
         by_text = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
         by_size = np.argsort(-gated[passed[by_text]], kind="stable")
-        room = np.cumsum(np.diff(candidates.offsets)[by_text[by_size]]) <= MAX_SHOWN_KEY_BYTES
-        kept = by_text[np.sort(by_size[room][: MAX_VALUES // total_width(self._parts)])]
+        levels = len(self.metric.finest.levels)
+        room = np.cumsum(np.diff(candidates.offsets)[by_text[by_size]]) <= MAX_SHOWN_KEY_BYTES // levels
+        kept = by_text[np.sort(by_size[room][: MAX_VALUES // levels // total_width(self._parts)])]
         return passed[kept], [names[i] for i in kept.tolist()]
 
-    def _columns(self, keys: tuple[str, ...] | list[str]) -> dict[str, list[str]]:
-        if len(self._metric.by) == 1:
-            return {self._metric.by[0]: list(keys)}
+    def _columns(self, keys: Sequence[str]) -> dict[str, list[str]]:
+        if len(self.metric.by) == 1:
+            return {self.metric.by[0]: list(keys)}
         rows = [key.split(KEY_SEPARATOR) for key in keys]
-        return {field: [row[i] for row in rows] for i, field in enumerate(self._metric.by)}
+        return {field: [row[i] for row in rows] for i, field in enumerate(self.metric.by)}

@@ -49,15 +49,19 @@ class Spending:
 
     def _paid_with(self, budget: Budget, units: int) -> Mechanism:
         """A metric with a fixed cost takes no notice of `units`."""
-        metric, rule, parts = self.metric, budget.rule(), len(parts_of(self.metric))
+        metric, rule, levels = self.metric, budget.rule(), self.metric.levels
+        parts = len(parts_of(metric)) * len(levels)
         if metric.epsilon is None:
             mechanism = Mechanism.for_units(rule, metric.noise, units, parts)
         else:
             mechanism = Mechanism.for_guarantee(rule, metric.noise, metric.epsilon, metric.delta or 0, parts)
-        return mechanism.discovering(budget.threshold_delta) if metric.discover else mechanism
+        # Each level with a discovered field can show a key that it should not, so those levels split the δ.
+        thresholds = sum(bool(level.discover) for level in levels)
+        return mechanism.discovering(budget.threshold_delta / thresholds) if thresholds else mechanism
 
     def can_draw(self, mechanism: Mechanism) -> bool:
-        return all(mechanism.scale(part.sensitivity) <= MAX_SCALE for part in parts_of(self.metric).values())
+        parts = (part for level in self.metric.levels for part in parts_of(level).values())
+        return all(mechanism.scale(part.sensitivity) <= MAX_SCALE for part in parts)
 
     def most_for_one_window(self, share: Share) -> Cost:
         """The most that a user can lose by their events of a single window."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.cell_table import CellTable, Integers
 from stream_dp.privacy.bounding.kernels.cells import MEASURES, SLOT, USER
-from stream_dp.privacy.bounding.window_state import Bounder, UserCells, bound_by_window
+from stream_dp.privacy.bounding.window_state import Bounder, Tally, bound_by_window
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.metric import Metric
 
@@ -24,8 +24,8 @@ class Debits(ABC):
         return self._table.size
 
     @abstractmethod
-    def bound(self, window: UserCells, sums: Integers, touched: NDArray[np.bool_]) -> None:
-        """Add each user to the window's sums as far as they still fit, and debit them for it."""
+    def bound(self, tallies: Sequence[Tally]) -> None:
+        """Add each user to every level's sums as far as they still fit, and debit them for it."""
 
     def apply(self, rows: Integers) -> None:
         """No (user, slot) is in `rows` twice."""

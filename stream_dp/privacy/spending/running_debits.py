@@ -6,6 +6,8 @@ where only a sum is published: values of opposite sign cancel in a total, but no
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,33 +15,42 @@ from stream_dp.privacy.bounding.cell_table import CellTable, Integers
 from stream_dp.privacy.bounding.kernels.bounding import LONGEST
 from stream_dp.privacy.bounding.kernels.cells import EVENTS, MEASURES, SLOT
 from stream_dp.privacy.bounding.parts import STEP
-from stream_dp.privacy.bounding.window_state import UserCells
+from stream_dp.privacy.bounding.window_state import Tally
 from stream_dp.privacy.spending.debits import Debits
 
 _SHRINK = 1 - 2.0**-30
 
 
 class RunningDebits(Debits):
-    """A slot is a listed key's position, or a discovered key's hash. An amount is admitted events, in steps."""
+    """A slot is a listed key's position, or a discovered key's hash. An amount is admitted events, in steps.
 
-    def __init__(self) -> None:
+    Each level is bounded on its own. Where there are several, a slot's lowest bits name its level.
+    """
+
+    def __init__(self, levels: int = 1) -> None:
         super().__init__()
-        # For each user: how many keys they have, and their squared length in steps, rounded up.
+        self._level_bits = (levels - 1).bit_length()
+        # For each user and level: how many keys they have, and their squared length in steps, rounded up.
         self._users = CellTable(2)
 
     def apply(self, rows: Integers) -> None:
         before = self._table.find(rows[:, 0], rows[:, 1])[:, 1]
         growth = _squared(before + rows[:, 2]) - _squared(before)
-        self._users.add(rows[:, 0], np.zeros(len(rows), np.int64), np.column_stack([before == 0, growth]))
+        self._users.add(rows[:, 0], rows[:, 1] & (2**self._level_bits - 1), np.column_stack([before == 0, growth]))
         super().apply(rows)
 
-    def bound(self, window: UserCells, sums: Integers, touched: NDArray[np.bool_]) -> None:
+    def bound(self, tallies: Sequence[Tally]) -> None:
+        for level, tally in enumerate(tallies):
+            self._bound_level(level, tally)
+
+    def _bound_level(self, level: int, tally: Tally) -> None:
+        window, sums, touched = tally.window, tally.sums, tally.touched
         bounds, users, kept = window.layout.bounds, window.users, window.within_cap()
         owner = np.repeat(np.arange(len(users)), np.diff(window.starts))[kept[window.order]]
         cells = window.cells[window.order[kept[window.order]]]
         keys = cells[:, SLOT]
-        slots = window.key_hashes[keys].view(np.int64) if bounds.cap else keys
-        _, held, length = self._users.find(users, np.zeros(len(users), np.int64)).T
+        slots = (window.key_hashes[keys].view(np.int64) if bounds.cap else keys) << self._level_bits | level
+        _, held, length = self._users.find(users, np.full(len(users), level)).T
         before = self._table.find(users[owner], slots)[:, 1]
 
         counted = cells[:, EVENTS] < LONGEST
@@ -50,7 +61,7 @@ class RunningDebits(Debits):
         # With a what was admitted and c what is new, the weight is the largest w ≤ 1 with ‖a + w·c‖ ≤ R.
         new = np.bincount(owner, events**2, len(users))
         overlap = np.bincount(owner, events * before, len(users)) / STEP
-        room = np.maximum(bounds.max_events**2 * bounds.max_keys * STEP - length, 0) / STEP
+        room = np.maximum(bounds.limit * STEP - length, 0) / STEP
         below = overlap + np.sqrt(overlap**2 + new * room)
         root = np.divide(room, below, out=np.zeros(len(users)), where=below > 0)
         weight = np.where(2 * overlap + new <= room, 1.0, _SHRINK * np.minimum(root, 1))[owner] * counted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,19 @@ class RunningNoise:
     """Buffers have a row for each key and part.
 
     A record holds new keys with their buffers. Unless it is a snapshot, it also holds one window's sums and noise.
+    The fields of each `coarser` level have that level's number in front.
     """
 
-    def __init__(self, parts: dict[str, Part], discover: bool, factorisation: Factorisation, released: int) -> None:
+    def __init__(
+        self,
+        parts: dict[str, Part],
+        discover: bool,
+        factorisation: Factorisation,
+        released: int,
+        coarser: Sequence[RunningNoise] = (),
+    ) -> None:
         self.released = released
+        self.coarser = coarser
         self._parts = list(parts.values())
         self._index = TextIndex() if discover else None
         self._factors = frozen(np.array(factorisation.shifts)), frozen(np.array(factorisation.weights))
@@ -57,11 +67,15 @@ class RunningNoise:
         return self._buffers["heard"][: self._rows, -1].reshape(-1, len(self._parts))
 
     def record(self, snapshot: bool) -> Record:
-        if snapshot:
-            return {name: self._buffers[name][: self._rows] for name in _BUFFERS} | _fields(self.texts)
-        return self._latest
+        whole = {name: self._buffers[name][: self._rows] for name in _BUFFERS} | _fields(self.texts)
+        record = whole if snapshot else dict(self._latest)
+        for number, level in enumerate(self.coarser, 1):
+            record |= {f"{number}.{name}": array for name, array in level.record(snapshot).items()}
+        return record
 
     def add_window(self, totals: Totals, mechanism: Mechanism, sampler: Sampler) -> None:
+        for level, its_totals in zip(self.coarser, totals.coarser, strict=True):
+            level.add_window(its_totals, mechanism, sampler)
         keys, width = self._rows // len(self._parts), len(self._parts)
         if self._index is None or totals.texts is None:
             positions, new, texts = np.arange(len(totals.sums)), len(totals.sums) - keys, None
@@ -88,10 +102,16 @@ class RunningNoise:
             "sums": np.clip(totals.sums, -self._largest, self._largest),
             "noise": noise.astype(np.int32) if np.abs(noise).max(initial=0) < 2**31 else noise,
         }
-        self.apply(record)
+        self._apply_own(record)
         self._latest, self.released = record, self.released + 1
 
     def apply(self, record: Record) -> None:
+        self._apply_own(record)
+        for number, level in enumerate(self.coarser, 1):
+            prefix = f"{number}."
+            level.apply({name.removeprefix(prefix): array for name, array in record.items() if name.startswith(prefix)})
+
+    def _apply_own(self, record: Record) -> None:
         rows = self._rows + len(record["heard"])
         for name in _BUFFERS:
             self._buffers[name] = grown(self._buffers[name], self._rows, rows)

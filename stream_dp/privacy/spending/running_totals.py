@@ -58,18 +58,23 @@ class RunningTotals(Prepaid):
     def mechanism(self, share: Share) -> RunningMechanism:
         """At the period's last step, which is its noisiest."""
         keys = CAP_FACTOR * self.metric.max_keys if self.metric.discover else self.listed_keys
+        if not all(level.discover for level in self.metric.levels):
+            # A level whose keys are all listed has no cap.
+            keys = max(keys, self.listed_keys)
         matrix = Factorisation.for_windows(share.windows)
         return RunningMechanism(**vars(self._whole(share)), factorisation=matrix, keys=keys, step=share.windows - 1)
 
     def new_debits(self) -> Debits:
         from stream_dp.privacy.spending.running_debits import RunningDebits
 
-        return RunningDebits()
+        return RunningDebits(len(self.metric.levels))
 
     def carried_noise(self, windows: int, released: int) -> CarriedNoise:
         from stream_dp.privacy.spending.running_noise import RunningNoise
 
-        return RunningNoise(parts_of(self.metric), self.metric.discover, Factorisation.for_windows(windows), released)
+        (metric, *levels), matrix = self.metric.levels, Factorisation.for_windows(windows)
+        coarser = [RunningNoise(parts_of(level), bool(level.discover), matrix, released) for level in levels]
+        return RunningNoise(parts_of(metric), bool(metric.discover), matrix, released, coarser)
 
     def note(self, windows: int) -> str:
         return (

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from stream_dp.release import levels_of
 from stream_dp.server.prometheus.exposition import Page
 from stream_dp.spec.times import SECOND, parse_instant
 
@@ -40,7 +41,7 @@ def add_releases(page: Page, documents: Sequence[bytes], limit: int) -> None:
 
 
 def _size(release: Mapping[str, Any]) -> int:
-    columns = [stat["value"] for stat in release.get("stats", {}).values()]
+    columns = [stat["value"] for level in levels_of(release) for stat in level.get("stats", {}).values()]
     return sum(len(rows) * (len(rows[0]) if isinstance(rows[0], list) else 1) for rows in columns if rows)
 
 
@@ -56,8 +57,19 @@ def _label_names(fields: Sequence[str]) -> list[str]:
 
 
 def _entries(release: Mapping[str, Any]) -> Iterator[tuple[dict[str, str], list[float | None]]]:
+    """Totals come first, so that a limit cuts them last. Their label `total` has the fields that they add up."""
+    labels = dict(zip(release["keys"], _label_names(list(release["keys"])), strict=True))
+    for level in levels_of(release)[1:]:
+        total = {"total": ",".join(name for name in labels if name not in level["keys"])}
+        yield from ((total | more, numbers) for more, numbers in _level_entries(level, labels))
+    yield from _level_entries(release, labels)
+
+
+def _level_entries(
+    release: Mapping[str, Any], labels: Mapping[str, str]
+) -> Iterator[tuple[dict[str, str], list[float | None]]]:
     """Key by key, in the release's order. `index` is a bucket's lower edge or a vector's dimension."""
-    keys = dict(zip(_label_names(list(release["keys"])), release["keys"].values(), strict=True))
+    keys = {labels[name]: values for name, values in release["keys"].items()}
     for row in range(len(next(iter(release["stats"].values()))["value"])):
         key = {name: values[row] for name, values in keys.items()}
         for stat, columns in release["stats"].items():

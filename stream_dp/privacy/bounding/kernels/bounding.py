@@ -25,11 +25,14 @@ LONGEST = 2**31 - 1
 
 
 class Bounds(NamedTuple):
-    """A metric as the kernel sees it. A part is its first column in the totals, or -1."""
+    """A metric as the kernel sees it. A part is its first column in the totals, or -1.
+
+    `limit` is R, squared in L2.
+    """
 
     l2: bool
     max_keys: int
-    max_events: int
+    limit: int
     cap: int
     buckets: int
     measures: int
@@ -145,12 +148,6 @@ def _ends_key(cells: Any, order: Any, i: int, stop: int, buckets: int) -> bool:
 
 
 @inline
-def _limit(bounds: Bounds) -> int:
-    """R, squared in L2."""
-    return bounds.max_keys * bounds.max_events * (bounds.max_events if bounds.l2 else 1)
-
-
-@inline
 def _weigh(cells: Any, order: Any, first: int, stop: int, key_hashes: Any, bounds: Bounds) -> Any:
     """For the user of order[first:stop]: (where the cells that count stop, ‖c‖ squared in L2, keys)."""
     if stop - first > 1 and (bounds.buckets > 1 or bounds.vector >= 0 or 0 < bounds.cap < stop - first):
@@ -179,7 +176,7 @@ def add_users(
         if scale == 0:
             continue
         stop, size, keys = _weigh(cells, order, first, starts[user + 1], key_hashes, bounds)
-        weight = scale * _weight(size, _limit(bounds), bounds.l2)
+        weight = scale * _weight(size, bounds.limit, bounds.l2)
         presence = scale * _weight(keys, bounds.max_keys, bounds.l2) * STEP
 
         previous = -1
@@ -223,7 +220,7 @@ def measure_users(cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: 
             if _ends_key(cells, order, i, stop, bounds.buckets):
                 squares += sums[0] ** 2 + sums[1] ** 2
                 sums[0] = sums[1] = 0.0
-        usage[user] = squares / max(size, _limit(bounds)) if stop > first else 0.0
+        usage[user] = squares / max(size, bounds.limit) if stop > first else 0.0
         if bounds.users >= 0:
             usage[user] += min(keys / bounds.max_keys, 1.0)
         if bounds.vector >= 0:

@@ -67,6 +67,24 @@ def add_events(table: Any, cells: Any, size: int, users: Any, slots: Any, measur
     return size, len(users)
 
 
+@plain_kernel
+def merge_cells(table: Any, cells: Any, size: int, users: Any, slots: Any, amounts: Any, largest: bool) -> int:
+    """Add whole cells, for which there is room. `amounts` has their events and measures. Returns the size."""
+    for other in range(len(users)):
+        row, at = _seek(table, cells, users, slots, other)
+        if row < 0:
+            size += 1
+            table[at] = size
+            cells[size - 1, USER], cells[size - 1, SLOT] = users[other], slots[other]
+            for i in range(amounts.shape[1]):
+                cells[size - 1, EVENTS + i] = amounts[other, i]
+        else:
+            for i in range(amounts.shape[1]):
+                held, amount = cells[row, EVENTS + i], amounts[other, i]
+                cells[row, EVENTS + i] = max(held, amount) if largest and i > 0 else held + amount
+    return size
+
+
 @kernel
 def index_cells(table: Any, cells: Any, size: int) -> None:
     """Fill an empty table with the first `size` cells."""
