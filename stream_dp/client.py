@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import random
 import ssl
@@ -29,10 +30,13 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 # A service that has never answered is more likely a wrong address than a restart.
 _FIRST_CONTACT_SECONDS = 15.0
 _MAX_ERRORS = 10
+# A body with no events. Sent under a batch's key, it records at the service that the batch goes in halves.
+_SPLIT_MARK = b"\n"
+_TOO_LARGE = "is too large for the service, or for a proxy in front of it"
 
 
-class _UnprocessableError(UsageError):
-    """For a batch of events, it means that the service has taken another body under the same key."""
+class _KeyTakenError(UsageError):
+    """The service has taken another body under the same idempotency key."""
 
 
 _FAULTS: dict[int, type[errors.StreamDPError]] = {
@@ -43,7 +47,7 @@ _FAULTS: dict[int, type[errors.StreamDPError]] = {
     409: errors.RollupError,
     413: errors.InputTooLargeError,
     415: errors.UnsupportedFormatError,
-    422: _UnprocessableError,
+    422: UsageError,
 }
 
 
@@ -121,6 +125,7 @@ class Client:
         self._address = f"{base.scheme}://{base.netloc.decode()}"
         self._retry_for = retry_for
         self._answered = False
+        self._refused_bytes = math.inf
         self._http = httpx.Client(
             base_url=base,
             headers={"Authorization": f"Bearer {token}"} if token else {},
@@ -150,13 +155,43 @@ class Client:
                 self._post(stream, source, body, result)
         return result
 
-    def _post(self, stream: str, source: str, body: Body, result: SendResult, key: str | None = None) -> None:
-        headers = {"Content-Type": body.content_type, "Idempotency-Key": key or uuid.uuid4().hex}
+    def _post(
+        self, stream: str, source: str, body: Body, result: SendResult, key: str | None = None, depth: int = 0
+    ) -> None:
+        """Deliver a body once: whole, or after a 413 in halves, whose keys follow from its own.
+
+        The service keeps the first body that it gets under a key, and that is either the whole or the split mark.
+        So all who send one batch go the same way, even if the limit changes between them.
+        """
+        from stream_dp.ingest.sources.halves import cut
+
+        def post(content: bytes, content_type: str) -> Any:
+            headers = {"Content-Type": content_type, "Idempotency-Key": key}
+            try:
+                return self._json("POST", _route(stream, "events"), content=content, headers=headers)
+            except errors.InputError as error:
+                raise type(error)(f"{source}: {error}") from None
+
+        key = key or uuid.uuid4().hex
+        parts = cut(body, depth) if len(body.content) >= self._refused_bytes else None
+        if parts is None or parts.only_line:
+            try:
+                return result._add(post(body.content, body.content_type), source, body)
+            except errors.InputTooLargeError:
+                parts = parts or cut(body, depth)
+                if parts.only_line:
+                    fault = {"line": parts.only_line, "field": None, "cause": _TOO_LARGE}
+                    return result._add({"rejected": 1, "errors": [fault]}, source, body)
+                self._refused_bytes = len(body.content)
+            except _KeyTakenError:
+                parts = parts or cut(body, depth)
         try:
-            reply = self._json("POST", _route(stream, "events"), content=body.content, headers=headers)
-        except errors.InputError as error:
-            raise type(error)(f"{source}: {error}") from None
-        result._add(reply, source, body)
+            post(_SPLIT_MARK, "application/x-ndjson")
+        except _KeyTakenError:
+            return log.warning("%s: a batch had arrived before; its rows are left out of the counts here", source)
+        for side, half in parts.sides.items():
+            self._post(stream, source, half, result, f"{key}.{side}", depth + 1)
+        return None
 
     def releases(self, stream: str, *, metric: str | None = None, after: int = 0) -> Iterator[Release]:
         """The releases that are there now, with a sequence number above `after`."""
@@ -186,6 +221,13 @@ class Client:
                 backoff.wait(self._unreachable(error))
             except UnavailableError as error:
                 backoff.wait(error)
+
+    def _description(self, stream: str) -> dict[str, Any]:
+        """The stream's entry in /v1/streams."""
+        served: dict[str, dict[str, Any]] = {each["name"]: each for each in self._json("GET", "/v1/streams")}
+        if stream not in served:
+            raise UsageError(f"no stream {stream[:64]!r} is served here, only {', '.join(served)}")
+        return served[stream]
 
     def budgets(self) -> list[dict[str, Any]]:
         budgets: list[dict[str, Any]] = self._json("GET", "/v1/budgets")
@@ -251,6 +293,8 @@ class Client:
             delay = response.headers.get("Retry-After", "")
             kind = errors.BacklogError if response.status_code == 429 else UnavailableError
             raise kind(message, float(delay) if delay.isdecimal() else 0)
+        if response.status_code == 422 and "Idempotency-Key was used before" in message:
+            raise _KeyTakenError(message)
         raise _FAULTS.get(response.status_code, ServiceError)(message)
 
 

@@ -84,7 +84,7 @@ def _send_files(stream: str, names: list[str], url: str | None, retry_for: float
 def _send_topic(
     stream: str, name: str, settings: dict[str, str], url: str | None, retry_for: float, until_end: bool
 ) -> SendResult:
-    from stream_dp.client import Client, SendResult, _UnprocessableError
+    from stream_dp.client import Client, SendResult
 
     try:
         from stream_dp.ingest.sources.kafka.topic import Topic
@@ -96,9 +96,7 @@ def _send_topic(
 
     def deliver(client: Client, source: str, body: Body, key: str) -> None:
         nonlocal reported
-        # A key that is taken by another body means that the batch arrived, and has since been compacted.
-        with suppress(_UnprocessableError):
-            _post(client, stream, source, body, result, key)
+        _post(client, stream, source, body, result, key)
         if time.monotonic() - reported > _REPORT_SECONDS:
             terminal.say(f"so far: {_summary(result)}")
             # Makes room for the next few causes, on a topic that never ends.

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stream_dp.cli import options, terminal
 from stream_dp.cli.output import Format, Printer
+from stream_dp.errors import UsageError
+
+if TYPE_CHECKING:
+    from stream_dp.client import Client
 
 
 def subscribe(
@@ -25,8 +29,21 @@ def subscribe(
     """Print a stream's releases so far, then each new one as it is published."""
     from stream_dp.client import Client
 
-    printer = Printer(form)
     with Client(url, retry_for=retry_for) as client, contextlib.suppress(terminal.Stopped):
+        fields = _key_fields(client, stream, metric, after, limit) if form == Format.CSV else None
+        printer = Printer(form, fields)
         releases = (client.subscribe if follow else client.releases)(stream, metric=metric, after=after)
         for release in itertools.islice(releases, limit):
+            if fields is not None and not set(release.keys) <= set(fields):
+                raise UsageError(
+                    f"{release.metric} has a key field that is new since this table's header; start another table "
+                    f"with --after {(release.sequence or 1) - 1}"
+                )
             printer.print(release)
+
+
+def _key_fields(client: Client, stream: str, metric: str | None, after: int, limit: int | None) -> list[str]:
+    """The key columns of one table for all releases, also for those of metrics since removed or amended."""
+    current = [each["by"] for each in client._description(stream)["metrics"] if metric in (None, each["name"])]
+    earlier = (each.keys for each in itertools.islice(client.releases(stream, metric=metric, after=after), limit))
+    return list(dict.fromkeys(name for names in itertools.chain(current, earlier) for name in names))

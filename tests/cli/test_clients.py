@@ -1,5 +1,7 @@
+import csv
 import json
 import socket
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tests.support.served import live_spec, served
@@ -49,3 +51,24 @@ def test_serve_refuses_an_open_address_a_busy_port_and_a_finished_period(cli):
         result = cli("serve", "spec.toml", "--port", busy.getsockname()[1])
     assert (result.code, "choose another --port" in result.err) == (1, True)
     assert "budget.period: ended at 2024-01-11" in cli("serve", "spec.toml", "--port", "0", "--state", "memory").err
+
+
+def test_subscribe_gives_one_csv_table_also_with_a_metric_that_was_removed(cli, ledger):
+    def spec(*fields):
+        metrics = {name: {"window": "0.2s", "by": [name], "keys": {name: ["007"]}, "share": 0.1} for name in fields}
+        return live_spec(metrics=metrics, budget={"start": start})
+
+    start = datetime.now(UTC).isoformat(timespec="seconds")
+    with served(ledger, spec("old", "region")) as service:
+        service.releases(1, metric="old")
+    with served(ledger, spec("region", "page")) as service:
+        service.releases(1, metric="page")
+        command = ["subscribe", "s", "--url", service.url, "--format", "csv", "--no-follow"]
+        rows = list(csv.DictReader(cli(*command).out.splitlines()))
+        one = cli(*command, "--metric", "region").out
+    assert {(row["metric"], row["old"], row["region"], row["page"], row["stat"]) for row in rows} == {
+        ("old", "007", "", "", "count"),
+        ("region", "", "007", "", "count"),
+        ("page", "", "", "007", "count"),
+    }
+    assert one.startswith("stream,metric,start,end,status,region,stat,index,value,low,high\ns,region,")

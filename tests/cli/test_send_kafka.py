@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgpack
 import pytest
+from confluent_kafka import Consumer
 
+from stream_dp.engine.limits import Limits
 from stream_dp.engine.serve.intake import Intake
 from tests.support.kafka import Cluster
 from tests.support.processes import PROGRAM, wait_for
@@ -138,3 +140,32 @@ def test_without_the_extra_the_error_says_what_to_install(cli, kafka, monkeypatc
     monkeypatch.delitem(sys.modules, "stream_dp.ingest.sources.kafka.topic", raising=False)
     result = cli(*kafka.arguments(kafka.address))
     assert (result.code, "pip install 'stream-dp[kafka]'" in result.err) == (2, True)
+
+
+def test_a_batch_that_is_too_large_goes_in_parts_and_a_message_that_is_blocks_nothing(cli, kafka, ledger):
+    huge = json.dumps({"user": "ann", "region": "eu", "padding": "x" * 2000}).encode()
+    packed = [msgpack.packb({"user": number, "region": "us"}) for number in range(100)]
+    kafka.produce([*events(50), huge, *events(50), *packed], partition=0)
+    with served(ledger, live_spec("1s", max_events=10), limits=Limits(body_bytes=1000)) as service:
+        result = cli(*kafka.arguments(service.url), "--until-end")
+        assert (result.code, result.out) == (2, "200 accepted, 0 late, 0 skipped, 1 rejected\n")
+        assert "t[0]: offset 50: is too large" in result.err
+        assert (kafka.committed(), service.total()) == ([201, 0, 0, 0], [100, 100])
+
+
+def test_until_end_waits_for_the_partitions_of_a_member_that_does_nothing(kafka, service):
+    kafka.produce(events(40))
+    settings = {"bootstrap.servers": kafka.address, "group.id": "stream-dp.s", "group.protocol": "consumer"}
+    command = ["send", "s", "--url", service.url, "--kafka", kafka.address, "--topic", "t", "--until-end"]
+    command += ["--kafka-option", "group.protocol=consumer"]
+    with ExitStack() as stack:
+        with closing(Consumer(settings | {"enable.auto.commit": False})) as idle:
+            idle.subscribe(["t"])
+            wait_for(lambda: not idle.poll(0) and idle.assignment(), what="the idle member to join")
+            process = stack.enter_context(subprocess.Popen([*PROGRAM, *command], stderr=subprocess.PIPE, text=True))
+            stack.callback(process.kill)
+            wait_for(lambda: not idle.poll(0) and len(idle.assignment()) == 2, what="half to be given up")
+            assert "waiting for t[" in process.stderr.readline()
+            assert sorted(kafka.committed()) == [0, 0, 10, 10]
+        assert process.wait(120) == 0
+    assert (kafka.committed(), service.total()) == ([10] * 4, [40, 0])

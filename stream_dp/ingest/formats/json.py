@@ -42,6 +42,11 @@ def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
         line += count_lines(block)
 
 
+def array_elements(array: bytes) -> list[bytes]:
+    """Those of a whole JSON array, as they are written. They need not be valid."""
+    return b"".join(_Splitter("request body", is_array=True).lines(iter([array]))).split(b"\n")[:-1]
+
+
 def names(source: Input) -> list[str]:
     return ndjson.block_names(_blocks(source, PIECE_BYTES)[0])
 

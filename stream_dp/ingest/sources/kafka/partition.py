@@ -53,6 +53,7 @@ class Partition:
     intent: Intent | None = None
     recorded: bool = False
     owed: int | None = None
+    committed: int = 0
 
     def add(self, offset: int, value: bytes) -> None:
         self.messages.append((offset, value))
@@ -62,13 +63,19 @@ class Partition:
     def reach_end(self, offset: int) -> None:
         self.position, self.at_end = max(self.position, offset), True
 
-    def resume(self, metadata: str | None) -> None:
+    def resume(self, metadata: str | None, committed: int = 0) -> None:
+        self.committed = max(committed, 0)
         self.intent = Intent.from_metadata(metadata)
         self.known, self.recorded = True, self.intent is not None
 
     def plan(self) -> None:
         if self.known and self.intent is None and self.messages:
             self.intent, self.recorded = Intent(self.messages[-1][0], uuid.uuid4().hex, int(time.time())), False
+
+    def owe_the_end(self) -> None:
+        """Transactions leave offsets that hold no message. Committing past them shows other members that it is done."""
+        if self.is_done and self.position > self.committed:
+            self.owed = self.position
 
     def batch(self) -> list[Message] | None:
         """The messages of a recorded intent, once all of them have been read."""

@@ -50,6 +50,9 @@ class Topic:
         self._retry_for = retry_for
         self._partitions: dict[int, Partition] = {}
         self._assigned = False
+        # Where other members' partitions ended when this one was first done with its own.
+        self._ends: dict[int, int] = {}
+        self._told_of_waiting = False
         self._failing_since: float | None = None
         self._last_fault = "no reason given"
         try:
@@ -63,12 +66,14 @@ class Topic:
     def follow(self, deliver: Deliver, *, until_end: bool = False) -> None:
         self._check_topic()
         self._consumer.subscribe([self._name], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose)
-        while not (until_end and self._assigned and all(each.is_done for each in self._partitions.values())):
+        while True:
             self._gather()
             try:
                 self._look_up_intents()
                 self._record_intents()
                 self.finish(deliver)
+                if until_end and self._is_at_end():
+                    return
                 self._failing_since = None
             except KafkaException as error:
                 self._endure(error.args[0])
@@ -80,10 +85,32 @@ class Topic:
                 for suffix, body in message_bodies(batch):
                     deliver(f"{self._name}[{number}]", body, f"{intent.key}-{suffix}")
                 partition.delivered(intent)
+            partition.owe_the_end()
         owed = {number: each.owed for number, each in self._partitions.items() if each.owed is not None}
         self._commit([TopicPartition(self._name, number, offset, "") for number, offset in owed.items()])
-        for number in owed:
-            self._partitions[number].owed = None
+        for number, offset in owed.items():
+            self._partitions[number].owed, self._partitions[number].committed = None, offset
+
+    def _is_at_end(self) -> bool:
+        """Whether the whole group is: a member that has crashed keeps its partitions until its session runs out."""
+        if not (self._assigned and all(each.is_done for each in self._partitions.values())):
+            return False
+        topic = self._consumer.list_topics(self._name, _ANSWER_SECONDS).topics[self._name]
+        if topic.error:
+            raise KafkaException(topic.error)
+        others = [TopicPartition(self._name, number) for number in topic.partitions if number not in self._partitions]
+        for other in others:
+            if other.partition not in self._ends:
+                if (offsets := self._consumer.get_watermark_offsets(other, _ANSWER_SECONDS)) is None:
+                    return False
+                first, end = offsets
+                self._ends[other.partition] = end if end > first else 0
+        commits = _checked(self._consumer.committed(others, _ANSWER_SECONDS)) if others else []
+        behind = [each.partition for each in commits if max(each.offset, 0) < self._ends[each.partition]]
+        if behind and not self._told_of_waiting:
+            self._told_of_waiting = True
+            log.warning("waiting for %s%s, which another member of the group holds", self._name, behind)
+        return not behind
 
     def _record_intents(self) -> None:
         commits = []
@@ -102,7 +129,7 @@ class Topic:
         new = [TopicPartition(self._name, number) for number, each in self._partitions.items() if not each.known]
         for commit in _checked(self._consumer.committed(new, _ANSWER_SECONDS)) if new else ():
             partition = self._partitions[commit.partition]
-            partition.resume(commit.metadata)
+            partition.resume(commit.metadata, commit.offset)
             if partition.intent and time.time() - partition.intent.made > _RECEIPT_SECONDS:
                 log.warning(
                     "%s[%d]: offsets %d to %d were being sent over an hour ago; if they arrived then, they count twice",
