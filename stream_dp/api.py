@@ -35,6 +35,8 @@ def run(
     state: str | os.PathLike[str] | None = None,
     redis: str | None = None,
     new_budget: bool = False,
+    storage: str | os.PathLike[str] | None = None,
+    assume_durable: bool = False,
     ray: str | None = None,
     shards: int | None = None,
     skip_bad_rows: bool = False,
@@ -51,7 +53,8 @@ def run(
     from stream_dp.engine.run import job
     from stream_dp.store.location import Location
 
-    location, checks = Location(state, redis, new_budget), job.Checks(skip_bad_rows, allow_empty, dry_run)
+    location = Location(state, redis, new_budget, storage, assume_durable)
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run)
     documents = job.run(_spec(spec), data, (start, end), location, Cluster(ray, shards), checks)
     return [Release.from_json(document) for document in documents]
 

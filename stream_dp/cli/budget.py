@@ -40,6 +40,8 @@ def budget(
     url: options.RemoteUrl = None,
     state: options.State = None,
     redis: options.Redis = None,
+    storage: options.Storage = None,
+    assume_durable: options.AssumeDurable = False,
 ) -> None:
     """Show what each budget has left, what spent it, and when it runs out."""
     if watch + history + verify + (fail_below is not None) > 1:
@@ -49,7 +51,7 @@ def budget(
     if fail_below is not None and not 0 <= fail_below <= 1:
         raise UsageError("--fail-below is a fraction from 0 to 1; write 20% as 0.2")
     form = Form.JSON if as_json else form
-    with open_source(url, state, redis) as source:
+    with open_source(url, state, redis, storage, assume_durable) as source:
         statuses = _statuses(source, name)
         if source is None or not statuses:
             # A check that passed here would hide a cron job that looks at the wrong ledger.

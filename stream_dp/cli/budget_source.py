@@ -56,7 +56,9 @@ Source = FromLedger | FromService
 
 
 @contextmanager
-def open_source(url: str | None, state: str | None, redis: str | None) -> Iterator[Source | None]:
+def open_source(
+    url: str | None, state: str | None, redis: str | None, storage: str | None, assume_durable: bool
+) -> Iterator[Source | None]:
     """None for a state folder that has never held a ledger, since looking should not create one."""
     options.check_one_source(url)
     if url is not None:
@@ -64,7 +66,7 @@ def open_source(url: str | None, state: str | None, redis: str | None) -> Iterat
 
         with Client(url, retry_for=2) as client:
             yield FromService(client)
-    elif (location := options.location(state, redis)).is_unused:
+    elif (location := options.location(state, redis, False, storage, assume_durable)).is_unused:
         yield None
     else:
         with location.open() as ledger:

@@ -35,6 +35,25 @@ NewBudget = Annotated[
     bool,
     typer.Option("--new-budget", help="Allow a budget to be created in that Redis.", rich_help_panel=_LEDGER),
 ]
+Storage = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR",
+        envvar="STREAM_DP_STORAGE",
+        help="Keep old releases, checkpoints and journals in this folder, or at s3://BUCKET/PATH. Default: where "
+        "the ledger has them, or a folder in --state.",
+        rich_help_panel=_LEDGER,
+    ),
+]
+AssumeDurable = Annotated[
+    bool,
+    typer.Option(
+        "--assume-durable",
+        envvar="STREAM_DP_ASSUME_DURABLE",
+        help="Trust a Redis that hides its settings. If it ever loses a write, the guarantee is void.",
+        rich_help_panel=_LEDGER,
+    ),
+]
 Ray = Annotated[
     str | None,
     typer.Option(
@@ -68,15 +87,21 @@ OutputFormat = Annotated[Format, typer.Option("--format", help="How to print rel
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def location(state: str | None, redis: str | None, new_budget: bool = False) -> Location:
+def location(
+    state: str | None,
+    redis: str | None,
+    new_budget: bool = False,
+    storage: str | None = None,
+    assume_durable: bool = False,
+) -> Location:
     from stream_dp.store.location import Location
 
     if any("://" in word and "@" in word for word in sys.argv):
         log.warning("other users can see a password on the command line; put the URL in the environment")
-    return Location(state, redis, new_budget)
+    return Location(state, redis, new_budget, storage, assume_durable)
 
 
 def check_one_source(url: str | None) -> None:
     """`--url` wins over a ledger named in the environment, but not over one named beside it."""
-    if url is not None and any(word.startswith(("--state", "--redis")) for word in sys.argv):
-        raise UsageError("--url asks a service, and --state or --redis the ledger itself; pass only one")
+    if url is not None and any(word.startswith(("--state", "--redis", "--storage")) for word in sys.argv):
+        raise UsageError("--url asks a service, and --state, --redis or --storage the ledger itself; pass only one")

@@ -27,6 +27,8 @@ def rollup(
     url: options.RemoteUrl = None,
     state: options.State = None,
     redis: options.Redis = None,
+    storage: options.Storage = None,
+    assume_durable: options.AssumeDurable = False,
 ) -> None:
     """Add up published releases over windows or keys, with new intervals. It costs nothing."""
     from stream_dp.analysis.rollup import Selection
@@ -42,7 +44,7 @@ def rollup(
         from stream_dp.reports.rollups import stored_rollup
         from stream_dp.store.ledger.releases import ReleaseStore
 
-        location = options.location(state, redis)
+        location = options.location(state, redis, storage=storage, assume_durable=assume_durable)
         if location.is_unused:
             raise UsageError(f"{location.folder} holds no ledger; pass the --state, --redis or --url that has it")
         with location.open() as ledger:

@@ -27,6 +27,8 @@ def run(
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Release even if no row is usable.")] = False,
     state: options.State = None,
     redis: options.Redis = None,
+    storage: options.Storage = None,
+    assume_durable: options.AssumeDurable = False,
     new_budget: options.NewBudget = False,
     ray: options.Ray = None,
     shards: options.Shards = None,
@@ -38,7 +40,7 @@ def run(
     from stream_dp.spec.load import load_spec
     from stream_dp.store.ledger.releases import summary_of
 
-    checked, location = load_spec(spec), options.location(state, redis, new_budget)
+    checked, location = load_spec(spec), options.location(state, redis, new_budget, storage, assume_durable)
     checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells))
     printer = Printer(form, [name for metric in checked.metrics.values() for name in metric.by])
     progress, withheld = partial(terminal.progress, "reading"), False

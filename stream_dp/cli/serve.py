@@ -34,6 +34,8 @@ def serve(
     ] = Limits.subscribers,
     state: options.State = None,
     redis: options.Redis = None,
+    storage: options.Storage = None,
+    assume_durable: options.AssumeDurable = False,
     new_budget: options.NewBudget = False,
     register_only: Annotated[
         bool,
@@ -79,8 +81,9 @@ def serve(
             terminal.say(f"warning: {spec.source}: {warning}", "yellow")
     limits = Limits(max_body, max_backlog, max_cells, max_subscribers)
     chosen = Options(Settings(Cluster(ray, shards), limits), logs or (), forget_logs, ingest_only)
+    location = options.location(state, redis, new_budget, storage, assume_durable)
     if register_only:
-        with options.location(state, redis, new_budget).open() as ledger:
+        with location.open() as ledger:
             registrar_for(ledger, chosen.settings).register(loaded)
         return
     access = Access.from_environment(specs=loaded, origins=allow_origin or ())
@@ -89,7 +92,7 @@ def serve(
         terminal.say(f"warning: {warning}", "yellow")
     try:
         with (
-            options.location(state, redis, new_budget).open() as ledger,
+            location.open() as ledger,
             open_service(loaded, ledger, chosen) as service,
             listener.serve(service),
         ):

@@ -18,11 +18,10 @@ from stream_dp.store.keys import BudgetKeys, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, with_prefix
 from stream_dp.store.ledger.charges import Charge, charges_after
 from stream_dp.store.ledger.ledger import Ledger
-from stream_dp.store.ledger.releases import ReleaseStore
+from stream_dp.store.ledger.releases import MissingReleaseError, ReleaseStore
+from stream_dp.store.storage.files import DamagedFileError
 
 _MAX_PROBLEMS = 20
-# Releases are fetched a few at a time, since one may be many megabytes.
-_PAGE = 8
 
 
 def verify_budget(ledger: Ledger, name: str) -> dict[str, Any]:
@@ -44,7 +43,7 @@ def _release_counts(ledger: Ledger, budget: str) -> dict[str, int]:
     prefix = StreamKeys("").stream
     with ledger.server.commands() as client:
         found = {key.decode().removeprefix(prefix).split(":")[0] for key in client.scan_iter(f"{prefix}*", 1000)}
-        lengths = {name: client.xlen(StreamKeys(name).releases) for name in sorted(found)}
+    lengths = {name: ReleaseStore(ledger, name).held() for name in sorted(found)}
     pins = (json.loads(fields.get("pin", "{}")) for fields in ledger.read([StreamKeys(n).stream for n in lengths]))
     return {name: lengths[name] for name, pin in zip(lengths, pins, strict=True) if pin.get("budget") == budget}
 
@@ -67,16 +66,15 @@ class _Audit:
             self._unmatched[charge.stream, charge.sequence] = charge
             self._charged[charge.period, charge.account] += charge.cost
 
-    def _stored(self, stream: str, last: int) -> Iterator[tuple[int, bytes]]:
-        after = 0
-        while after < last:
-            with self._ledger.server.commands() as client:
-                entries = client.xrange(StreamKeys(stream).releases, f"{after + 1}-0", f"{last}-0", count=_PAGE)
-            if not entries:
-                return
-            for entry, fields in entries:
-                after = int(entry.split(b"-")[0])
-                yield after, fields.get(b"release", b"")
+    def _stored(self, store: ReleaseStore, last: int) -> Iterator[tuple[int, bytes]]:
+        for sequence in range(1, last + 1):
+            try:
+                yield sequence, store.get(sequence)
+            except MissingReleaseError:
+                continue
+            except DamagedFileError as error:
+                if str(error) not in self._problems[-1:]:
+                    self._problems.append(str(error))
 
     def read_stream(self, stream: str, fields: Mapping[str, str], length: int) -> None:
         """`length` is how many releases were stored a moment before `fields` were read."""
@@ -87,7 +85,7 @@ class _Audit:
             for metric, pin in pins.items()
         }
         last, found, windows = int(fields.get("sequence", 0)), 0, set()
-        for sequence, document in self._stored(stream, last):
+        for sequence, document in self._stored(store, last):
             found, label = found + 1, f"release {sequence} of {stream}"
             charge = self._unmatched.pop((stream, sequence), None)
             try:

@@ -13,6 +13,7 @@ READABLE_FORMATS = (1, 2)
 CHUNK_BYTES = 8 * 2**20
 
 LEDGER = "stream-dp:ledger"
+STORAGE_FAULT = "stream-dp:storage-fault"
 
 
 def is_readable(stored_format: object) -> bool:
@@ -54,6 +55,10 @@ class StreamKeys:
     @property
     def releases(self) -> str:
         return f"{self.stream}:releases"
+
+    @property
+    def release_files(self) -> str:
+        return f"{self.stream}:release-files"
 
     def by_window(self, metric: str) -> str:
         return f"{self.stream}:by-window:{metric}"

@@ -13,10 +13,12 @@ from pathlib import Path
 import platformdirs
 
 from stream_dp.errors import LedgerError, ServiceError, UsageError
+from stream_dp.filesystem import is_s3
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.witness import Witness
 from stream_dp.store.redis.connection import Server
 from stream_dp.store.redis.embedded import EmbeddedServer
+from stream_dp.store.storage.choice import StorageChoice
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +34,19 @@ class Location:
     state: str | os.PathLike[str] | None = None
     redis: str | None = field(default=None, repr=False)
     new_budget: bool = False
+    storage: str | os.PathLike[str] | None = None
+    assume_durable: bool = False
 
     def __post_init__(self) -> None:
         if self.state is not None and self.redis is not None:
             raise UsageError("--state and --redis each name a ledger; pass only one")
         if "" in (self.state, self.redis):
             raise UsageError("--state or --redis is empty; name the ledger, or leave the option out")
+        if self.storage is not None:
+            if self.in_memory:
+                raise UsageError("--state memory keeps nothing on disk; leave out --storage")
+            if not os.fspath(self.storage) or ("://" in os.fspath(self.storage) and not is_s3(self.storage)):
+                raise UsageError("--storage is a folder or s3://BUCKET/PATH")
 
     @property
     def in_memory(self) -> bool:
@@ -55,13 +64,17 @@ class Location:
         """Whether this is a state folder that has never held a ledger."""
         return self.folder is not None and not any((self.folder / name).exists() for name in ("redis", "seen"))
 
+    @property
+    def _storage_choice(self) -> StorageChoice:
+        return StorageChoice(_in_full(self.storage), _in_full(self.folder and self.folder / "storage"))
+
     @contextmanager
     def open(self) -> Iterator[Ledger]:
         with ExitStack() as stack:
             if self.folder is not None:
                 yield self._open_folder(self.folder, stack)
                 return
-            server = Server(self.redis)
+            server = Server(self.redis, self.assume_durable)
             stack.callback(server.close)
             if self.in_memory:
                 log.warning(
@@ -71,7 +84,7 @@ class Location:
                 yield Ledger(server)
             else:
                 server.check_durable()
-                yield Ledger(server, Witness(default_state() / "seen-remote"), may_create=self.new_budget)
+                yield Ledger(server, Witness(default_state() / "seen-remote"), self.new_budget, self._storage_choice)
 
     def _open_folder(self, folder: Path, stack: ExitStack) -> Ledger:
         embedded = EmbeddedServer(folder)
@@ -81,13 +94,20 @@ class Location:
         stack.enter_context(_kept_alive(embedded))
         witness = Witness(folder / "seen")
         seen = witness.ledgers()
-        ledger = Ledger(embedded.server, witness)
+        ledger = Ledger(embedded.server, witness, storage=self._storage_choice)
         if seen and ledger.id not in seen and not self.new_budget:
             raise LedgerError(
                 f"the ledger in {folder} has been wiped or replaced, and its charges are forgotten. Bring "
                 "back its data, or pass --new-budget to accept that the earlier privacy loss is not counted"
             )
         return ledger
+
+
+def _in_full(location: str | os.PathLike[str] | None) -> str | None:
+    """As a process with another working directory would have to name it."""
+    if location is None:
+        return None
+    return os.fspath(location).rstrip("/") if is_s3(location) else str(Path(location).expanduser().absolute())
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from stream_dp.server.access import Access
 from stream_dp.server.listener import Listener
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
+from stream_dp.store.storage.choice import StorageChoice
 from tests.support.ledgers import stored_releases
 from tests.support.processes import wait_for
 from tests.support.specs import NoNoise, make_spec
@@ -133,8 +134,8 @@ class Served:
 class Site:
     """One ledger and one clock, for services that come and go."""
 
-    def __init__(self, redis):
-        self.redis, self.seconds = redis, 0
+    def __init__(self, redis, storage=None):
+        self.redis, self.storage, self.seconds = redis, storage and str(storage), 0
 
     @contextmanager
     def serve(
@@ -150,7 +151,7 @@ class Site:
             lambda: round(self.seconds * 10**9),
         )
         try:
-            ledger = Ledger(server)
+            ledger = Ledger(server, storage=StorageChoice(self.storage))
             with open_service([spec or served_spec()], ledger, Options(settings, **options)) as service:
                 try:
                     yield Served(service, ledger)

@@ -32,6 +32,7 @@ from stream_dp.store.ledger.lease import Lease
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registry import Registrar
 from stream_dp.store.location import Location
+from stream_dp.store.upkeep import storage_upkeep
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +127,7 @@ class Job:
             if registration.secret != self._preview.secret and any(way.carries for way in accountant.spending.values()):
                 # Users would be unknown to the windows before and after, and get their allowance twice.
                 raise LeaseError("another process registered the stream meanwhile; run again. Nothing was spent")
+            stack.enter_context(storage_upkeep(self._ledger, [registration.name], finish=True))
             yield from self._release(Releaser(accountant, self._sampler), shards)
 
     def _take_lease(self) -> Lease:

@@ -22,6 +22,7 @@ from stream_dp.errors import ServiceError, StreamDPError, UnavailableError, Usag
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import SECOND, format_instant
+from stream_dp.store.capacity import Capacity
 from stream_dp.store.ledger.lease import note_ingesting
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
@@ -30,6 +31,7 @@ from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.log.log import Log
 from stream_dp.store.log.opening import open_logs
 from stream_dp.store.redis.connection import Server
+from stream_dp.store.upkeep import storage_upkeep
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +61,9 @@ class ServedStream:
 
 
 class Service:
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+    def __init__(self, ledger: Ledger, settings: Settings, capacity: Capacity) -> None:
         self.ledger = ledger
+        self.capacity = capacity
         self.limits = settings.limits
         self.streams: dict[str, ServedStream] = {}
         self._failures: queue.SimpleQueue[StreamDPError] = queue.SimpleQueue()
@@ -96,6 +99,7 @@ class Service:
                 each.check_current()
             for server in {self.ledger.server, *(each.server for each in logs)}:
                 server.check_durable()
+            self.capacity.watch()
 
     def wait(self) -> NoReturn:
         while True:
@@ -111,7 +115,7 @@ def registrar_for(ledger: Ledger, settings: Settings) -> Registrar:
 def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Iterator[Service]:
     settings = _placed(options, ledger)
     with ExitStack() as stack:
-        servers = [Server(url) for url in options.logs]
+        servers = [Server(url, ledger.server.assume_durable) for url in options.logs]
         for server in servers:
             stack.callback(server.close)
             server.check_durable()
@@ -121,8 +125,9 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
         if not options.ingest_only:
             stack.enter_context(settings.cluster.session())
             warm_up_samplers(specs)
+            stack.enter_context(storage_upkeep(ledger, [spec.stream.name for spec in specs]))
         warm_up()
-        service = Service(ledger, settings)
+        service = Service(ledger, settings, Capacity(ledger, servers))
         for registration in registrar_for(ledger, settings).register(specs):
             logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
             if settings.cluster.size > registration.partitions:

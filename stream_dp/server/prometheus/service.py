@@ -8,6 +8,7 @@ from typing import Any
 from stream_dp.reports.operator_status import OperatorStatus
 from stream_dp.server.prometheus.exposition import Page
 from stream_dp.spec.times import SECOND, parse_instant
+from stream_dp.store.capacity import Reading
 from stream_dp.store.ledger.charges import Charge
 
 # A field of the budget's status, its series, and what that means.
@@ -71,3 +72,12 @@ def add_pipeline(page: Page, pipeline: OperatorStatus) -> None:
     for metric, seconds in pipeline.overdue.items():
         meaning = "How long ago the next unreleased window's grace ran out, or 0."
         page.add("release_overdue_seconds", meaning, stream | {"metric": metric}, seconds)
+
+
+def add_capacity(page: Page, reading: Reading) -> None:
+    for space in reading.spaces:
+        labels = {"kind": space.kind, "place": space.place}
+        page.add("space_used_bytes", "What is in use of a Redis's memory, or of a folder's disk.", labels, space.used)
+        if space.limit is not None:
+            page.add("space_limit_bytes", "The use at which senders are refused.", labels, space.limit)
+    page.add("storage_failing", "1 if a write to storage failed in the last 10 s.", {}, bool(reading.storage_fault))

@@ -1,4 +1,4 @@
-"""Load balancers and supervisors. These need no token, and so say nothing but yes or no."""
+"""Load balancers and supervisors. These need no token, and so give no names or figures."""
 
 from fastapi import APIRouter
 
@@ -18,7 +18,7 @@ def routes(context: Context) -> APIRouter:
     @router.head("/readyz", include_in_schema=False)
     @router.get("/readyz")
     def ready() -> dict[str, str]:
-        """The process can take events: it reaches the ledger and every log, and is not shutting down."""
+        """The process can take events: the ledger and every log answer and have room, and it is not shutting down."""
         if context.draining:
             raise UnavailableError("the service is shutting down")
         try:
@@ -26,8 +26,11 @@ def routes(context: Context) -> APIRouter:
             for stream in context.service.streams.values():
                 for log in stream.logs:
                     log.state()
+            shortage = context.service.capacity.read().shortage
         except ServiceError:
             raise UnavailableError("the ledger or a log cannot be used; see the service's own output") from None
+        if shortage:
+            raise UnavailableError(shortage)
         return {"status": "ready"}
 
     return router

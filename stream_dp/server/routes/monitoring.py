@@ -34,6 +34,7 @@ def routes(context: Context) -> APIRouter:
             service.add_budget(page, status, *context.burn_down.releases(status["name"]))
         for each in pipelines():
             service.add_pipeline(page, each)
+        service.add_capacity(page, context.service.capacity.read())
         return Response(page.encode(), media_type=exposition.CONTENT_TYPE)
 
     @read.get("/metrics/releases", response_class=PlainTextResponse)

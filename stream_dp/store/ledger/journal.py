@@ -3,11 +3,12 @@
 A step has records of each kind: what users were debited, and for running totals the window's noise. Its
 records are staged first, under a token of their own. The script that publishes the release then adds the step
 and moves the head, so a crash leaves both or neither. A step may hold a snapshot of a kind, and then the
-earlier records of that kind are deleted.
+earlier records of that kind are deleted. With a storage, a large record is a file, and its pointer is what is staged.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +21,12 @@ from numpy.typing import NDArray
 from stream_dp.errors import LeaseError
 from stream_dp.privacy.noise.noiser import Record
 from stream_dp.store.keys import CHUNK_BYTES, StreamKeys
+from stream_dp.store.ledger.journal_files import field_of, write_record
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
+from stream_dp.store.storage.files import LEAST_FILE_BYTES, DamagedFileError, Pointer
+
+log = logging.getLogger(__name__)
 
 # What a step costs Redis beside its records.
 _STEP_BYTES = 256
@@ -64,12 +69,17 @@ class Head(msgspec.Struct, frozen=True):
 
 
 class _Step(msgspec.Struct):
+    """For each record of each kind, `chunks` has the number of its chunks in Redis, or the name of its file."""
+
     token: str
-    chunks: dict[str, list[int]]
+    chunks: dict[str, list[int | str]]
 
     def fields(self, kind: str) -> Iterator[list[str]]:
         for record, count in enumerate(self.chunks[kind]):
-            yield [f"{self.token}:{kind}:{record}:{chunk}" for chunk in range(count)]
+            if isinstance(count, str):
+                yield [field_of(count)]
+            else:
+                yield [f"{self.token}:{kind}:{record}:{chunk}" for chunk in range(count)]
 
 
 def _pack(record: Record) -> bytes:
@@ -92,6 +102,7 @@ class Journal:
 
     def __init__(self, ledger: Ledger, registration: Registration, epoch: int, metric: str, period: int) -> None:
         self._ledger = ledger
+        self._stream, self._epoch, self._metric, self._period = registration.name, epoch, metric, period
         self._keys = [registration.keys.stream, registration.keys.journal(metric, period)]
         [stored] = self._get(["head"])
         self._stored = stored or b""
@@ -114,8 +125,26 @@ class Journal:
 
     def records(self, kind: str) -> Iterator[dict[str, NDArray[Any]]]:
         for step in self._steps(kind):
-            for fields in step.fields(kind):
-                yield _unpack(b"".join(self._require(fields)))
+            for form, fields in zip(step.chunks[kind], step.fields(kind), strict=True):
+                data = b"".join(self._require(fields))
+                yield _unpack(self._read_file(Pointer.decode(data)) if isinstance(form, str) else data)
+
+    def _read_file(self, pointer: Pointer) -> bytes:
+        try:
+            return self._ledger.require_storage().journals(self._stream).read(pointer)
+        except DamagedFileError as error:
+            log.warning("%s: %s", self._stream, error)
+            raise JournalLostError from None
+
+    def _stage_record(self, name: str, data: bytes) -> int | str:
+        if len(data) >= LEAST_FILE_BYTES and (storage := self._ledger.storage()):
+            pointer = write_record(self._ledger, storage, self._stream, self._epoch, self._metric, self._period, data)
+            self._change("stage", field_of(pointer.name), pointer.encode())
+            return pointer.name
+        starts = range(0, len(data), CHUNK_BYTES)
+        for chunk, start in enumerate(starts):
+            self._change("stage", f"{name}:{chunk}", memoryview(data)[start : start + CHUNK_BYTES])
+        return len(starts)
 
     def _change(self, *args: Any) -> None:
         if self._ledger.script("journal", self._keys, [*self._fence, *args])[0] == "stale":
@@ -137,12 +166,7 @@ class Journal:
                 first[kind], sizes[kind] = head.steps, 0
             step.chunks[kind] = []
             for number, data in enumerate(map(_pack, each)):
-                starts = range(0, len(data), CHUNK_BYTES)
-                for chunk, start in enumerate(starts):
-                    self._change(
-                        "stage", f"{token}:{kind}:{number}:{chunk}", memoryview(data)[start : start + CHUNK_BYTES]
-                    )
-                step.chunks[kind].append(len(starts))
+                step.chunks[kind].append(self._stage_record(f"{token}:{kind}:{number}", data))
                 sizes[kind] += len(data) + _STEP_BYTES
         moved = Head(token, head.steps + 1, window + 1, first, sizes, dict(snapshot_bytes))
         return JournalStep(self._stored, msgspec.json.encode(moved), head.steps, msgspec.json.encode(step))
@@ -152,7 +176,7 @@ class Journal:
         return JournalStep(self._stored, b"", self.head.steps, b"end")
 
     def sweep(self) -> None:
-        """Delete records that were replaced, or staged and never committed."""
+        """Delete records that were replaced, or staged and never committed. Their files follow at the next upkeep."""
         used = {"head", *(f"step:{n}" for n in range(min(self.head.first.values(), default=0), self.head.steps))}
         for kind in self.head.first:
             used.update(field for step in self._steps(kind) for fields in step.fields(kind) for field in fields)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stream_dp.errors import LeaseError, LedgerError, ServiceError
-from stream_dp.store.keys import FORMAT, LEDGER, is_readable
+from stream_dp.store.keys import FORMAT, LEDGER, STORAGE_FAULT, is_readable
 from stream_dp.store.ledger.witness import Witness
 from stream_dp.store.redis.connection import Server, as_fields
+from stream_dp.store.storage.choice import StorageChoice
+from stream_dp.store.storage.files import Storage
 
 # (key, field) to a value, where "" is a field that is not there.
 Changes = Mapping[tuple[str, str], str]
+
+_STORAGE_FAULT_SECONDS = 10
 
 
 class SupersededError(ServiceError):
@@ -38,18 +43,26 @@ def check_verdict(verdict: str, server: Server) -> None:
 class Ledger:
     """`may_create` says whether a budget that is not there may be started."""
 
-    def __init__(self, server: Server, witness: Witness | None = None, may_create: bool = True) -> None:
+    def __init__(
+        self,
+        server: Server,
+        witness: Witness | None = None,
+        may_create: bool = True,
+        storage: StorageChoice | None = None,
+    ) -> None:
         self.server = server
         self.may_create = may_create
         self._witness = witness
         self._id: str | None = None
         self._revision = 0
-        self._is_migrated = True
+        self._choice = storage or StorageChoice()
+        self._storage: Storage | None = None
+        self._is_prepared = False
         self._look()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in a shard keeps what was seen, but leaves the witness to this machine."""
-        return self.__dict__ | {"_witness": None}
+        return self.__dict__ | {"_witness": None, "_storage": None}
 
     def _look(self) -> None:
         found = self.server.fields(LEDGER)
@@ -57,7 +70,6 @@ class Ledger:
             return
         if not is_readable(found.get("format")):
             check_verdict("format", self.server)
-        self._is_migrated = found["format"] == str(FORMAT)
         self._id = found["id"]
         self._revision = self._witness.revision(self._id) if self._witness else 0
         self.read([])
@@ -73,11 +85,54 @@ class Ledger:
             self._look()
 
     def script(self, name: str, keys: Sequence[str], args: Sequence[Any]) -> tuple[str, list[Any]]:
-        # Only reading leaves an older format as it is, for the older version that may still be serving it.
-        if not self._is_migrated and name != "read":
-            self._guarded("migrate", [], [])
-            self._is_migrated = True
+        if not self._is_prepared and name != "read":
+            self._prepare_to_write()
         return self._guarded(name, keys, args)
+
+    def _prepare_to_write(self) -> None:
+        """A process that only reads leaves an older format as it is, for the version that may still be serving it."""
+        self._guarded("migrate", [], [])
+        while not self._record_storage():
+            pass
+        # From here on the record decides, so that all writers follow when one of them is given a storage.
+        self._choice, self._is_prepared = StorageChoice(), True
+
+    def _record_storage(self) -> bool:
+        """False if another process recorded one meanwhile. Once there is a storage, only a copy of it is accepted."""
+        fields = self.server.fields(LEDGER)
+        recorded, wanted = fields.get("storage", ""), self._choice.location(fields)
+        if wanted is None:
+            return True
+        if recorded:
+            self._open_storage(wanted).require_mark()
+        else:
+            self._open_storage(wanted).mark()
+        record = [recorded, wanted, int(wanted == self._choice.default)]
+        return wanted == recorded or self._guarded("record_storage", [], record)[0] == "written"
+
+    def storage(self) -> Storage | None:
+        """Where the ledger's files are. None if it keeps everything in Redis."""
+        fields = self.server.fields(LEDGER)
+        location = self._choice.location(fields) if self._id and "storage" in fields else None
+        return self._open_storage(location) if location else None
+
+    def require_storage(self) -> Storage:
+        """For one who has found a pointer."""
+        self.read([])
+        if storage := self.storage():
+            return storage
+        raise self._distrust("damaged")
+
+    def _open_storage(self, location: str) -> Storage:
+        storage = self._storage
+        if storage is None or storage.location != location:
+            storage = self._storage = Storage(location, self._id or "", self._note_storage_fault)
+        return storage
+
+    def _note_storage_fault(self, message: str) -> None:
+        """The write may have been a shard's, on another machine than those that answer senders and monitors."""
+        with contextlib.suppress(ServiceError):
+            self.server.script("note_fault", [STORAGE_FAULT], [message, _STORAGE_FAULT_SECONDS])
 
     def _guarded(self, name: str, keys: Sequence[str], args: Sequence[Any]) -> tuple[str, list[Any]]:
         guard = [FORMAT, self._id or "", self._revision]

@@ -1,4 +1,4 @@
-"""Reads a stream's releases, exactly as they were stored."""
+"""Reads a stream's releases, exactly as they were stored, from Redis or from the files that they were moved to."""
 
 from __future__ import annotations
 
@@ -14,9 +14,14 @@ from stream_dp.spec.times import Span, parse_instant
 from stream_dp.store.keys import BudgetKeys, StreamKeys
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.storage.files import Pointer
 
 # A page ends early once it is this large, though it always holds one release.
 PAGE_BYTES = 8 * 2**20
+
+
+class MissingReleaseError(LedgerError):
+    """Redis has neither the release nor a pointer to it."""
 
 
 class Summary(msgspec.Struct):
@@ -42,6 +47,7 @@ class ReleaseStore:
     def __init__(self, ledger: Ledger, stream: str) -> None:
         self._ledger = ledger
         self._keys = StreamKeys(stream)
+        self._last_file: tuple[Pointer | None, list[bytes]] = None, []
 
     def metrics(self) -> list[str]:
         """Every metric that the stream has had. Empty if the ledger does not know the stream."""
@@ -61,9 +67,33 @@ class ReleaseStore:
         with self._ledger.server.commands() as client:
             found = client.xrange(self._keys.releases, f"{sequence}-0", f"{sequence}-0")
         if not found:
-            raise LedgerError(f"release {sequence} of {self._keys.name} is missing from the ledger")
-        document: bytes = found[0][1][b"release"]
+            return self._archived(sequence)
+        document: bytes = found[0][1].get(b"release", b"")
         return document
+
+    def _archived(self, sequence: int) -> bytes:
+        with self._ledger.server.commands() as client:
+            files = client.zrangebyscore(self._keys.release_files, sequence, "+inf", 0, 1, withscores=True)
+        for stored, last in files:
+            documents = self._read_file(Pointer.decode(stored))
+            if last - sequence < len(documents):
+                return documents[sequence - int(last) - 1]
+        raise MissingReleaseError(f"release {sequence} of {self._keys.name} is missing from the ledger")
+
+    def _read_file(self, pointer: Pointer) -> list[bytes]:
+        """Readers go in order, so the last file is kept. One with a single release could be of any size, and is not."""
+        kept, documents = self._last_file
+        if kept != pointer:
+            documents = self._ledger.require_storage().releases(self._keys.name).read(pointer).split(b"\n")[:-1]
+            if len(documents) > 1:
+                self._last_file = pointer, documents
+        return documents
+
+    def held(self) -> int:
+        """How many releases Redis holds or has moved to files. In a sound ledger that is `latest`."""
+        with self._ledger.server.commands() as client:
+            recent, archived = client.pipeline().xlen(self._keys.releases).hget(self._keys.stream, "archived").execute()
+        return int(recent) + int(archived or 0)
 
     def page(self, after: int, limit: int, metric: str | None = None) -> Page:
         latest = self.latest()

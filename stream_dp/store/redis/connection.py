@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from operator import methodcaller
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +19,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from stream_dp.errors import BacklogError, LedgerError, ServiceError, UnavailableError, UsageError
+from stream_dp.store.disk import is_disk_full
+
+log = logging.getLogger(__name__)
 
 TIMEOUT = 5.0
 
@@ -25,7 +32,12 @@ REQUIRED_SETTINGS = {
     "no-appendfsync-on-rewrite": "no",
     "maxmemory-policy": "noeviction",
 }
-_PASSING_FAULTS = ("MISCONF", "BUSY", "MASTERDOWN", "NOREPLICAS")
+# The log is trimmed with XTRIM MINID, which came in this version.
+_OLDEST_VERSION = (6, 2)
+# redis-py turns some codes into classes and strips them from the text. Before Redis 7, a fault inside a script has
+# its code in the middle of the text. So both are looked for.
+_PASSING_CLASSES = (redis.exceptions.MasterDownError, redis.exceptions.TryAgainError, redis.ReadOnlyError)
+_PASSING_CODES = re.compile(r"\b(MISCONF|BUSY|MASTERDOWN|NOREPLICAS|READONLY|LOADING|TRYAGAIN)\b")
 
 
 @cache
@@ -36,7 +48,7 @@ def _script(name: str) -> tuple[str, str]:
 
 
 def _is_passing(error: Exception) -> bool:
-    return any(fault in str(error) for fault in _PASSING_FAULTS)
+    return isinstance(error, _PASSING_CLASSES) or bool(_PASSING_CODES.search(str(error)))
 
 
 def as_fields(flat: Sequence[bytes]) -> dict[str, str]:
@@ -44,10 +56,16 @@ def as_fields(flat: Sequence[bytes]) -> dict[str, str]:
 
 
 class Server:
-    """A server at a URL, or one in this process's memory. Pickling one connects anew."""
+    """A server at a URL, or one in this process's memory. Pickling one connects anew.
 
-    def __init__(self, url: str | None) -> None:
+    `assume_durable` accepts a server that hides its settings. `folder` is where its files are, if they are ours.
+    """
+
+    def __init__(self, url: str | None, assume_durable: bool = False, folder: Path | None = None) -> None:
         self._url = url
+        self.assume_durable = assume_durable
+        self.folder = folder
+        self._is_version_checked = self._hides_settings = False
         if url is None:
             import fakeredis
 
@@ -75,7 +93,7 @@ class Server:
 
     def __reduce__(self) -> tuple[Any, ...]:
         assert self._url is not None, "a server in memory cannot be reached from another process"
-        return Server, (self._url,)
+        return Server, (self._url, self.assume_durable, self.folder)
 
     @property
     def in_memory(self) -> bool:
@@ -87,11 +105,16 @@ class Server:
             yield self._client
         except redis.AuthenticationError:
             raise ServiceError(f"Redis at {self.address} refused the password; check the URL") from None
-        except redis.OutOfMemoryError:
-            raise BacklogError(f"Redis at {self.address} is full; it takes more as windows close") from None
-        except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError) as error:
+        except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
+            if self.folder and is_disk_full(self.folder):
+                raise UnavailableError(f"Redis at {self.address} is not available: its disk is full") from None
             raise UnavailableError(f"Redis at {self.address} is not available: {error}") from None
         except redis.RedisError as error:
+            if isinstance(error, redis.OutOfMemoryError) or "OOM command" in str(error):
+                raise BacklogError(
+                    f"Redis at {self.address} is full. Only the events of open windows leave it by themselves: if "
+                    "this lasts, the operator must raise its maxmemory, or move old releases out with --storage"
+                ) from None
             kind = UnavailableError if _is_passing(error) else ServiceError
             raise kind(f"Redis at {self.address} refused a command: {str(error)[:200]}") from None
 
@@ -115,20 +138,61 @@ class Server:
             seconds, micros = client.time()
         return int(seconds) * 10**9 + int(micros) * 1000
 
-    def check_durable(self) -> None:
-        if self.in_memory:
-            return
+    def info(self, section: str) -> dict[str, Any]:
+        """Empty if the server does not say."""
+        return {} if self.in_memory else self._unless_refused(lambda client: client.info(section))
+
+    def _unless_refused(self, ask: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         with self.commands() as client:
             try:
-                found = {name: client.config_get(name).get(name) for name in REQUIRED_SETTINGS}
+                return ask(client)
             except redis.ResponseError as error:
                 if _is_passing(error):
                     raise
-                raise LedgerError(
-                    f"Redis at {self.address} does not allow CONFIG GET, so its durability cannot be checked; "
-                    "allow that command for this user"
-                ) from None
-        wrong = [name for name, value in REQUIRED_SETTINGS.items() if found[name] != value]
+                return {}
+
+    def _check_version(self) -> None:
+        version = str(self.info("server").get("redis_version", ""))
+        if version and tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_VERSION:
+            raise ServiceError(
+                f"Redis at {self.address} is version {version}, and stream-dp needs 6.2 or later, or Valkey. Get one "
+                "from packages.redis.io, or with `conda install -c conda-forge redis-server`"
+            )
+        self._is_version_checked = True
+
+    def _settings(self) -> dict[str, str]:
+        """Those of the required settings that the server shows."""
+        found: dict[str, str] = {}
+        if not self._hides_settings:
+            for name in REQUIRED_SETTINGS:
+                found |= self._unless_refused(methodcaller("config_get", name))
+        if found.keys() >= REQUIRED_SETTINGS.keys():
+            return found
+        if not self.assume_durable:
+            raise LedgerError(
+                f"Redis at {self.address} does not allow CONFIG GET, so its durability cannot be checked. Allow that "
+                "command for this user. On a managed service that cannot, pass --assume-durable, but only if it never "
+                "loses a write that it has acknowledged, even in a failover: a lost charge voids the guarantee"
+            )
+        if not found and not self._hides_settings:
+            log.warning(
+                "Redis at %s is assumed to be durable. If it ever loses a write that it has acknowledged, a window "
+                "can be released twice, which voids the guarantee",
+                self.address,
+            )
+            self._hides_settings = True
+        if policy := self.info("memory").get("maxmemory_policy"):
+            found["maxmemory-policy"] = policy
+        return found
+
+    def check_durable(self) -> None:
+        """Raise unless the server is recent enough, and keeps all that it acknowledges."""
+        if self.in_memory:
+            return
+        if not self._is_version_checked:
+            self._check_version()
+        found = self._settings()
+        wrong = [name for name, value in REQUIRED_SETTINGS.items() if found.get(name, value) != value]
         if wrong:
             has = ", ".join(f"{name} {found[name]}" for name in wrong)
             needs = ", ".join(f"{name} {REQUIRED_SETTINGS[name]}" for name in wrong)

@@ -15,6 +15,7 @@ from typing import IO
 from urllib.parse import quote
 
 from stream_dp.errors import ServiceError, UnavailableError, UsageError
+from stream_dp.store.disk import is_disk_full
 from stream_dp.store.redis.connection import REQUIRED_SETTINGS, Server
 
 _LONGEST_SOCKET_PATH = 100
@@ -63,7 +64,7 @@ class EmbeddedServer:
         with self._door():
             self._socket = self._choose_socket(alone=_try_lock(self._users) and not self._running())
             fcntl.flock(self._users, fcntl.LOCK_SH)
-        self.server = Server(f"unix://{quote(str(self._socket))}")
+        self.server = Server(f"unix://{quote(str(self._socket))}", folder=self._folder)
 
     @contextlib.contextmanager
     def _door(self) -> Iterator[None]:
@@ -125,7 +126,8 @@ class EmbeddedServer:
                 with self._door():
                     stopped = not self._running()
                 if stopped or time.monotonic() > deadline:
-                    raise ServiceError(f"Redis did not start; see {self._folder / 'redis.log'}") from None
+                    cause = ", and its disk is full" if is_disk_full(self._folder) else ""
+                    raise ServiceError(f"Redis did not start{cause}; see {self._folder / 'redis.log'}") from None
                 time.sleep(0.02)
 
     def close(self) -> None:

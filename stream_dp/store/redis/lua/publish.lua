@@ -18,7 +18,7 @@ local function move_on()
 end
 
 -- With part of the record gone, a window that was released could look new.
-if redis.call('XLEN', releases) ~= number(stream, 'sequence') then return {'damaged'} end
+if number(stream, 'archived') + redis.call('XLEN', releases) ~= number(stream, 'sequence') then return {'damaged'} end
 if redis.call('ZCARD', by_window) ~= redis.call('ZCARD', by_sequence) then return {'damaged'} end
 
 -- A window is released once. Whatever noise the caller drew for it is dropped.
