@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -55,8 +55,12 @@ class Printer:
 
 def rounded(value: float, margin: float) -> str:
     """With as many decimals as the margin leaves meaningful."""
-    decimals = min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3
-    return f"{value:,.{decimals}f}" if abs(value) < 1e15 else f"{value:.4g}"
+    return _rounding(margin)(value)
+
+
+def _rounding(margin: float) -> Callable[[float], str]:
+    form = f",.{min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3}f"
+    return lambda value: format(value, form if -1e15 < value < 1e15 else ".4g")
 
 
 def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
@@ -67,11 +71,13 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
         return [f"[{', '.join(f'{x:.4g}' for x in row[:4])}{', …' if len(row) > 4 else ''}]" for row in values]
     margins = [(high - low) / 2 for low, high in zip(lows, highs, strict=True)]
     margin = sorted(margins)[len(margins) // 2] if margins else 0
+    text = _rounding(margin)
     if "stddev" in columns:
-        return [f"{rounded(value, margin)} ± {rounded(margin, margin)}" for value in values]
-    spans = [f"[{rounded(low, margin)}, {rounded(high, margin)}]" for low, high in zip(lows, highs, strict=True)]
+        plus_or_minus = f" ± {text(margin)}"
+        return [text(value) + plus_or_minus for value in values]
+    spans = [f"[{text(low)}, {text(high)}]" for low, high in zip(lows, highs, strict=True)]
     width = max(map(len, spans), default=0)
-    return [f"{rounded(value, margin)} {span:<{width}}" for value, span in zip(values, spans, strict=True)]
+    return [f"{text(value)} {span.ljust(width)}" for value, span in zip(values, spans, strict=True)]
 
 
 def _level(release: Release) -> None:

@@ -56,12 +56,24 @@ def show(line: str = "", style: str = "") -> None:
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> None:
     """The first `left` columns are text, and the rest numbers. Cells are never cut or wrapped."""
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        pads = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        cells = [cell + pad if i < left else pad + cell for i, (cell, pad) in enumerate(zip(line, pads, strict=True))]
-        show(("  " + "  ".join(cells)).rstrip(), "dim" if number == 0 else "")
+    columns = [_padded(column, number < left) for number, column in enumerate(zip(header, *rows, strict=True))]
+    title, *lines = [("  " + "  ".join(cells)).rstrip() for cells in zip(*columns, strict=True)]
+    show(title, "dim")
+    if lines:
+        print("\n".join(lines))
+
+
+def _padded(column: Sequence[str], left: bool) -> list[str]:
+    """Printable cells that all take the same room on a terminal."""
+    whole = "".join(column)
+    # Most columns need no escape, and have only characters that are one cell wide.
+    if whole.isprintable() and whole.replace("±", "").isascii():
+        width = max(map(len, column))
+        return [cell.ljust(width) for cell in column] if left else [cell.rjust(width) for cell in column]
+    cells = [printable(cell) for cell in column]
+    width = max(map(cell_len, cells))
+    pads = [" " * (width - cell_len(cell)) for cell in cells]
+    return [cell + pad if left else pad + cell for cell, pad in zip(cells, pads, strict=True)]
 
 
 def bar(fraction: float, width: int = 20) -> str:

@@ -41,14 +41,14 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
         WindowState(layout, state.snapshot())
 
 
-def warm_up_samplers(specs: Iterable[Spec]) -> None:
+def warm_up_samplers(specs: Iterable[Spec], opendp_largest: int = OPENDP_LARGEST) -> None:
     """Loading a sampler takes most of a second. With discovery the data chooses between them, so both are loaded."""
     draws = {
-        (metric.noise, size)
+        (metric.noise, size > opendp_largest)
         for spec in specs
         for name, metric in spec.metrics.items()
         for part in parts_of(metric).values()
         for size in ((1, OPENDP_LARGEST + 1) if metric.discover else (spec.key_count(name) * part.width,))
     }
-    for noise, size in draws:
-        ExactSampler().draw(noise, 2.0, OPENDP_LARGEST + 1 if size > OPENDP_LARGEST else 1)
+    for noise, in_bulk in draws:
+        ExactSampler(0 if in_bulk else 1).draw(noise, 2.0, 1)

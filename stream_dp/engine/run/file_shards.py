@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -27,6 +27,9 @@ _PIECES_IN_FLIGHT = 2
 # Totals are fetched for several windows at once, up to about this many numbers.
 _FETCH_NUMBERS = 2**20
 
+# Some windows, and each shard's answer to come.
+_Asked = tuple[list[tuple[str, int]], list[Future[list[Totals]]]]
+
 
 class FileShards(Shards):
     actors: list[Actor[FileShard]]
@@ -39,16 +42,27 @@ class FileShards(Shards):
             _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric))
             for name, metric in spec.metrics.items()
         )
-        self._at_once = min(max(_FETCH_NUMBERS // largest, 1), 256)
+        self._at_once = min(max(_FETCH_NUMBERS // largest, 1), 64)
         self._unfetched = (each for each in order if each[0] in alone)
         self._fetched: dict[tuple[str, int], Sequence[Totals]] = {}
+        self._coming: _Asked | None = None
 
     def totals(self, metric: str, window: int) -> Sequence[Totals]:
-        if (metric, window) not in self._fetched:
-            rest = itertools.dropwhile((metric, window).__ne__, self._unfetched)
-            windows = list(itertools.islice(rest, self._at_once))
-            self._fetched = dict(zip(windows, zip(*self.ask(FileShard.totals, windows), strict=True), strict=True))
-        return self._fetched[metric, window]
+        wanted = metric, window
+        while wanted not in self._fetched:
+            if self._coming is None:
+                self._coming = self._ask_for(itertools.dropwhile(wanted.__ne__, self._unfetched))
+            windows, calls = self._coming
+            assert windows, "windows are asked for in the order that was given"
+            answers = [self._answer(index, call) for index, call in enumerate(calls)]
+            self._fetched = dict(zip(windows, zip(*answers, strict=True), strict=True))
+            # Shards bound the next windows while these are released, unless the run is passing over stored ones.
+            self._coming = self._ask_for(self._unfetched) if wanted in self._fetched and self._at_once > 1 else None
+        return self._fetched[wanted]
+
+    def _ask_for(self, order: Iterator[tuple[str, int]]) -> _Asked:
+        windows = list(itertools.islice(order, self._at_once))
+        return windows, [actor.call(FileShard.totals, windows) for actor in self.actors if windows]
 
     def read(self, pieces: Iterable[Piece], skip_bad_rows: bool, progress: Callable[[int], None]) -> Report:
         """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first."""

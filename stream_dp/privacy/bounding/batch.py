@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from stream_dp.privacy.bounding.kernels.grouping import group
 from stream_dp.privacy.bounding.texts import Texts
 
+# Stretches of one window that are shorter than this on average are sorted together.
+_LEAST_STRETCH = 1024
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -53,6 +56,17 @@ class Batch:
             return self._split(self.window - first, range(first, last + 1))
         windows, labels = np.unique(self.window, return_inverse=True)
         return self._split(labels, windows.tolist())
+
+    def by_stretch(self) -> Iterator[tuple[int, Batch]]:
+        """As `by_window`, but a window may come several times, so that events in order of time need no sorting."""
+        changes = self.window[1:] != self.window[:-1]
+        if len(self) == 0 or np.count_nonzero(changes) * _LEAST_STRETCH > len(self):
+            yield from self.by_window()
+        elif not changes.any():
+            yield int(self.window[0]), self
+        else:
+            for start, stop in itertools.pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(self)]):
+                yield int(self.window[start]), self.take(slice(start, stop)).compact()
 
     def _split(self, labels: NDArray[np.int64], names: Sequence[int]) -> Iterator[tuple[int, Batch]]:
         if len(names) == 1:

@@ -41,7 +41,9 @@ class CellTable:
             self.size, done = cells.add_events(self._index, self._cells, self.size, *columns, done)
             if done == len(users):
                 return
-            self._make_room(min(len(users) - done, max(4096 // self._cells.shape[1], 1)))
+            # A small table doubles, so that one batch does not make it grow many times.
+            step = max(4096 // self._cells.shape[1], self.size if self._pages is None else 0, 1)
+            self._make_room(min(len(users) - done, step))
 
     def merge(self, users: Integers, slots: Integers, amounts: Integers, largest: bool = False) -> None:
         """Add whole cells, given from their column of events on. With `largest`, a measure keeps its maximum."""

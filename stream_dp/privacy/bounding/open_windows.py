@@ -68,7 +68,7 @@ class OpenWindows:
             table = EventTable.concatenate(self._waiting.popitem()[1])
             for view in table.views:
                 metrics = [metric for metric in view.metrics if metric in self._layouts]
-                for window, batch in table.batch(view).by_window() if metrics else ():
+                for window, batch in table.batch(view).by_stretch() if metrics else ():
                     for metric in metrics:
                         self._add(metric, window, batch)
 

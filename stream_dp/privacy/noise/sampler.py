@@ -21,8 +21,11 @@ class Sampler(Protocol):
 class ExactSampler:
     """OpenDP's sampler wherever it is fast enough, and our compiled one for large vectors."""
 
+    def __init__(self, opendp_largest: int = OPENDP_LARGEST) -> None:
+        self._opendp_largest = opendp_largest
+
     def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:
-        if size <= OPENDP_LARGEST or scale < 1:
+        if size <= self._opendp_largest or scale < 1:
             return OpenDPSampler().draw(noise, scale, size)
         from stream_dp.privacy.noise.bulk_sampler import draw_bulk
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,15 +21,18 @@ class Witness:
         return []
 
     def revision(self, ledger_id: str) -> int:
-        with contextlib.suppress(OSError, ValueError):
-            return int((self.folder / ledger_id).read_text())
+        with contextlib.suppress(OSError, ValueError), (self.folder / ledger_id).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            return int(file.read())
         return 0
 
     def record(self, ledger_id: str, revision: int) -> None:
         """Best effort: a service may have no writable folder, and then only its own memory guards it."""
         with contextlib.suppress(OSError):
-            if revision >= self.revision(ledger_id):
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                draft = self.folder / f"{ledger_id}.{os.getpid()}-{threading.get_ident()}"
-                draft.write_text(str(revision))
-                draft.replace(self.folder / ledger_id)
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with os.fdopen(os.open(self.folder / ledger_id, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                noted = file.read()
+                if not noted.strip().isdigit() or revision > int(noted):
+                    # One write over the old number, so that the file never holds less than it did.
+                    os.pwrite(file.fileno(), str(revision).encode().ljust(len(noted)), 0)
