@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # The fields that each level of a release has for itself.
-_OF_ONE_LEVEL = ("keys", "stats", "parts", "range", "threshold", "totals")
+_OF_ONE_LEVEL = ("windows_under_threshold", "keys", "stats", "parts", "range", "threshold", "totals")
 
 
 def levels_of(document: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -119,7 +119,7 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         fault = f"gives {scheduled:,} windows a period, and running totals allow {MAX_WINDOWS:,}"
         raise spec.error(f"{path}.window", f"{fault}; lengthen it")
     spending = spending_for(metric, keys)
-    for rule in PREPAID_RULES if spending.prepaid else RULES if spec.budget.delta else ("basic",):
+    for rule in PREPAID_RULES if spending.carries else RULES if spec.budget.delta else ("basic",):
         budget = spec.budget.model_copy(update={"composition": rule})
         mechanism = spending.mechanism(Share.unspent(budget, scheduled, reserved))
         if spending.can_draw(mechanism):

@@ -22,12 +22,16 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
     metric = release.metric
     fields = {"status": "published", "noise": metric.noise, **_level_fields(release)}
     stated = {"dimensions": metric.dimensions, "cumulative": metric.cumulative, "per_user": metric.per_user}
+    stated["remember"] = metric.remember
+    fields |= {"bounds": release.calibration.stated} if release.calibration else {}
     totals = [{"by": list(level.metric.by), **_level_fields(level)} for level in release.coarser]
     return fields | {name: each for name, each in {**stated, "totals": totals}.items() if each}
 
 
 def _level_fields(level: NoisyRelease) -> dict[str, Any]:
     fields = {"keys": level.keys, **write_content(level.metric.stats, level.noisy)}
+    if level.windows_under is not None and level.metric.remember is not True:
+        fields["windows_under_threshold"] = level.windows_under
     return fields | ({"threshold": level.threshold} if level.threshold else {})
 
 
@@ -41,6 +45,11 @@ def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:
     }
     if "histogram" in unshown:
         unshown["histogram"]["edges"] = list(noisy.edges)
+    if noisy.automatic:
+        for each in (*content["stats"].values(), *unshown.values()):
+            each["kept"] = noisy.kept
+    if noisy.centre is not None:
+        content["centre"] = noisy.centre
     if unshown:
         content["parts"] = unshown
     if noisy.parts.keys() - {"count", "users"}:
@@ -60,4 +69,6 @@ def read_content(release: Mapping[str, Any]) -> NoisyParts:
         for name, part in found.items()
     }
     low, high = release.get("range", (-1.0, 1.0))
-    return NoisyParts(parts, release["noise"], (low, high), edges)
+    any_part = next(iter(found.values()))
+    automatic, kept = "kept" in any_part, any_part.get("kept")
+    return NoisyParts(parts, release["noise"], (low, high), edges, automatic, release.get("centre"), kept)

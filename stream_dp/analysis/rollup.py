@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from stream_dp.analysis.centres import on_one_centre
 from stream_dp.analysis.release_fields import read_content, write_content
 from stream_dp.errors import RollupError
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
@@ -73,6 +75,10 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
                 f"the window from {release['start']} has other statistics, buckets or noise than the first; add "
                 "up releases of one definition"
             )
+        if total is not None and found != keys and "remember" in release and "threshold" in release:
+            # A key is hidden until it is first shown, so only those that every window shows have a known total.
+            both = set(keys) & set(found)
+            (keys, total), (found, parts) = _only(both, keys, total), _only(both, found, parts)
         if total is not None and found != keys:
             if "threshold" not in first:
                 raise RollupError(
@@ -86,7 +92,7 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
             )
         if total is not None and "cumulative" in release:
             raise RollupError("running totals hold the earlier windows already; take the last, and add only its keys")
-        keys, total = found, parts if total is None else _add(total, parts)
+        keys, total = found, parts if total is None else _add(total, parts, windows, release.get("windows", 1))
         spans.append((parse_instant(release["start"]), parse_instant(release["end"]), release["start"], release["end"]))
         windows += release.get("windows", 1)
     if first is None or total is None:
@@ -119,7 +125,11 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         "windows": windows,
         "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
         **write_content(stats, total),
-        **{name: first[name] for name in ("dimensions", "threshold", "cumulative", "per_user") if name in first},
+        **{
+            name: first[name]
+            for name in ("dimensions", "threshold", "cumulative", "per_user", "remember")
+            if name in first
+        },
     }
 
 
@@ -144,7 +154,7 @@ def _check_addable(first: Document, release: Document) -> None:
 
 
 def _shape(noisy: NoisyParts) -> object:
-    return noisy.noise, noisy.edges, {name: part.value.shape[1:] for name, part in noisy.parts.items()}
+    return noisy.noise, noisy.edges, noisy.automatic, {name: part.value.shape[1:] for name, part in noisy.parts.items()}
 
 
 def _known(names: Iterable[str], fields: list[str]) -> list[str]:
@@ -157,7 +167,7 @@ def _known(names: Iterable[str], fields: list[str]) -> list[str]:
 
 def _selected(release: Document, where: Mapping[str, Collection[Any]]) -> tuple[list[Key], NoisyParts]:
     columns, noisy = release["keys"], read_content(release)
-    keys = list(zip(*columns.values(), strict=True)) if columns else [()]
+    keys: list[Key] = list(zip(*columns.values(), strict=True)) if columns else [()]
     rows = np.ones(len(keys), np.bool_)
     for name in _known(where, list(columns)):
         wanted = set(map(canonical, where[name]))
@@ -168,16 +178,28 @@ def _selected(release: Document, where: Mapping[str, Collection[Any]]) -> tuple[
         rows &= np.array([value in wanted for value in columns[name]])
     if where and not rows.any():
         raise RollupError(f"the window from {release['start']} shows no key that passes every filter")
+    return _rows(rows, keys, noisy)
+
+
+def _only(wanted: set[Key], keys: list[Key], noisy: NoisyParts) -> tuple[list[Key], NoisyParts]:
+    return _rows(np.array([key in wanted for key in keys], np.bool_), keys, noisy)
+
+
+def _rows(rows: NDArray[np.bool_], keys: list[Key], noisy: NoisyParts) -> tuple[list[Key], NoisyParts]:
     parts = {name: Noisy(part.value[rows], part.stddev) for name, part in noisy.parts.items()}
     return list(itertools.compress(keys, rows)), replace(noisy, parts=parts)
 
 
-def _add(one: NoisyParts, other: NoisyParts) -> NoisyParts:
+def _add(one: NoisyParts, other: NoisyParts, windows: int, other_windows: int) -> NoisyParts:
+    one, other = on_one_centre(one, other)
+    kept = None
+    if one.kept is not None and other.kept is not None:
+        kept = round((one.kept * windows + other.kept * other_windows) / (windows + other_windows), 6)
     parts = {
         name: Noisy(part.value + other.parts[name].value, math.hypot(part.stddev, other.parts[name].stddev))
         for name, part in one.parts.items()
     }
-    return replace(one, parts=parts)
+    return replace(one, parts=parts, kept=kept)
 
 
 def _group(keys: list[Key], kept: list[int], noisy: NoisyParts) -> tuple[list[Key], NoisyParts]:

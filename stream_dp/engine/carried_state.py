@@ -1,7 +1,7 @@
 """Keeps what a metric carries through its period in step with the journal, which has the last word.
 
-Shards hold a copy of their users' debits, and this process a copy of any carried noise. Each copy is named by a
-token. If that is not the journal's token, as after a release that failed, the copy is loaded again.
+Shards hold a copy of their users' debits, and this process a copy of any carried noise or steering. Each copy is
+named by a token. If that is not the journal's token, as after a release that failed, the copy is loaded again.
 """
 
 from __future__ import annotations
@@ -9,15 +9,23 @@ from __future__ import annotations
 import contextlib
 import logging
 import secrets
-from collections.abc import Collection, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_dp.engine.cluster.shard import Debited, Shard
 from stream_dp.engine.cluster.shards import Shards, ShardsRecoveringError
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise.noiser import CarriedNoise, Record
+from stream_dp.privacy.noise.noiser import CarriedNoise, NoisyRelease, Record
+from stream_dp.privacy.noise.noisy import Calibration
+from stream_dp.privacy.noise.sampler import Sampler
+from stream_dp.privacy.spending.auto.steering import Steering
+from stream_dp.privacy.spending.auto.terms import Watch
 from stream_dp.privacy.spending.base import Spending
 from stream_dp.store.ledger.accountant import Price
 from stream_dp.store.ledger.journal import Journal, JournalLostError, JournalStep
@@ -25,8 +33,9 @@ from stream_dp.store.ledger.journal import Journal, JournalLostError, JournalSte
 log = logging.getLogger(__name__)
 
 # The kinds of record in a journal, by their stored names.
-_DEBITS, _NOISE = "debits", "totals"
-_DEBIT_BYTES = 24
+_DEBITS, _NOISE, _STEERING = "debits", "totals", "steering"
+
+T = TypeVar("T")
 
 
 class WithholdError(Exception):
@@ -42,44 +51,96 @@ class Collected:
     debited: Sequence[Debited] = ()
     token: str = ""
     snapshots: Collection[str] = ()
+    steering: Steering | None = None
+    calibration: Calibration | None = None
+
+
+class _Copies:
+    """The shards' copies of the debits, from the state of `journal`, or from nothing, through one window."""
+
+    def __init__(self, metric: str, journal: Journal | None, shards: Shards) -> None:
+        self._metric, self._journal, self._shards = metric, journal, shards
+        self.token = journal.head.token if journal else ""
+        self._changed = False
+
+    def change(self, method: Callable[..., T | None], window: int, *args: object) -> list[T]:
+        """Call a method of `Shard` that moves each copy to a new token, loading the copies first if need be."""
+        token = secrets.token_hex(8)
+
+        def answers() -> list[T] | None:
+            found = self._shards.ask(method, self._metric, window, self.token, token, *args)
+            return None if any(each is None for each in found) else [each for each in found if each is not None]
+
+        found = answers() if self.token else None
+        if found is None and not self._changed:
+            self._load()
+            found = answers()
+        if found is None:
+            raise ShardsRecoveringError("a shard was replaced while its users' debits were loaded")
+        self.token, self._changed = token, True
+        return found
+
+    def _load(self) -> None:
+        self.token = secrets.token_hex(8)
+        self._shards.ask(Shard.load_debits, self._metric, None, self.token, np.empty((0, 3), np.int64))
+        for record in self._journal.records(_DEBITS) if self._journal else ():
+            was, self.token = self.token, secrets.token_hex(8)
+            self._shards.ask(Shard.load_debits, self._metric, was, self.token, record["rows"])
 
 
 class CarriedState:
-    def __init__(self, metric: str, spending: Spending) -> None:
+    def __init__(
+        self, metric: str, spending: Spending, sampler: Sampler, latest: Callable[[], dict[str, Any] | None]
+    ) -> None:
+        """`latest` gives the metric's latest published release."""
         self._metric = metric
         self._spending = spending
+        self._sampler = sampler
+        self._latest = latest
+        self._steered: tuple[str, Record | None] = "", None
         self._noise: tuple[str, CarriedNoise | None] = "", None
         self._swept = -1
 
     def collect(self, price: Price, journal: Journal, shards: Shards) -> Collected:
         """Have the shards bound each user by what that user has left, and debit them."""
-        head, token = journal.head, secrets.token_hex(8)
-        if price.window < price.through:
+        head, window, terms, calibration = journal.head, price.window, None, None
+        if window < price.through:
             raise WithholdError("a later window of the period is released, and this metric's go in order")
-        snapshots = () if price.is_last else head.due_for_snapshot()
         try:
-            if price.share.spent and head.through != price.through:
-                raise JournalLostError
+            steering, afresh = self._steering(price, journal)
+            snapshots = () if price.is_last else {_DEBITS, _STEERING} if afresh else head.due_for_snapshot()
             if self._swept != sum(head.first.values()):
                 journal.sweep()
                 self._swept = sum(head.first.values())
-            debited = self._debit(price.window, token, _DEBITS in snapshots, journal, shards)
+            copies = _Copies(self._metric, None if afresh else journal, shards)
+            if steering:
+
+                def survey(watch: Watch) -> NDArray[np.int64]:
+                    return reduce(np.add, copies.change(Shard.survey, window, watch))
+
+                terms, calibration = steering.open_window(price.share, price.mechanism, survey, self._sampler)
+            debited = copies.change(Shard.debit, window, _DEBITS in snapshots, terms)
             noise = self._carried_noise(price, journal)
         except JournalLostError:
             log.warning("%s: the period's state is gone from the ledger; its windows are withheld", self._metric)
             raise WithholdError("the record of what users have contributed in this period is lost") from None
-        return Collected(Totals.merge([each.totals for each in debited]), noise, debited, token, snapshots)
+        totals = Totals.merge([each.totals for each in debited])
+        return Collected(totals, noise, debited, copies.token, snapshots, steering, calibration)
 
-    def stage(self, price: Price, journal: Journal, collected: Collected) -> JournalStep:
+    def stage(self, price: Price, journal: Journal, collected: Collected, release: NoisyRelease) -> JournalStep:
         """Store the window's debits and noise. They take effect only when the release commits."""
         if price.is_last:
             return journal.last_step()
         records: dict[str, list[Record]] = {_DEBITS: [{"rows": each.rows} for each in collected.debited]}
-        snapshot_bytes = {_DEBITS: _DEBIT_BYTES * sum(each.size for each in collected.debited)}
+        snapshot_bytes = {_DEBITS: sum(8 * each.rows.shape[1] * each.size for each in collected.debited)}
         if (noise := collected.noise) is not None:
             records[_NOISE] = [noise.record(_NOISE in collected.snapshots)]
             snapshot_bytes[_NOISE] = sum(array.nbytes for array in noise.record(snapshot=True).values())
             self._noise = collected.token, noise
+        if collected.steering is not None:
+            record = collected.steering.close_window(release, price.share.windows)
+            records[_STEERING], snapshot_bytes[_STEERING] = [record], sum(array.nbytes for array in record.values())
+            self._steered = collected.token, record
         return journal.stage(collected.token, price.window, records, collected.snapshots, snapshot_bytes)
 
     def forget(self, shards: Shards) -> None:
@@ -88,21 +149,23 @@ class CarriedState:
         with contextlib.suppress(ShardsRecoveringError):
             shards.ask(Shard.drop_debits, self._metric)
 
-    def _debit(self, window: int, token: str, snapshot: bool, journal: Journal, shards: Shards) -> list[Debited]:
-        def debit_from(state: str) -> list[Debited] | None:
-            answers = shards.ask(Shard.debit, self._metric, window, state, token, snapshot)
-            return list(filter(None, answers)) if all(answers) else None
+    def _steering(self, price: Price, journal: Journal) -> tuple[Steering | None, bool]:
+        """Also whether the journal is passed over, since the metric has had fixed bounds since its last step.
 
-        if journal.head.steps and (debited := debit_from(journal.head.token)):
-            return debited
-        loaded = secrets.token_hex(8)
-        shards.ask(Shard.load_debits, self._metric, None, loaded, np.empty((0, 3), np.int64))
-        for record in journal.records(_DEBITS):
-            was, loaded = loaded, secrets.token_hex(8)
-            shards.ask(Shard.load_debits, self._metric, was, loaded, record["rows"])
-        if not (debited := debit_from(loaded)):
-            raise ShardsRecoveringError("a shard was replaced while its users' debits were loaded")
-        return debited
+        Nobody then has any credit: what users had left is forfeit, and the charges in between raise nothing.
+        """
+        head, (token, record) = journal.head, self._steered
+        if token != head.token:
+            record = next(iter(deque(journal.records(_STEERING), 1)), None) if _STEERING in head.first else None
+        steering = self._spending.steering(record)
+        if steering is None:
+            if price.share.spent and head.through != price.through:
+                raise JournalLostError
+        elif steering.spent != price.share.spent:
+            if "bounds" in (self._latest() or {"bounds"}):
+                raise JournalLostError
+            return self._spending.steering(None), True
+        return steering, False
 
     def _carried_noise(self, price: Price, journal: Journal) -> CarriedNoise | None:
         """The copy in memory is given up first, so that a fault halfway through a change leaves none."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from stream_dp.engine.carried_state import CarriedState, Collected, WithholdError
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.privacy.bounding.totals import Totals
@@ -16,7 +18,11 @@ class Releaser:
     def __init__(self, accountant: Accountant, sampler: Sampler) -> None:
         self._accountant = accountant
         self._noisers = {name: Noiser(accountant.spec, name, sampler) for name in accountant.spec.metrics}
-        self._carried = {name: CarriedState(name, way) for name, way in accountant.spending.items() if way.carries}
+        self._carried = {
+            name: CarriedState(name, way, sampler, partial(accountant.latest_published, name))
+            for name, way in accountant.spending.items()
+            if way.carries
+        }
 
     def release(self, metric: str, window: int, shards: Shards) -> Outcome:
         """The window's one release. Shards are asked for nothing unless it is new and can be paid for."""
@@ -36,8 +42,14 @@ class Releaser:
                 else:
                     collected = Collected(Totals.merge(shards.totals(metric, window)))
                 # 3. Add the noise that the price pays for.
-                release = self._noisers[metric].add_noise(collected.totals, price.mechanism, collected.noise)
-                step = carried.stage(price, journal, collected) if carried and journal else None
+                release = self._noisers[metric].add_noise(
+                    collected.totals,
+                    price.mechanism,
+                    collected.noise,
+                    collected.calibration,
+                    accountant.remembered(metric),
+                )
+                step = carried.stage(price, journal, collected, release) if carried and journal else None
             except WithholdError as reason:
                 release, step = Withheld(str(reason)), None
             # 4. Charge, publish and move the journal on, all at once. If the price has changed meanwhile, nothing

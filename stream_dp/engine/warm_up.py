@@ -32,12 +32,12 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     pair = Batch.concatenate([_batch(1, texts)] * 2)
     list(EventTable.of("", pair).by_partition(2))
     for layout in (layouts or {}).values():
-        if layout.coarser:
+        if layout.coarser or layout.metric.bounding:
             CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
         # The key above has no fields, so it belongs to no coarser level.
         state = WindowState(replace(layout, coarser=()))
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
-        state.totals(bounder_for(layout.metric))
+        state.totals(bounder_for(layout.metric.model_copy(update={"totals": None})))
         WindowState(layout, state.snapshot())
 
 

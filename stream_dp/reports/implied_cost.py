@@ -17,6 +17,7 @@ from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.release import levels_of
+from stream_dp.reports.implied_credit import implied_range
 from stream_dp.spec.model import Budget
 from stream_dp.spec.pins import Pin, pinned_metric
 from stream_dp.spec.times import parse_instant
@@ -59,11 +60,17 @@ class ImpliedCosts:
         self._spending = spending_for(self._metric, int(pin.get("keys", "0").split()[0]))
         # For a metric that pays up front: each period's releases so far, and what the first of them cost.
         self._prepaid: dict[int, tuple[int, CostRange]] = {}
+        # With automatic bounds: each period's counters, as its latest release stated them.
+        self._counters: dict[int, Mapping[str, Any]] = {}
         self._known: dict[tuple[Any, ...], CostRange] = {}
 
     def cost(self, release: Mapping[str, Any]) -> CostRange:
         if release["status"] == "withheld" and "stats" not in release:
             return FREE
+        if self._metric.bounding:
+            period = self._schedule.periods.index(parse_instant(release["start"]))
+            before, self._counters[period] = self._counters.get(period), release["bounds"]
+            return CostRange(*implied_range(self._budget, self._metric, release, before))
         levels = levels_of(release)
         stated = [read_content(level).parts for level in levels]
         stddevs = {(i, name): stated[i][name].stddev * STEP / part.unit for (i, name), part in self._parts.items()}

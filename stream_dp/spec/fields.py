@@ -41,9 +41,10 @@ class Table(BaseModel):
     def _known_fields(cls, data: Any) -> Any:
         if not isinstance(data, dict | cls):
             raise ValueError("must be a table of fields, under a [heading] of its own")
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for name in data if isinstance(data, dict) else ():
-            if name not in cls.model_fields:
-                raise FieldError(str(name), f"unknown field; {suggestion(str(name), cls.model_fields)}")
+            if name not in known:
+                raise FieldError(str(name), f"unknown field; {suggestion(str(name), known)}")
         return data
 
 

@@ -160,8 +160,7 @@ def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
     if metric.discover and budget.threshold_delta == 0:
         raise FieldError(f"{path}.discover", "needs budget.threshold_delta above 0; remove that setting")
     if metric.mode and budget.composition not in PREPAID_RULES:
-        field = "cumulative" if metric.cumulative else "max_windows"
-        raise FieldError(f"{path}.{field}", 'needs budget.composition "gaussian" or "zcdp"')
+        raise FieldError(f"{path}.{metric.mode_field}", 'needs budget.composition "gaussian" or "zcdp"')
     # A month or a year of mean length is up to a tenth longer than the shortest real one.
     slack = 1.1 if bool(metric.window.months) != bool(budget.period.months) else 1
     if metric.window.typical > budget.period.typical * slack:

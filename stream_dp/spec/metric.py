@@ -68,6 +68,12 @@ def _buckets(value: object) -> int | tuple[float, ...]:
     return edges
 
 
+def _remember(value: object) -> bool | int:
+    if not isinstance(value, bool) and not (isinstance(value, int) and 1 <= value <= 1_000_000):
+        raise ValueError("must be true, or the windows under the threshold after which a key is forgotten, such as 30")
+    return value
+
+
 class Metric(Table):
     window: fields.Length
     stats: Annotated[tuple[str, ...], PlainValidator(_stats)]
@@ -75,6 +81,7 @@ class Metric(Table):
     keys: fields.TextsByField | None = None
     keys_file: str | None = None
     discover: Annotated[bool | tuple[str, ...], PlainValidator(parse_discover)] = False
+    remember: Annotated[bool | int, PlainValidator(_remember)] = False
     totals: Annotated[tuple[tuple[str, ...], ...], PlainValidator(parse_totals)] | None = None
     where: fields.TextsByField = Field(default_factory=dict)
     value: fields.FieldName | None = None
@@ -83,6 +90,8 @@ class Metric(Table):
     buckets: Annotated[int | tuple[float, ...], PlainValidator(_buckets)] | None = None
     dimensions: Annotated[int, fields.whole(1_000_000)] | None = None
     max_norm: Annotated[float, fields.between(1e-100, 1e100)] | None = None
+    # A spec calls it `bounds`, which here is the range of a value.
+    bounding: Annotated[str, fields.one_of(("auto",))] | None = Field(None, alias="bounds")
     max_keys: Annotated[int, fields.whole(1_000_000)] = 1
     max_events: Annotated[int, fields.whole(1_000_000)] = 1
     max_windows: Annotated[int, fields.whole(1_000_000)] | None = None
@@ -93,9 +102,16 @@ class Metric(Table):
     noise: Annotated[Noise, fields.one_of(("gaussian", "laplace"))] = "gaussian"
 
     @property
-    def mode(self) -> Literal["allowance", "cumulative"] | None:
-        """How users are bounded across windows, if they are. Either way the whole share is charged up front."""
+    def mode(self) -> Literal["allowance", "cumulative", "auto"] | None:
+        """How users are bounded across windows, if they are. The first two are charged their whole share up front."""
+        if self.bounding:
+            return "auto"
         return "cumulative" if self.cumulative else "allowance" if self.max_windows else None
+
+    @property
+    def mode_field(self) -> str:
+        """The field of the spec that sets `mode`."""
+        return "bounds" if self.bounding else "cumulative" if self.cumulative else "max_windows"
 
     @property
     def listed_by(self) -> tuple[str, ...]:
@@ -177,6 +193,8 @@ class Metric(Table):
         for name in self.listed_by if self.keys else ():
             if name not in (self.keys or ()):
                 raise FieldError(f"keys.{name}", "is missing; list the values of every field of `by`")
+        if self.remember and not self.discover:
+            raise FieldError("remember", "has no use without discover, since listed keys are always shown; remove it")
         if self.discover and self.noise != "gaussian":
             raise FieldError("discover", "needs Gaussian noise and a budget with delta above 0; list the keys")
         return self
@@ -243,7 +261,9 @@ class Metric(Table):
     def _a_mode_has_what_it_needs(self) -> Self:
         if self.mode is None:
             return self
-        name = "cumulative" if self.cumulative else "max_windows"
+        name = self.mode_field
+        if self.bounding:
+            self._check_automatic()
         if self.cumulative and self.max_windows:
             raise FieldError("max_windows", "has no use with cumulative, whose bounds cover the period; remove it")
         if self.noise != "gaussian":
@@ -255,6 +275,17 @@ class Metric(Table):
         if self.cumulative and self.max_events**2 * self.max_keys > 2**40:
             raise FieldError("max_events", "times the root of max_keys can be at most 1,048,576 here; lower one")
         return self
+
+    def _check_automatic(self) -> None:
+        if self.cumulative:
+            raise FieldError("bounds", "cannot be automatic for running totals; remove it, and set max_events")
+        if self.max_windows or self.max_events > 1:
+            name = "max_windows" if self.max_windows else "max_events"
+            raise FieldError(name, 'has no use with bounds = "auto", which replaces it; remove one of them')
+        if self.epsilon is not None:
+            raise FieldError(
+                "epsilon", 'cannot stand beside bounds = "auto", where unused budget rolls over; use share'
+            )
 
     @property
     def product_size(self) -> int:

@@ -24,8 +24,8 @@ def digest(value: object) -> str:
 
 def _plain(table: Table, leave_out: tuple[str, ...]) -> Pin:
     values = {
-        name: str(value) if isinstance(value, Span) else value
-        for name in type(table).model_fields
+        field.alias or name: str(value) if isinstance(value, Span) else value
+        for name, field in type(table).model_fields.items()
         if name not in leave_out and (value := getattr(table, name)) is not None and value is not False
     }
     pin: Pin = json.loads(json.dumps(values))

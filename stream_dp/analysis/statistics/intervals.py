@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stream_dp.privacy.accounting.cost import Noise
-from stream_dp.privacy.noise.noisy import Floats
+from stream_dp.privacy.bounding.parts import centre
+from stream_dp.privacy.noise.noisy import Floats, NoisyParts
 
 # A statistic as it stands in a release.
 Estimate = dict[str, Any]
@@ -33,9 +34,19 @@ def tidy(values: Floats, precision: float, shift: int = 0) -> Floats:
     return np.round(values + shift * 0.5 * 10.0**-decimals, decimals) + 0.0
 
 
-def within(value: Floats, low: Floats, high: Floats, bounds: tuple[float, float]) -> Estimate:
-    """An estimate that is known to lie within bounds. The interval always holds the value."""
-    precision = (bounds[1] - bounds[0]) * 1e-7
+def centre_of(parts: NoisyParts) -> tuple[float, float]:
+    """What values were centred on, and the furthest that one can be from it."""
+    if parts.centre is None:
+        return centre(parts.bounds)
+    return parts.centre, max(parts.bounds[1] - parts.centre, parts.centre - parts.bounds[0])
+
+
+def within(value: Floats, low: Floats, high: Floats, bounds: tuple[float, float], size: float = math.inf) -> Estimate:
+    """An estimate that is known to lie within bounds. The interval always holds the value.
+
+    Where the bounds may be far too wide, `size` is about that of the values, and decides how many digits to keep.
+    """
+    precision = min(bounds[1] - bounds[0], size) * 1e-7
     columns = {
         "value": tidy(value, precision),
         "low": tidy(np.minimum(low, value), precision, -1),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from stream_dp.analysis.statistics.intervals import Estimate, reach, tidy
-from stream_dp.privacy.bounding.parts import centre
+from stream_dp.analysis.statistics.intervals import Estimate, centre_of, reach, tidy
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
 
 # Digits below this fraction of the noise say nothing.
@@ -33,6 +32,6 @@ def histogram(parts: NoisyParts) -> Estimate:
 def total(parts: NoisyParts) -> Estimate:
     if "centred_sum" not in parts.parts:
         return part("vector" if "vector" in parts.parts else "sum", parts)
-    centred, count, middle = parts.parts["centred_sum"], parts.parts["count"], centre(parts.bounds)[0]
+    centred, count, middle = parts.parts["centred_sum"], parts.parts["count"], centre_of(parts)[0]
     stddev = math.hypot(centred.stddev, middle * count.stddev)
     return _with_interval(Noisy(centred.value + middle * count.value, stddev), parts)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from stream_dp.analysis.statistics.intervals import Estimate, reach, within
-from stream_dp.privacy.bounding.parts import centre
+from stream_dp.analysis.statistics.intervals import Estimate, centre_of, reach, within
 from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts
 
 
@@ -31,6 +32,7 @@ def ratio(top: Noisy, unit: float, bottom: Noisy, z: float) -> tuple[Floats, Flo
 def estimate(parts: NoisyParts) -> Estimate:
     """A number's mean is over events. A vector's is over users, each with their clipped sum."""
     top, bottom = ("vector", "users") if "vector" in parts.parts else ("centred_sum", "count")
-    middle, half = centre(parts.bounds)
+    middle, half = centre_of(parts)
     value, low, high = ratio(parts.parts[top], half, parts.parts[bottom], reach(parts.noise))
-    return within(middle + half * value, middle + half * low, middle + half * high, parts.bounds)
+    size = parts.parts[top].stddev / parts.parts[bottom].stddev if parts.automatic else math.inf
+    return within(middle + half * value, middle + half * low, middle + half * high, parts.bounds, size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder, Layout, bound_by_window
 from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.auto.debits import AutoDebits
+from stream_dp.privacy.spending.auto.terms import Terms, Watch
 from stream_dp.privacy.spending.debits import Debits
 
 
@@ -54,11 +57,25 @@ class Shard(ABC):
             self._debits[metric] = token, debits
         return debits is not None
 
-    def debit(self, metric: str, window: int, was: str, token: str, snapshot: bool) -> Debited | None:
-        """None if this copy is not in the state named `was`."""
+    def survey(self, metric: str, window: int, was: str, token: str, watch: Watch) -> NDArray[np.int64] | None:
+        """With automatic bounds: exact histograms for a profile that takes in this window. None is as for `debit`."""
+        debits = self._take(metric, was)
+        if not isinstance(debits, AutoDebits):
+            return None
+        self._totals(metric, window, partial(debits.observe, watch))
+        self._debits[metric] = token, debits
+        return debits.profile(watch)
+
+    def debit(
+        self, metric: str, window: int, was: str, token: str, snapshot: bool, terms: Terms | None = None
+    ) -> Debited | None:
+        """None if this copy is not in the state named `was`. Automatic bounds need the window's `terms`."""
         debits = self._take(metric, was)
         if debits is None:
             return None
+        if isinstance(debits, AutoDebits):
+            assert terms is not None
+            debits.follow(terms)
         totals = self._totals(metric, window, debits.bound)
         self._debits[metric] = token, debits
         return Debited(totals, debits.take_record(snapshot), debits.size)

@@ -5,25 +5,32 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.privacy.bounding.parts import STEP, Part, centre
+from stream_dp.privacy.bounding.parts import STEP, Part, centre, value_scale
 from stream_dp.spec.metric import Metric
 
 # One event's vector is shortened, in its own direction, until no entry passes this many times `max_norm`.
 _LARGEST_ENTRY = 2.0**16
+# With automatic bounds the range may be far too wide, so a number is summed in two halves of this many bits.
+_HALF_BITS = 30
 
 
-def measure_count(parts: dict[str, Part]) -> int:
-    return sum(part.width for name, part in parts.items() if name not in ("count", "users", "histogram"))
+def measure_count(metric: Metric, parts: dict[str, Part]) -> int:
+    count = sum(part.width for name, part in parts.items() if name not in ("count", "users", "histogram"))
+    return 2 * count if metric.bounding and "vector" not in parts else count
 
 
 def measures(metric: Metric, parts: dict[str, Part], value: NDArray[np.float64]) -> NDArray[np.int64]:
-    """A row an event. For a single number, every entry is between -STEP and STEP."""
+    """A row an event. For a single number under fixed bounds, every entry is between -STEP and STEP."""
     if "vector" in parts:
         largest = np.abs(value).max(axis=1, keepdims=True) / _LARGEST_ENTRY
         steps: NDArray[np.float64] = value / np.maximum(largest, parts["vector"].unit) * STEP
         return np.rint(steps).astype(np.int64)
     if metric.bounds is None or not ("sum" in parts or "centred_sum" in parts):
         return np.empty((len(value), 0), np.int64)
+    if metric.bounding:
+        origin, unit = value_scale(metric)
+        scaled = (np.clip(value, *metric.bounds) - origin) / unit
+        return _halves(np.hstack([scaled, scaled**2]) if "centred_squares" in parts else scaled)
     middle, unit = (0.0, parts["sum"].unit) if "sum" in parts else centre(metric.bounds)
     scaled = np.clip(value, *metric.bounds)
     scaled -= middle
@@ -33,6 +40,18 @@ def measures(metric: Metric, parts: dict[str, Part], value: NDArray[np.float64])
         scaled = np.hstack([scaled, 2 * scaled**2 - 1])
     scaled *= STEP
     return np.rint(scaled, out=scaled).astype(np.int64)
+
+
+def _halves(scaled: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Each column as its high and its low half. Neither is larger than 2³⁰, so sums of 2³² events are exact."""
+    fine = np.rint(scaled * 4.0**_HALF_BITS).astype(np.int64)
+    return np.stack([fine >> _HALF_BITS, fine & (2**_HALF_BITS - 1)], axis=2).reshape(len(fine), 2 * fine.shape[1])
+
+
+def fine_sums(halves: NDArray[np.int64]) -> NDArray[np.float64]:
+    """What sums of halves stand for, in the unit of `value_scale` or its square."""
+    sums: NDArray[np.float64] = (halves[:, ::2] * 2.0**_HALF_BITS + halves[:, 1::2]) / 4.0**_HALF_BITS
+    return sums
 
 
 def buckets(edges: NDArray[np.float64], value: NDArray[np.float64]) -> NDArray[np.int64]:

@@ -42,6 +42,14 @@ def centre(bounds: tuple[float, float]) -> tuple[float, float]:
     return (low + high) / 2, (high - low) / 2
 
 
+def value_scale(metric: Metric) -> tuple[float, float]:
+    """With automatic bounds: the value that others are measured from, and how far from it the range reaches."""
+    assert metric.bounds is not None
+    low, high = metric.bounds
+    origin = 0.0 if "sum" in parts_of(metric) else min(max(0.0, low), high)
+    return origin, max(high - origin, origin - low)
+
+
 def _length(keys: int, noise: Noise) -> float:
     """The length of a vector of `keys` ones: L2 for Gaussian noise, L1 for Laplace."""
     return math.sqrt(keys) if noise == "gaussian" else keys
@@ -95,8 +103,9 @@ class Gate:
     cap: int
 
     @classmethod
-    def of(cls, metric: Metric, parts: dict[str, Part]) -> Gate:
+    def of(cls, metric: Metric, parts: dict[str, Part], longest: float | None = None) -> Gate:
+        """With automatic bounds, `longest` is the length in steps that a user who has spent nothing may add."""
         cap = CAP_FACTOR * metric.max_keys
         if "users" in parts:
-            return cls(parts["users"], STEP, cap)
-        return cls(parts["count"], parts["count"].sensitivity, cap)
+            return cls(parts["users"], min(STEP / parts["users"].unit, math.inf if longest is None else longest), cap)
+        return cls(parts["count"], parts["count"].sensitivity if longest is None else longest, cap)

@@ -59,7 +59,7 @@ class Layout:
             limit=spread * each * (each if metric.noise == "gaussian" else 1),
             cap=Gate.of(metric, parts).cap if metric.discover else 0,
             buckets=parts["histogram"].width if "histogram" in parts else 1,
-            measures=lattice.measure_count(parts),
+            measures=lattice.measure_count(metric, parts),
             counts=offsets.get("count", -1),
             users=offsets.get("users", -1),
             sums=offsets.get("sum", offsets.get("centred_sum", -1)),

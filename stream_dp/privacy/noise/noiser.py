@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import MAX_VALUES, STEP, TOTAL_LIMIT, Gate, Part, parts_of, total_width
-from stream_dp.privacy.noise.noisy import Floats, NoisyParts, in_units
+from stream_dp.privacy.noise.noisy import Calibration, Floats, NoisyParts, in_units
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import KEY_SEPARATOR, Spec
@@ -19,6 +19,7 @@ from stream_dp.spec.model import KEY_SEPARATOR, Spec
 if TYPE_CHECKING:
     from stream_dp.privacy.bounding.texts import Texts
     from stream_dp.privacy.bounding.totals import Totals
+    from stream_dp.privacy.noise.remembered import Remembered
 
 # The most bytes that the discovered keys of one release may have together.
 MAX_SHOWN_KEY_BYTES = 32 * 2**20
@@ -33,14 +34,17 @@ _MADE_BY_NOISER = object()
 class NoisyRelease:
     """Noisy parts, and the mechanism that they were drawn under. The ledger publishes nothing else.
 
-    `coarser` has the levels of the metric's `totals`, which that one mechanism pays for too.
+    `coarser` has the levels of the metric's `totals`, which that one mechanism pays for too. `windows_under` has,
+    where keys are remembered, the windows in a row for which each key has been under the threshold.
     """
 
     metric: Metric
     mechanism: Mechanism
+    calibration: Calibration | None
     keys: dict[str, list[str]]
     noisy: NoisyParts
     threshold: float | None
+    windows_under: list[int] | None
     coarser: tuple[NoisyRelease, ...]
     maker: InitVar[object]
 
@@ -78,37 +82,55 @@ class Noiser:
     def __init__(self, spec: Spec, name: str, sampler: Sampler) -> None:
         listed, levels = spec.listed_keys(name), spec.metrics[name].levels
         self._sampler = sampler
-        self._levels = [_LevelNoiser(level, level.keys_among(listed), sampler) for level in levels]
+        self._levels = [_LevelNoiser(level, i, level.keys_among(listed), sampler) for i, level in enumerate(levels)]
 
-    def add_noise(self, totals: Totals, mechanism: Mechanism, carried: CarriedNoise | None = None) -> NoisyRelease:
-        current = mechanism
+    def add_noise(
+        self,
+        totals: Totals,
+        mechanism: Mechanism,
+        carried: CarriedNoise | None = None,
+        calibration: Calibration | None = None,
+        remembered: Sequence[Remembered | None] = (),
+    ) -> NoisyRelease:
+        """`remembered` is empty, or has an entry for each level."""
+        if (calibration is None) != (self._levels[0].metric.bounding is None):
+            raise TypeError("automatic bounds, and only they, need a calibration")
+        levels, current = list(totals.levels), mechanism
+        remembered = remembered or [None] * len(levels)
+        levels = [keys.added_to(level) if keys else level for level, keys in zip(levels, remembered, strict=True)]
         if carried is not None:
             current = mechanism.at_step(carried.released)
-            carried.add_window(totals, mechanism, self._sampler)
+            carried.add_window(replace(levels[0], coarser=tuple(levels[1:])), mechanism, self._sampler)
         carried_by_level = [None] * len(self._levels) if carried is None else [carried, *carried.coarser]
         finest, *coarser = (
-            (level.metric, mechanism, *level.draw(its_totals, current, its_carried))
-            for level, its_totals, its_carried in zip(self._levels, totals.levels, carried_by_level, strict=True)
+            (level.metric, mechanism, calibration, *level.draw(exact, current, noise, calibration, keys))
+            for level, exact, noise, keys in zip(self._levels, levels, carried_by_level, remembered, strict=True)
         )
-        return NoisyRelease(
-            *finest, tuple(NoisyRelease(*each, (), _MADE_BY_NOISER) for each in coarser), _MADE_BY_NOISER
-        )
+        others = tuple(NoisyRelease(*each, (), _MADE_BY_NOISER) for each in coarser)
+        return NoisyRelease(*finest, others, _MADE_BY_NOISER)
 
 
 class _LevelNoiser:
     """Each level gets draws of its own, and a threshold of its own if it discovers keys."""
 
-    def __init__(self, metric: Metric, listed: Sequence[str], sampler: Sampler) -> None:
+    def __init__(self, metric: Metric, number: int, listed: Sequence[str], sampler: Sampler) -> None:
         self.metric = metric
+        self._number = number
         self._parts = parts_of(metric)
         self._sampler = sampler
         self._listed = {} if metric.discover else self._columns(listed)
 
     def draw(
-        self, totals: Totals, mechanism: Mechanism, carried: CarriedNoise | None
-    ) -> tuple[dict[str, list[str]], NoisyParts, float | None]:
-        """The keys that are shown, their noisy parts, and the threshold that they passed."""
+        self,
+        totals: Totals,
+        mechanism: Mechanism,
+        carried: CarriedNoise | None,
+        calibration: Calibration | None,
+        remembered: Remembered | None,
+    ) -> tuple[dict[str, list[str]], NoisyParts, float | None, list[int] | None]:
+        """The keys that are shown, their noisy parts, the threshold, and how long each key has been under it."""
         texts = totals.texts if carried is None else carried.texts
+        parts = calibration.parts[self._number] if calibration else self._parts
 
         def noisy(part: Part, rows: NDArray[np.int64] | slice) -> NDArray[Any]:
             """It is called once for each part."""
@@ -117,19 +139,25 @@ class _LevelNoiser:
             return carried.noisy[rows, part.columns]
 
         shown: NDArray[np.int64] | slice = slice(None)
-        keys, drawn, stated_threshold = self._listed, {}, None
+        keys, drawn, stated_threshold, under = self._listed, {}, None, None
         if texts is not None:
-            gate = Gate.of(self.metric, self._parts)
+            gate = Gate.of(self.metric, parts, calibration.longest if calibration else None)
             threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap)
             # The draw that decides is the draw that is published: a second one would cost again.
             gated = noisy(gate.part, shown)
-            shown, names = self._largest_that_fit(texts, np.flatnonzero(gated[:, 0] >= threshold), gated[:, 0])
-            keys, drawn, stated_threshold = self._columns(names), {gate.part: gated[shown]}, threshold / STEP
+            passed = gated[:, 0] >= threshold
+            before = remembered.windows_under_for(texts) if remembered else np.full(len(texts), -1)
+            shown, names = self._largest_that_fit(texts, np.flatnonzero(passed | (before >= 0)), gated[:, 0])
+            keys, drawn = self._columns(names), {gate.part: gated[shown]}
+            stated_threshold = threshold / STEP * gate.part.unit
+            under = np.where(passed, 0, before + 1)[shown].tolist() if remembered else None
         steps = {
-            part: (drawn[part] if part in drawn else noisy(part, shown)).astype(np.float64)
-            for part in self._parts.values()
+            part: (drawn[part] if part in drawn else noisy(part, shown)).astype(np.float64) for part in parts.values()
         }
-        return keys, in_units(self.metric, mechanism, steps), stated_threshold
+        values = in_units(self.metric, mechanism, steps)
+        if calibration:
+            values = replace(values, automatic=True, centre=calibration.centre, kept=calibration.kept)
+        return keys, values, stated_threshold, under
 
     def _fresh_noise(self, sums: NDArray[np.int64], part: Part, mechanism: Mechanism) -> NDArray[np.int64]:
         exact = sums[:, part.columns]

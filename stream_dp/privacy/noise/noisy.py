@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,12 +27,33 @@ class Noisy:
 
 @dataclass(frozen=True)
 class NoisyParts:
-    """`bounds` is the range of a value, or of an entry of a vector."""
+    """`bounds` is the range of a value, or of an entry of a vector.
+
+    With `automatic` bounds, `kept` estimates the fraction of events that bounding kept. Values are then centred on
+    `centre` and not on the range's midpoint, and their squares are summed as they are.
+    """
 
     parts: Mapping[str, Noisy]
     noise: Noise
     bounds: tuple[float, float] = (-1.0, 1.0)
     edges: tuple[float, ...] = ()
+    automatic: bool = False
+    centre: float | None = None
+    kept: float | None = None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What automatic bounds have set for one window. `stated` is the release's `bounds` object.
+
+    `parts` has each level's parts, in this window's steps. No user adds a greater length than `longest` steps.
+    """
+
+    parts: Sequence[dict[str, Part]]
+    longest: float
+    centre: float | None
+    kept: float | None
+    stated: Mapping[str, Any]
 
 
 def in_units(metric: Metric, mechanism: Mechanism, steps: dict[Part, Floats]) -> NoisyParts:

@@ -12,7 +12,8 @@ from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 
 if TYPE_CHECKING:
-    from stream_dp.privacy.noise.noiser import CarriedNoise
+    from stream_dp.privacy.noise.noiser import CarriedNoise, Record
+    from stream_dp.privacy.spending.auto.steering import Steering
     from stream_dp.privacy.spending.debits import Debits
 
 
@@ -73,6 +74,10 @@ class Spending:
 
     def carried_noise(self, windows: int, released: int) -> CarriedNoise | None:
         """Where later releases build on earlier draws: an empty state, for the records of `released` releases."""
+        return None
+
+    def steering(self, record: Record | None) -> Steering | None:
+        """Where the noise follows earlier releases: what sets it for the next, from the latest record if any."""
         return None
 
     def note(self, windows: int) -> str | None:

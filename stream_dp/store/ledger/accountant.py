@@ -14,6 +14,7 @@ from stream_dp.errors import LedgerError
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.noise.noiser import NoisyRelease
+from stream_dp.privacy.noise.remembered import Remembered, remembered_keys
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
@@ -22,6 +23,7 @@ from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import BudgetKeys
 from stream_dp.store.ledger.accounts import Accounts, gauge
 from stream_dp.store.ledger.journal import Journal, JournalStep, stored_journals
+from stream_dp.store.ledger.latest import latest_published
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.releases import ReleaseStore, summary_of
@@ -123,6 +125,18 @@ class Accountant:
     def journal(self, price: Price) -> Journal:
         self._journals.add((price.metric, price.period))
         return Journal(self._ledger, self._registration, self._epoch, price.metric, price.period)
+
+    def latest_published(self, metric: str) -> dict[str, Any] | None:
+        return latest_published(self._ledger, self._registration.name, metric)
+
+    def remembered(self, metric: str) -> list[Remembered | None]:
+        """With `remember`, the keys of each level that need no threshold. Only what is published decides."""
+        definition = self.spec.metrics[metric]
+        if not definition.remember:
+            return []
+        return remembered_keys(
+            definition, self.spec.listed_keys(metric), self.latest_published(metric), self._registration.secret
+        )
 
     def commit(self, price: Price, release: NoisyRelease | Withheld, step: JournalStep | None = None) -> Outcome | None:
         """Charge and publish. None means that the price has changed, and nothing was written."""

@@ -1,0 +1,61 @@
+"""`remember`: discovered keys that an earlier release showed. They are public, so they count as listed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_dp.privacy.bounding.texts import TextIndex, Texts
+from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.model import KEY_SEPARATOR
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """One level's keys, and for how many windows in a row each was published under the threshold."""
+
+    texts: Texts
+    windows_under: NDArray[np.int64]
+
+    def added_to(self, totals: Totals) -> Totals:
+        """With a row for every remembered key, so that it gets noise whether or not it has events."""
+        zeros = np.zeros((len(self.texts), totals.sums.shape[1]), np.int64)
+        return Totals.merge([Totals(totals.sums, totals.texts), Totals(zeros, self.texts)])
+
+    def windows_under_for(self, texts: Texts) -> NDArray[np.int64]:
+        """For each of these keys, or -1 if it is not remembered."""
+        index = TextIndex()
+        index.add(self.texts)
+        return np.append(self.windows_under, -1)[index.find(texts)]
+
+
+def remembered_keys(
+    metric: Metric, listed: Sequence[str], published: Mapping[str, Any] | None, secret: bytes
+) -> list[Remembered | None]:
+    """For each level that discovers keys. The latest `published` release shows all that are remembered.
+
+    It may be from before an amendment, so levels are matched by their fields, and listed values are checked.
+    """
+    earlier = {tuple(level["keys"]): level for level in (published, *published.get("totals", ()))} if published else {}
+    return [
+        _of_level(level, set(level.keys_among(listed)), earlier.get(level.by, {}), secret) if level.discover else None
+        for level in metric.levels
+    ]
+
+
+def _of_level(level: Metric, listed: set[str], published: Mapping[str, Any], secret: bytes) -> Remembered:
+    keys = list(zip(*published.get("keys", {}).values(), strict=True))
+    under = published.get("windows_under_threshold", [0] * len(keys))
+    columns = [level.by.index(name) for name in level.listed_by]
+    kept = {
+        KEY_SEPARATOR.join(key): windows
+        for key, windows in zip(keys, under, strict=True)
+        if (level.remember is True or windows < level.remember)
+        and (not columns or KEY_SEPARATOR.join(key[i] for i in columns) in listed)
+    }
+    return Remembered(Texts.of(secret, list(kept)), np.array(list(kept.values()), np.int64))

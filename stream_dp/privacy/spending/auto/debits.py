@@ -1,0 +1,85 @@
+"""Scales each user to the credit that they have left, and debits them the squared length of what they added.
+
+Every block gets the same noise in steps, so that squared length, over all blocks, is the user's privacy loss in this
+window. It is summed from the very integers that go into the totals. Floats only choose the weight, which is shrunk
+by far more than their rounding error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_dp.privacy.bounding.cell_table import Integers
+from stream_dp.privacy.bounding.window_state import Tally
+from stream_dp.privacy.spending.auto.contributions import Contributions, contributions_to
+from stream_dp.privacy.spending.auto.terms import BUCKETS, SQUARED_STEPS_A_UNIT, Terms, Watch, blocks_of
+from stream_dp.privacy.spending.auto.users import UserTable
+from stream_dp.privacy.spending.debits import Debits
+from stream_dp.spec.metric import Metric
+
+_MARGIN = 1 + 2.0**-20
+
+
+class AutoDebits(Debits):
+    """A record has the whole row of each user who had events, and replaces their earlier one."""
+
+    def __init__(self, metric: Metric) -> None:
+        self._blocks = blocks_of(metric)
+        self._users = UserTable(len(self._blocks))
+        self._changed: list[Integers] = []
+        # Nobody has any credit until a window's terms are set.
+        self._terms = Terms(Watch(1, 0.0, (1,) * len(self._blocks), 1), 0, (1.0,) * len(self._blocks))
+
+    @property
+    def size(self) -> int:
+        return self._users.size
+
+    def follow(self, terms: Terms) -> None:
+        self._terms = terms
+
+    def observe(self, watch: Watch, tallies: Sequence[Tally]) -> None:
+        """Add the window to its users' activity, and nothing to the totals."""
+        self._measure(watch, tallies)
+
+    def _measure(self, watch: Watch, tallies: Sequence[Tally]) -> tuple[Integers, list[Contributions]]:
+        """The users' rows and entries. A window counts once in their activity, however often it is measured."""
+        blocks = [each for tally in tallies for each in contributions_to(tally, watch.centre)]
+        places = self._users.places(tallies[0].window.users)
+        last = self._users.last_step[places, None]
+        lengths = np.column_stack([block.lengths for block in blocks])
+        before = np.where(last >= np.array(watch.since), self._users.activity[places], 0)
+        self._users.activity[places] = before + np.where(last < watch.step, lengths, 0)
+        self._users.last_step[places] = watch.step
+        return places, blocks
+
+    def profile(self, watch: Watch) -> Integers:
+        """Exact histograms of the recent users' activity in a window, a row a block. A user adds at most 1 to each."""
+        histograms = np.zeros((len(self._blocks), BUCKETS), np.int64)
+        for number, (block, since) in enumerate(zip(self._blocks, watch.since, strict=True)):
+            activity = self._users.activity[self._users.last_step >= max(watch.recent, since), number]
+            powers = np.ceil(np.log2(activity[activity > 0].astype(np.float64) / (watch.step - since + 1)))
+            buckets = np.clip(powers - block.lowest, 0, BUCKETS - 1).astype(np.int64)
+            histograms[number] = np.bincount(buckets, minlength=BUCKETS)
+        return histograms
+
+    def bound(self, tallies: Sequence[Tally]) -> None:
+        terms = self._terms
+        places, blocks = self._measure(terms.watch, tallies)
+        left = np.maximum(terms.credit * SQUARED_STEPS_A_UNIT - self._users.spent[places], 0)
+        wanted = _MARGIN * sum(block.lengths * steps**2 for block, steps in zip(blocks, terms.steps, strict=True))
+        weights = np.sqrt(np.divide(left, wanted, out=np.ones(len(places)), where=wanted > left))
+        spent = np.zeros(len(places), np.int64)
+        for block, steps in zip(blocks, terms.steps, strict=True):
+            block.add(weights * steps, spent)
+        self._users.spent[places] += spent
+        self._changed.append(places)
+
+    def apply(self, rows: Integers) -> None:
+        self._users.replace(rows)
+
+    def take_record(self, snapshot: bool) -> Integers:
+        changed, self._changed = self._changed, []
+        rows = self._users.rows
+        return rows.copy() if snapshot else rows[np.concatenate([np.empty(0, np.int64), *changed])]

@@ -1,0 +1,62 @@
+"""The public terms of one window: what the shards measure users against, and how far they let them count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from stream_dp.privacy.bounding.parts import Part, parts_of, value_scale
+from stream_dp.spec.metric import Metric
+
+# A profile's histograms have this many buckets, each twice as wide as the one before.
+BUCKETS = 128
+# The lattice of a window is chosen so that a squared length of this many steps costs one unit of the budget. A
+# whole budget is then under 2⁶⁰, and a user's spend is an exact integer.
+SQUARED_STEPS_A_UNIT = 2**20
+
+
+@dataclass(frozen=True)
+class Block:
+    """One part at one level. It has a noise of its own, and a histogram in each profile.
+
+    Users are measured in multiples of `unit`. Bucket 0 ends at a squared length of 2 to the power of `lowest`.
+    """
+
+    level: int
+    part: Part
+    unit: float
+    lowest: int
+
+
+def blocks_of(metric: Metric) -> list[Block]:
+    blocks = []
+    for number, level in enumerate(metric.levels):
+        for name, part in parts_of(level).items():
+            if name in ("count", "users", "histogram"):
+                blocks.append(Block(number, part, 1.0, -32))
+            else:
+                unit = part.unit if name == "vector" else value_scale(level)[1]
+                blocks.append(Block(number, part, unit**2 if name == "centred_squares" else unit, -96))
+    return blocks
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How users are measured in the period's window number `step`, counted from 1.
+
+    Values are centred on `centre`. A user's activity in each block is summed from the step in `since`. A profile
+    counts the users who had events from the step `recent` on.
+    """
+
+    step: int
+    centre: float
+    since: tuple[int, ...]
+    recent: int
+
+
+@dataclass(frozen=True)
+class Terms:
+    """`credit` is in units of the budget. `steps` has, for each block, the lattice steps in one of its units."""
+
+    watch: Watch
+    credit: int
+    steps: tuple[float, ...]
