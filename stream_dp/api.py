@@ -32,6 +32,7 @@ def run(
     *,
     start: str | date,
     end: str | date,
+    metrics: Sequence[str] | None = None,
     state: str | os.PathLike[str] | None = None,
     redis: str | None = None,
     new_budget: bool = False,
@@ -41,9 +42,10 @@ def run(
     shards: int | None = None,
     skip_bad_rows: bool = False,
     allow_empty: bool = False,
+    require_input: bool = False,
     dry_run: bool = False,
 ) -> list[Release]:
-    """Release the windows in [start, end), and charge the budget for those that are new.
+    """Release the windows that lie wholly in [start, end), and charge the budget for those that are new.
 
     `data` is a path or a list of paths; an Arrow, pandas or polars table; or an iterable of dictionaries.
     The other arguments are those of `stream-dp run`. A window that cannot be paid for comes back with
@@ -54,8 +56,9 @@ def run(
     from stream_dp.store.location import Location
 
     location = Location(state, redis, new_budget, storage, assume_durable)
-    checks = job.Checks(skip_bad_rows, allow_empty, dry_run)
-    documents = job.run(_spec(spec), data, (start, end), location, Cluster(ray, shards), checks)
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, require_input=require_input)
+    names = None if metrics is None else list(map(str, listed(metrics)))
+    documents = job.run(_spec(spec), data, (start, end), location, Cluster(ray, shards), checks, metrics=names)
     return [Release.from_json(document) for document in documents]
 
 

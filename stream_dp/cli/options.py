@@ -59,7 +59,8 @@ Ray = Annotated[
     typer.Option(
         metavar="ADDRESS",
         envvar="STREAM_DP_RAY",
-        help="Join this Ray cluster; `none` keeps shards in this process. Default: a local Ray.",
+        help="Join this Ray cluster; `local` starts one, and `none` keeps shards in this process. Default: local, "
+        "but `run` starts it only where that is faster.",
         rich_help_panel=_WORKERS,
     ),
 ]

@@ -19,12 +19,21 @@ WITHHELD = 3
 def run(
     spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A stream's TOML file.")],
     files: Annotated[list[str], typer.Argument(metavar="FILE…", help="Files, folders or globs; - is standard input.")],
-    start: Annotated[str, typer.Option("--from", metavar="TIME", help="Where the first window starts.")],
-    end: Annotated[str, typer.Option("--to", metavar="TIME", help="Where the last window ends.")],
+    start: Annotated[
+        str, typer.Option("--from", metavar="TIME", help="Where the range starts: 2024-01-31, yesterday, -7d.")
+    ],
+    end: Annotated[str, typer.Option("--to", metavar="TIME", help="Where it ends: 2024-02-01, today.")],
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option("--metric", metavar="NAME", help="Release only this metric. May be given several times."),
+    ] = None,
     form: options.OutputFormat = Format.TABLE,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input; spend and show nothing.")] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Go on past unreadable rows.")] = False,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Release even if no row is usable.")] = False,
+    require_input: Annotated[
+        bool, typer.Option("--require-input", help="Stop if an input has no bytes, even with --allow-empty.")
+    ] = False,
     state: options.State = None,
     redis: options.Redis = None,
     storage: options.Storage = None,
@@ -34,17 +43,18 @@ def run(
     shards: options.Shards = None,
     max_cells: options.MaxCells = Limits.cells,
 ) -> None:
-    """Release the windows of a range of time from files. A window is paid for once, however often you run."""
+    """Release the windows within a range of time, from files. A window is paid for once, however often you run."""
     from stream_dp.engine.cluster.actors import Cluster
     from stream_dp.engine.run import job
     from stream_dp.spec.load import load_spec
     from stream_dp.store.ledger.releases import summary_of
 
     checked, location = load_spec(spec), options.location(state, redis, new_budget, storage, assume_durable)
-    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells))
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells), require_input)
     printer = Printer(form, [name for metric in checked.metrics.values() for name in metric.by])
     progress, withheld = partial(terminal.progress, "reading"), False
-    with closing(job.run(checked, files, (start, end), location, Cluster(ray, shards), checks, progress)) as documents:
+    documents = job.run(checked, files, (start, end), location, Cluster(ray, shards), checks, progress, metrics or None)
+    with closing(documents):
         for document in documents:
             printer.print(document)
             withheld |= summary_of(document).status == "withheld"

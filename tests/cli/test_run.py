@@ -1,7 +1,11 @@
 import csv
+import gzip
 import io
 import json
 import re
+import sys
+import time
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
@@ -66,6 +70,57 @@ def test_releases_go_out_by_window_end_and_then_by_name(run):
     metrics = {"z": {}, "two_days": {"window": "2d"}, "a": {}}
     found = [(r["sequence"], r["metric"], r["end"][8:10]) for r in releases(run("--format", "jsonl", metrics=metrics))]
     assert found == [(1, "a", "02"), (2, "z", "02"), (3, "a", "03"), (4, "two_days", "03"), (5, "z", "03")]
+
+
+CALENDAR = {"metrics": {"daily": {}, "weekly": {"window": "1w"}, "monthly": {"window": "1mo"}}}
+YEAR = {"budget": EXACT | {"period": "1y"}}
+EVERY_DAY = "user,time,region\n" + "".join(f"u{day},{date(2024, 1, 1) + timedelta(day)},eu\n" for day in range(90))
+
+
+def counts(result, metric):
+    found = (each for each in releases(result) if each["metric"] == metric)
+    return {each["start"][5:10]: round(each["stats"]["count"]["value"][0]) for each in found}
+
+
+def test_each_metric_releases_the_windows_that_lie_wholly_in_the_range_and_the_rest_wait(run):
+    first = run("--format", "jsonl", rows=EVERY_DAY, start="2024-01-20", end="2024-02-10", **CALENDAR, **YEAR)
+    assert (len(counts(first, "daily")), counts(first, "weekly")) == (21, {"01-22": 7, "01-29": 7})
+    assert counts(first, "monthly") == {}
+    assert re.search("weekly: left .* 2024-01-15T.* to 2024-01-22T.* and 2024-02-05T.* to 2024-02-12T", first.err)
+    assert re.search("monthly: left .* 2024-01-01T.* to 2024-02-01T.* and 2024-02-01T.* to 2024-03-01T", first.err)
+    assert "daily: left" not in first.err
+    later = run("--format", "jsonl", rows=EVERY_DAY, start="2024-01-01", end="2024-03-01", **CALENDAR, **YEAR)
+    assert (counts(later, "monthly"), set(counts(later, "weekly").values())) == ({"01-01": 31, "02-01": 29}, {7})
+
+
+def test_a_range_on_no_metrics_grid_is_an_error(run):
+    result = run("--metric", "weekly", "--metric", "monthly", start="2024-01-03", end="2024-03-03", **CALENDAR, **YEAR)
+    assert (result.code, result.out, "off the grid" in result.err) == (2, "", True)
+
+
+def test_a_metric_that_is_not_chosen_needs_no_field_and_keeps_its_share(run, cli):
+    metrics = {"a": {}, "b": {"value": "absent", "range": [0, 1]}}
+    result = run("--metric", "a", "--format", "jsonl", metrics=metrics)
+    assert [each["metric"] for each in releases(result)] == ["a", "a"]
+    # Two of ten windows, of one of two equal shares.
+    assert budgets(cli)[0]["fraction_left"] == pytest.approx(0.9)
+    assert "--metric 'c' is not in spec.toml" in run("--metric", "c", metrics=metrics).err
+
+
+def test_relative_times_follow_the_clock(run, monkeypatch):
+    monkeypatch.setattr(time, "time_ns", lambda: (1_704_067_200 + 2 * 86_400 + 3600) * 10**9)
+    assert counts(run("--format", "jsonl", start="-2d", end="yesterday", budget=EXACT), "m") == {"01-01": 2}
+    assert counts(run("--format", "jsonl", start="yesterday", end="today", budget=EXACT), "m") == {"01-02": 0}
+
+
+@pytest.mark.parametrize("name", ["empty.csv", "empty.jsonl.gz", "-"])
+def test_a_job_can_stop_at_an_input_with_no_bytes_and_still_release_one_with_no_rows(run, cli, monkeypatch, name):
+    Path("empty.csv").touch()
+    Path("empty.jsonl.gz").write_bytes(gzip.compress(b""))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
+    stopped = run(name, "--allow-empty", "--require-input")
+    assert (stopped.code, stopped.out, "has no bytes" in stopped.err, budgets(cli)) == (2, "", True, [])
+    assert run("--allow-empty", "--require-input", rows="user,time,region\n").code == 0
 
 
 def test_a_withheld_window_has_a_reason_and_exit_code_three(run):

@@ -15,8 +15,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 from stream_dp.engine.cluster.runtime import is_running, ray_session
 from stream_dp.errors import ServiceError, StreamDPError, UsageError
 
-# The value of `--ray` that keeps shards in this process.
-NO_RAY = "none"
+# The values of `--ray` that keep shards in this process, and that start a Ray on this machine.
+NO_RAY, LOCAL_RAY = "none", "local"
 MAX_SHARDS = 1024
 
 # Seconds: before a slow call's actor is pinged, before an unanswered ping means it is lost, and for it to start.
@@ -158,7 +158,7 @@ class _RayActor:
 
 @dataclass(frozen=True)
 class Cluster:
-    """Where shards run, and how many. `ray` is a head's address, `NO_RAY`, or None for a local Ray."""
+    """Where shards run, and how many. `ray` is a head's address, `NO_RAY`, or `LOCAL_RAY`, which is the default."""
 
     ray: str | None = None
     shards: int | None = None
@@ -174,16 +174,17 @@ class Cluster:
 
     @property
     def is_remote(self) -> bool:
-        return self.ray not in (None, NO_RAY)
+        return self.ray not in (None, LOCAL_RAY, NO_RAY)
 
     @property
     def is_local(self) -> bool:
         """Whether shards surely see this machine's files. A Ray that the caller started may be anywhere."""
-        return self.ray == NO_RAY or (self.ray is None and not is_running())
+        return self.ray == NO_RAY or not (self.is_remote or is_running())
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        with contextlib.nullcontext() if self.ray == NO_RAY else ray_session(self.ray, self.size):
+        address = self.ray if self.is_remote else None
+        with contextlib.nullcontext() if self.ray == NO_RAY else ray_session(address, self.size):
             yield
 
     def start(self, kind: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Actor[T]:

@@ -155,7 +155,7 @@ def _join(stack: ExitStack, address: str) -> None:
         if not (parts.hostname and parts.port) or parts.path:
             raise ValueError(address)
     except ValueError:
-        raise UsageError(f"--ray {address!r} is not an address; write the head's HOST:PORT, or none") from None
+        raise UsageError(f"--ray {address!r} is not an address; write the head's HOST:PORT, local or none") from None
     try:
         # Ray itself would retry for minutes. The probe also tells us our own address, as the head sees it.
         with socket.create_connection((parts.hostname, parts.port), timeout=5) as probe:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import logging
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stream_dp.analysis.plan import make_plan
@@ -17,14 +17,16 @@ from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
 from stream_dp.engine.run.input_check import check_input
+from stream_dp.engine.run.placement import cluster_for
 from stream_dp.engine.run.time_range import parse_range, windows_in
 from stream_dp.engine.run.window_check import check_windows
 from stream_dp.engine.warm_up import warm_up_samplers
-from stream_dp.errors import LeaseError
-from stream_dp.ingest.columns import Piece
+from stream_dp.errors import InputError, LeaseError
+from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.events import Admission, fields_of
 from stream_dp.ingest.sources.inputs import file_pieces, paths_in, table_pieces
-from stream_dp.privacy.noise.sampler import ExactSampler, Sampler
+from stream_dp.privacy.bounding.parts import parts_of, total_width
+from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler, Sampler
 from stream_dp.privacy.schedule import in_release_order
 from stream_dp.spec.model import Spec
 from stream_dp.store.ledger.accountant import Accountant
@@ -37,6 +39,8 @@ from stream_dp.store.upkeep import storage_upkeep
 log = logging.getLogger(__name__)
 
 _LEASE_WAIT = 600
+# A run that may draw more values than this takes them all from the compiled sampler, however small each release is.
+_MANY_DRAWS = 16 * OPENDP_LARGEST
 
 # It lasts while the input is read, and is told the size of each piece that is done.
 Progress = AbstractContextManager[Callable[[int], None]]
@@ -50,6 +54,7 @@ class Checks:
     allow_empty: bool = False
     dry_run: bool = False
     limits: Limits = field(default_factory=Limits)
+    require_input: bool = False
 
 
 def run(
@@ -60,35 +65,66 @@ def run(
     cluster: Cluster,
     checks: Checks,
     progress: Callable[[Sequence[Path]], Progress] | None = None,
+    metrics: Collection[str] | None = None,
 ) -> Generator[bytes, None, None]:
     """What both `stream-dp run` and `stream_dp.run` do. `data` is paths, a table or records."""
     for warning in make_plan(spec).warnings:
         log.warning("%s", warning)
     start, end = parse_range(spec, *times)
-    fields, paths = fields_of(spec), paths_in(data)
-    if paths is None:
-        pieces = table_pieces(data, fields)
-    else:
-        portable = not cluster.is_local
-        pieces = (piece for path in paths for piece in file_pieces(path, fields, portable=portable))
+    paths = paths_in(data)
+    cluster = cluster_for(cluster, paths or ())
     with location.open() as ledger:
-        yield from Job(spec, ledger, start, end).run(
-            pieces, cluster, checks, progress(paths or ()) if progress else None
-        )
+        job = Job(spec, ledger, start, end, metrics=metrics)
+        if paths is None:
+            pieces = table_pieces(data, job.fields)
+            pieces = _at_least_one(pieces) if checks.require_input else pieces
+        else:
+            options = {"portable": not cluster.is_local, "required": checks.require_input}
+            pieces = (piece for path in paths for piece in file_pieces(path, job.fields, **options))
+        yield from job.run(pieces, cluster, checks, progress(paths or ()) if progress else None)
+
+
+def _at_least_one(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    if (first := next(pieces, None)) is None:
+        raise InputError("the table has no rows, so whatever makes it may have failed. Nothing was spent")
+    return itertools.chain([first], pieces)
 
 
 class Job:
     """Checks the range and the definitions when it is made, before any input is opened."""
 
-    def __init__(self, spec: Spec, ledger: Ledger, start: int, end: int, sampler: Sampler | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        ledger: Ledger,
+        start: int,
+        end: int,
+        sampler: Sampler | None = None,
+        metrics: Collection[str] | None = None,
+    ) -> None:
         self._ledger = ledger
-        self._sampler = sampler or ExactSampler()
         self._registrar = Registrar(ledger, start)
         self._admission = Admission(start, end)
         [self._preview] = self._registrar.preview([spec])
         self._spec = self._preview.spec
-        self._windows = windows_in(self._spec, start, end, ledger.server.now())
+        self._windows = windows_in(self._spec, start, end, ledger.server.now(), metrics)
         check_windows(ledger, self._preview, self._windows)
+        # Every metric is registered and keeps its share, but only those with a window to release are read.
+        self._read = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
+        self._opendp_largest = 0 if self._draws() > _MANY_DRAWS else OPENDP_LARGEST
+        self._sampler = sampler or ExactSampler(self._opendp_largest)
+
+    @property
+    def fields(self) -> Fields:
+        return fields_of(self._read)
+
+    def _draws(self) -> int:
+        """About how many noisy values the run draws, by the spec and the range alone."""
+        return sum(
+            len(self._windows[name])
+            * (OPENDP_LARGEST if metric.discover else self._spec.key_count(name) * total_width(parts_of(metric)))
+            for name, metric in self._read.metrics.items()
+        )
 
     def run(
         self,
@@ -106,16 +142,16 @@ class Job:
             actors = []
             for index in range(cluster.size):
                 place, secret = (index, cluster.size), self._preview.secret
-                actors.append(cluster.start(FileShard, self._spec, secret, self._admission, place, checks.limits.cells))
+                actors.append(cluster.start(FileShard, self._read, secret, self._admission, place, checks.limits.cells))
                 stack.callback(actors[-1].stop)
             ready = [(actor, actor.call(FileShard.prepare)) for actor in actors]
-            warm_up_samplers([self._spec])
+            warm_up_samplers([self._read], self._opendp_largest)
             for call in ready:
                 result(*call)
-            shards = FileShards(actors, self._spec, in_release_order(self._spec, self._windows))
+            shards = FileShards(actors, self._read, in_release_order(self._spec, self._windows))
             with progress or nullcontext(lambda size: None) as advance:
                 report = shards.read(pieces, checks.skip_bad_rows, advance)
-            check_input(self._spec, report, checks.allow_empty, checks.dry_run)
+            check_input(self._read, report, checks.allow_empty, checks.dry_run)
             if checks.dry_run:
                 log.info("dry run: the input can be used, and nothing was spent")
                 return

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import logging
+import time
+from collections.abc import Collection
+
+from stream_dp.engine.run.relative_time import parse_time
 from stream_dp.errors import UsageError
-from stream_dp.privacy.schedule import Schedule
+from stream_dp.privacy.schedule import Grid, Schedule
+from stream_dp.spec.fields import suggestion
 from stream_dp.spec.model import Spec
-from stream_dp.spec.times import format_instant, parse_instant
+from stream_dp.spec.times import format_instant
+
+log = logging.getLogger(__name__)
 
 MAX_WINDOWS = 1_000_000
 
@@ -13,10 +21,10 @@ MAX_WINDOWS = 1_000_000
 def parse_range(spec: Spec, start: object, end: object) -> tuple[int, int]:
     if spec.stream.time is None:
         raise spec.error("stream.time", "is missing; `run` needs the field that holds each event's time")
-    instants = []
+    instants, now = [], time.time_ns()
     for option, value in (("--from", start), ("--to", end)):
         try:
-            instants.append(parse_instant(value, spec.stream.timezone))
+            instants.append(parse_time(value, spec.stream.timezone, now))
         except ValueError as error:
             raise UsageError(f"{option}: {error}") from None
     if instants[0] >= instants[1]:
@@ -24,30 +32,61 @@ def parse_range(spec: Spec, start: object, end: object) -> tuple[int, int]:
     return instants[0], instants[1]
 
 
-def windows_in(spec: Spec, start: int, end: int, now: int) -> dict[str, range]:
+def chosen_metrics(spec: Spec, names: Collection[str] | None) -> list[str]:
+    """The metrics that `--metric` names, or without it all."""
+    if names is not None and not names:
+        raise UsageError("no metric is named; name at least one, or leave the option out to release them all")
+    for name in names or ():
+        if name not in spec.metrics:
+            raise UsageError(f"--metric {name!r} is not in {spec.source}; {suggestion(name, tuple(spec.metrics))}")
+    return [name for name in spec.metrics if names is None or name in names]
+
+
+def windows_in(spec: Spec, start: int, end: int, now: int, metrics: Collection[str] | None = None) -> dict[str, range]:
+    """The windows that lie wholly in the range, for each metric that has any. The operator is told what is left."""
     if end > now:
         raise UsageError(
             f"--to ({format_instant(end)}) is in the future, and a window is released only once; wait until it ends"
         )
-    found = {name: _windows(spec, name, start, end) for name in spec.metrics}
+    schedules = {name: Schedule.of(spec, name) for name in chosen_metrics(spec, metrics)}
+    _check_period(schedules.values(), start, end)
+    faults = [_off_grid(name, schedule.windows, start, end) for name, schedule in schedules.items()]
+    if all(faults):
+        raise UsageError(f"{faults[0]}{'. No other metric fits the range either' * (len(faults) > 1)}")
+    found = {name: _windows(name, schedule, start, end) for name, schedule in schedules.items()}
     if (count := sum(map(len, found.values()))) > MAX_WINDOWS:
         raise UsageError(f"the range has {count:,} windows, and one run releases at most {MAX_WINDOWS:,}; split it")
-    return found
+    if not count:
+        raise UsageError("no window of the budget's period lies wholly in the range; widen it")
+    return {name: windows for name, windows in found.items() if windows}
 
 
-def _windows(spec: Spec, name: str, start: int, end: int) -> range:
-    schedule = Schedule.of(spec, name)
-    grid, last = schedule.windows, schedule.windows.start(schedule.stop)
-    if start < grid.origin or end > last:
+def _check_period(schedules: Collection[Schedule], start: int, end: int) -> None:
+    first = min(schedule.windows.origin for schedule in schedules)
+    last = max(schedule.windows.start(schedule.stop) for schedule in schedules)
+    if start < first or end > last:
         raise UsageError(
-            f"the range is outside the budget's period, which runs from {format_instant(grid.origin)} to "
+            f"the range is outside the budget's period, which runs from {format_instant(first)} to "
             f"{format_instant(last)}; keep --from and --to within it"
         )
+
+
+def _off_grid(name: str, grid: Grid, start: int, end: int) -> str | None:
     for option, instant in (("--from", start), ("--to", end)):
         window = grid.index(instant)
         if grid.start(window) != instant:
-            raise UsageError(
+            return (
                 f"{option} ({format_instant(instant)}) is off the grid of {name}'s {grid.span} windows; the nearest "
                 f"boundaries are {format_instant(grid.start(window))} and {format_instant(grid.start(window + 1))}"
             )
-    return range(grid.index(start), grid.index(end))
+    return None
+
+
+def _windows(name: str, schedule: Schedule, start: int, end: int) -> range:
+    grid = schedule.windows
+    whole = range(grid.first_from(start), min(grid.index(end), schedule.stop))
+    ends = dict.fromkeys((grid.index(start), grid.index(end - 1)))
+    if cut := [window for window in ends if window not in whole and window < schedule.stop]:
+        spans = " and ".join(f"{format_instant(grid.start(w))} to {format_instant(schedule.end(w))}" for w in cut)
+        log.info("%s: left for a run whose range holds all of it: %s", name, spans)
+    return whole

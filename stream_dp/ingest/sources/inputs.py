@@ -88,9 +88,14 @@ def _files_in(path: Path, above: frozenset[Path]) -> Iterator[Path]:
                 yield from _files_in(child, above | {real})
 
 
-def file_pieces(path: Path, fields: Fields, *, portable: bool = False) -> Iterator[Piece]:
-    """Stream a file. A `portable` piece carries its data, for a worker that cannot open the file."""
+def file_pieces(path: Path, fields: Fields, *, portable: bool = False, required: bool = False) -> Iterator[Piece]:
+    """Stream a file. A `portable` piece carries its data, for a worker that cannot open the file.
+
+    A `required` file must have a byte in it, once it is unpacked.
+    """
     for source in file_inputs(path):
+        if required and not source.stream.head:
+            raise InputError(f"{source.name}: has no bytes, so whatever makes it may have failed. Nothing was spent")
         with blaming(source.name):
             yield from reader_for(source).pieces(replace(source, path=None) if portable else source, fields)
 
