@@ -62,6 +62,7 @@ def test_ctrl_c_leaves_no_process_and_spends_nothing(tmp_path, moment):
     folder.mkdir()
     write_spec(folder / "spec.toml")
     command = [*PROGRAM, "run", "spec.toml", "-", "--from", "2024-01-01", "--to", "2024-01-02", "--state", "state"]
+    command += ["--ray", "local"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=folder, start_new_session=True, **pipes) as process:
         os.set_blocking(process.stdin.fileno(), False)
