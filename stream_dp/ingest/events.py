@@ -84,7 +84,7 @@ class EventReader:
     def tables(self, columns: Columns, admission: Admission, report: Report) -> Iterator[EventTable]:
         """The events, a slice of rows at a time. `report` is complete once the last table has been taken."""
         unread = {fates.NO_USER: columns.no_user, fates.NO_TIME: columns.no_time, fates.UNREADABLE: columns.rejected}
-        own = Report(errors=list(columns.errors))
+        own = Report(errors=list(columns.errors), lines=report.lines)
         own.rows.update(unread)
         for first in range(0, len(columns.lines), self._slice_rows):
             yield from self._slice_tables(columns.slice(first, first + self._slice_rows), admission, own)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.columns import MAX_ERRORS, RowError
 
 # Every row has one fate, and a fate has a cause after the colon.
@@ -29,7 +30,7 @@ class Report:
     """`reach` counts, by (metric, reason), how far accepted rows got: "where", "value", "key" or "used".
 
     `near_keys` has a key of the input and the listed key that it resembles. `outside` is the earliest and
-    latest time among rows out of range.
+    latest time among rows out of range. If `lines` is given, it collects the lines of accepted and late rows, by fate.
     """
 
     rows: Counter[str] = field(default_factory=Counter)
@@ -37,6 +38,7 @@ class Report:
     reach: Counter[tuple[str, str]] = field(default_factory=Counter)
     near_keys: dict[str, tuple[str, str]] = field(default_factory=dict)
     outside: tuple[int, int] | None = None
+    lines: defaultdict[str, list[Integers]] | None = None
 
     def add(self, other: Report) -> None:
         self.rows.update(other.rows)

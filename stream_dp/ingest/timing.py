@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_dp.ingest import report as fates
-from stream_dp.ingest.arrays import Mask
+from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import MAX_ERRORS, Columns, RowError
 from stream_dp.ingest.report import Report
 from stream_dp.privacy.schedule import Grid
@@ -22,6 +22,7 @@ class Admission:
 
     `serve` also gives the time of arrival, and two windows for each metric: the earliest whose deadline had not
     passed then, and the earliest that still takes events. They differ only if the request was held up past a seal.
+    If several requests are read as one, `arrivals` has the time of arrival of each line, and `now` is the earliest.
     """
 
     start: int
@@ -29,6 +30,7 @@ class Admission:
     now: int | None = None
     first_in_time: Mapping[str, int] = field(default_factory=dict)
     first_open: Mapping[str, int] = field(default_factory=dict)
+    arrivals: Integers | None = field(default=None, compare=False)
 
 
 class Interval(NamedTuple):
@@ -51,14 +53,15 @@ class Timing:
     """The times of some rows. Ask for each metric's rows with `inside`, and call `finish` to report their fates."""
 
     def __init__(self, stream: Stream, columns: Columns, admission: Admission, report: Report) -> None:
-        self.time = np.full(len(columns.lines), admission.now, np.int64) if columns.time is None else columns.time
-        self._report = report
+        arrived = (admission.now or 0) if admission.arrivals is None else admission.arrivals[columns.lines - 1]
+        self.time = np.full(len(columns.lines), arrived, np.int64) if columns.time is None else columns.time
+        self._report, self._lines = report, columns.lines
         self._first, self._last = int(self.time.min()), int(self.time.max())
         self._late, self._held_up = np.zeros((2, len(self.time)), np.bool_)
         self.in_range = inside = (self.time >= admission.start) & (self.time < admission.end)
         outside = ~inside
         if admission.now is not None and self._last > admission.now + stream.max_ahead.typical:
-            ahead = self.time > admission.now + stream.max_ahead.typical
+            ahead = self.time > arrived + stream.max_ahead.typical
             self.in_range, outside = inside & ~ahead, outside & ~ahead
             report.rows[fates.AHEAD] += int(np.count_nonzero(ahead))
             cause = f"is more than {stream.max_ahead} in the future (stream.max_ahead); check the clock"
@@ -82,10 +85,15 @@ class Timing:
 
     def finish(self, taken: Mask) -> None:
         """`taken` marks the rows that some metric counts."""
-        late, held_up, rows = self._late, self._held_up, self._report.rows
+        late, held_up = self._late, self._held_up
         if late.any():
-            rows[fates.PARTLY_LATE] += int(np.count_nonzero(late & taken & ~held_up))
-            rows[fates.PARTLY_HELD_UP] += int(np.count_nonzero(held_up & taken))
-            rows[fates.LATE] += int(np.count_nonzero(late & ~taken & ~held_up))
-            rows[fates.HELD_UP] += int(np.count_nonzero(held_up & ~taken))
-        rows[fates.ACCEPTED] += int(np.count_nonzero(self.in_range & ~late))
+            self._count(fates.PARTLY_LATE, late & taken & ~held_up)
+            self._count(fates.PARTLY_HELD_UP, held_up & taken)
+            self._count(fates.LATE, late & ~taken & ~held_up)
+            self._count(fates.HELD_UP, held_up & ~taken)
+        self._count(fates.ACCEPTED, self.in_range & ~late)
+
+    def _count(self, fate: str, rows: Mask) -> None:
+        self._report.rows[fate] += int(np.count_nonzero(rows))
+        if self._report.lines is not None:
+            self._report.lines[fate].append(self._lines[rows])

@@ -1,78 +1,132 @@
-"""Admission control: reads request bodies within bounded memory, notes when each arrived, and hands it on."""
+"""Admission control: takes a request's body, notes when it arrived, and hands it to a thread for the intake.
+
+Small requests queue by stream and log. Whenever the thread of a queue is free it takes all that are waiting, so a
+lone request waits for nothing, and the more come at once, the more share one reading and one write to disk.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-import anyio
-import anyio.to_thread
-from fastapi import HTTPException, Request
-from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
-from stream_dp.engine.limits import Limits
-from stream_dp.engine.serve import intake
-from stream_dp.engine.serve.service import ServedStream
-from stream_dp.errors import BacklogError, InputTooLargeError, UnavailableError, UsageError
+from stream_dp.engine.serve.intake import Intake, Outcome, Reply, Request
+from stream_dp.engine.serve.service import ServedStream, Service
+from stream_dp.errors import BacklogError, UnavailableError, UsageError
+from stream_dp.ingest import small
 from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.server.uploads import SMALL_BYTES, Uploads
+from stream_dp.store.log.log import Log
 
 _THREADS = 8
-# All bodies in memory together may be this many times the largest one.
-_BODIES_IN_MEMORY = 4
-_SILENT_SECONDS = 30
+_MAX_MERGED = 1024
 _MAX_KEY_LENGTH = 256
 
+Headers = Mapping[bytes, bytes]
 Reader = Callable[[bytes, Fields], Iterable[Columns]]
+Cutter = Callable[[bytes, Fields], small.Rows | None]
+
+
+def header(headers: Headers, name: bytes) -> str | None:
+    return None if (value := headers.get(name)) is None else value.decode("latin-1")
+
+
+class _Outage:
+    """Requests that queued behind one that waited out a stalled Redis do not each wait again."""
+
+    def __init__(self) -> None:
+        self._until, self._message = 0.0, ""
+
+    def check(self) -> float:
+        """Returns the time, for `note`."""
+        if (now := time.monotonic()) < self._until:
+            raise UnavailableError(self._message)
+        return now
+
+    def note(self, outcome: Outcome, began: float) -> None:
+        is_away = isinstance(outcome, UnavailableError) and not isinstance(outcome, BacklogError)
+        if is_away and time.monotonic() - began > 1:
+            self._until, self._message = time.monotonic() + 0.5, str(outcome)
+
+
+class _Queue:
+    """The requests for one stream and log. Only the event loop's thread touches it."""
+
+    def __init__(self, intake: Intake, log: Log, outage: _Outage, threads: ThreadPoolExecutor) -> None:
+        self._intake, self._log, self._outage, self._threads = intake, log, outage, threads
+        self._waiting: list[tuple[Request, asyncio.Future[Outcome]]] = []
+        self._worker: asyncio.Task[None] | None = None
+
+    def alone(self, request: Request) -> Reply:
+        began = self._outage.check()
+        try:
+            return self._intake.accept(request, self._log)
+        except UnavailableError as error:
+            self._outage.note(error, began)
+            raise
+
+    def join(self, request: Request) -> asyncio.Future[Outcome]:
+        loop = asyncio.get_running_loop()
+        self._waiting.append((request, answer := loop.create_future()))
+        if self._worker is None:
+            self._worker = loop.create_task(self._work())
+        return answer
+
+    async def _work(self) -> None:
+        while self._waiting:
+            taken, self._waiting = self._waiting[:_MAX_MERGED], self._waiting[_MAX_MERGED:]
+            requests = [request for request, _ in taken]
+            outcomes = await asyncio.get_running_loop().run_in_executor(self._threads, self._accept, requests)
+            for (_, answer), outcome in zip(taken, outcomes, strict=True):
+                if not answer.done():
+                    answer.set_result(outcome)
+        self._worker = None
+
+    def _accept(self, requests: list[Request]) -> list[Outcome]:
+        try:
+            began = self._outage.check()
+            outcomes = self._intake.accept_together(requests, self._log)
+        except Exception as error:
+            return [error] * len(requests)
+        self._outage.note(outcomes[-1], began)
+        return outcomes
 
 
 class AdmissionControl:
-    def __init__(self, limits: Limits) -> None:
-        self._limit = limits.body_bytes
-        self._held = 0
-        self._threads = anyio.CapacityLimiter(_THREADS)
-        self._outage: tuple[float, str] = (0.0, "")
+    def __init__(self, service: Service) -> None:
+        self._uploads = Uploads(service.limits.body_bytes)
+        logs = [(stream, log) for stream in service.streams.values() for log in stream.logs]
+        # Threads start as they are needed. Small requests never wait for one behind large ones.
+        self._merging = ThreadPoolExecutor(len(logs), "merging")
+        self._small, self._large = (ThreadPoolExecutor(_THREADS, "intake") for _ in range(2))
+        outages = {log.server: _Outage() for _, log in logs}
+        self._queues = {log.id: _Queue(stream.intake, log, outages[log.server], self._merging) for stream, log in logs}
 
-    async def admit(self, request: Request, into: ServedStream, read: Reader) -> intake.Reply:
-        key = request.headers.get("idempotency-key")
+    def close(self) -> None:
+        for threads in (self._merging, self._small, self._large):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    async def admit(self, into: ServedStream, headers: Headers, receive: Receive, read: Reader, cut: Cutter) -> Reply:
+        key = header(headers, b"idempotency-key")
         if key is not None and not 1 <= len(key) <= _MAX_KEY_LENGTH:
             raise UsageError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
-        declared = request.headers.get("content-length", "")
-        self._check_size(int(declared) if declared.isdecimal() else 0)
-        chunks: list[bytes] = []
-        size = 0
+        declared = headers.get(b"content-length", b"")
+        body = await self._uploads.read(receive, int(declared) if declared.isdigit() else 0)
+        arrived = into.deadlines.arrive()
         try:
-            with anyio.fail_after(_SILENT_SECONDS) as patience:
-                async for chunk in request.stream():
-                    patience.deadline = anyio.current_time() + _SILENT_SECONDS
-                    size += len(chunk)
-                    self._held += len(chunk)
-                    self._check_size(size)
-                    chunks.append(chunk)
-            with into.deadlines.arrival() as arrived:
-                body = b"".join(chunks)
-                chunks.clear()
-                work = intake.Request(body, lambda fields: read(body, fields), arrived, key)
-                return await anyio.to_thread.run_sync(self._accept, into.intake, work, limiter=self._threads)
-        except (TimeoutError, ClientDisconnect):
-            raise HTTPException(408, "the body did not arrive in full; nothing of it was taken") from None
+            request = Request(body, partial(read, body), arrived, key, partial(cut, body))
+            queue = self._queues[into.intake.choose_log(key).id]
+            outcome = await queue.join(request) if len(body) <= small.MAX_BYTES else None
+            if isinstance(outcome, Exception):
+                raise outcome.with_traceback(None)
+            if outcome is None:
+                threads = self._small if len(body) <= SMALL_BYTES else self._large
+                return await asyncio.get_running_loop().run_in_executor(threads, queue.alone, request)
+            return outcome
         finally:
-            self._held -= size
-
-    def _check_size(self, size: int) -> None:
-        if size > self._limit:
-            raise InputTooLargeError(f"the body is larger than the limit of {self._limit:,} bytes; send it in parts")
-        if self._held > _BODIES_IN_MEMORY * self._limit:
-            raise BacklogError("too many large requests are in progress; try again shortly")
-
-    def _accept(self, into: intake.Intake, work: intake.Request) -> intake.Reply:
-        """Requests that queued behind one that waited out a stalled Redis do not each wait again."""
-        until, message = self._outage
-        if time.monotonic() < until:
-            raise UnavailableError(message)
-        began = time.monotonic()
-        try:
-            return into.accept(work)
-        except UnavailableError as error:
-            if not isinstance(error, BacklogError) and time.monotonic() - began > 1:
-                self._outage = time.monotonic() + 0.5, str(error)
-            raise
+            into.deadlines.leave(arrived)
+            self._uploads.release(body)

@@ -35,7 +35,7 @@ class Context:
     def __init__(self, service: Service, access: Access) -> None:
         self.service = service
         self.access = access
-        self.admission = AdmissionControl(service.limits)
+        self.admission = AdmissionControl(service)
         self.feeds = {name: Feed(stream.releases) for name, stream in service.streams.items()}
         self.heavy = HeavyReads(in_process=service.ledger.server.in_memory)
         self.burn_down = BurnDown(service.ledger)

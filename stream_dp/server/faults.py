@@ -44,14 +44,23 @@ def describe(error: Exception) -> tuple[int, str, dict[str, str]]:
     return status, str(error), {"Retry-After": str(max(math.ceil(delay), 1))}
 
 
-async def _reply(_: Request, error: Exception) -> JSONResponse:
+def refusal(error: Exception) -> JSONResponse:
     status, message, headers = describe(error)
     return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
 
 
-class _Unforeseen:
-    """Logs where an unforeseen error arose, but not its text, which could quote an event."""
+def unforeseen(error: Exception) -> JSONResponse:
+    """Logs where the error arose, but not its text, which could quote an event."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    log.error("a request failed on %s at %s:%s", type(error).__name__, place.filename, place.lineno)
+    return JSONResponse({"error": "the service failed on this request"}, 500)
 
+
+async def _reply(_: Request, error: Exception) -> JSONResponse:
+    return refusal(error)
+
+
+class _Unforeseen:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -66,10 +75,9 @@ class _Unforeseen:
         try:
             await self._app(scope, receive, note_start)
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            log.error("a request failed on %s at %s:%s", type(error).__name__, place.filename, place.lineno)
+            response = unforeseen(error)
             if not started:
-                await JSONResponse({"error": "the service failed on this request"}, 500)(scope, receive, send)
+                await response(scope, receive, send)
 
 
 def install(app: FastAPI) -> None:

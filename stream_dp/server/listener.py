@@ -16,7 +16,9 @@ from stream_dp.engine.serve.service import Service
 from stream_dp.errors import ServiceError, UsageError
 from stream_dp.server.access import Access, is_loopback
 from stream_dp.server.app import build_app
+from stream_dp.server.connection import BoundedConnection
 from stream_dp.server.context import Context
+from stream_dp.server.shortcut import SendersShortcut
 
 _DRAIN_SECONDS = 10
 
@@ -55,7 +57,10 @@ class Listener:
         """On leaving, requests in progress are finished and subscriptions are ended."""
         context = Context(service, self._access)
         config = uvicorn.Config(
-            build_app(context),
+            SendersShortcut(build_app(context), context),
+            http=BoundedConnection,
+            loop="uvloop",
+            ws="none",
             log_config=None,
             log_level="error",
             access_log=False,
@@ -80,4 +85,5 @@ class Listener:
             server.should_exit = True
             thread.join(_DRAIN_SECONDS + 5)
             context.heavy.close()
+            context.admission.close()
             self._socket.close()

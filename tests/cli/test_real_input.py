@@ -2,21 +2,21 @@ import json
 import os
 import subprocess
 
-from stream_dp.engine.serve.intake import Intake
+from stream_dp.store.log.log import Log
 from tests.support.processes import PROGRAM, stream_dp, wait_for
 from tests.support.served import live_spec, served
 from tests.support.specs import write_spec
 
 
 def test_send_follows_a_file_that_grows(ledger, tmp_path, tool, monkeypatch):
-    accept, accepted = Intake.accept, []
+    accept, accepted = Log.append, []
 
-    def accept_and_count(self, work):
-        reply = accept(self, work)
-        accepted.append(reply["accepted"])
+    def accept_and_count(self, *work):
+        reply = accept(self, *work)
+        accepted.append(work[0].rows["accepted"])
         return reply
 
-    monkeypatch.setattr(Intake, "accept", accept_and_count)
+    monkeypatch.setattr(Log, "append", accept_and_count)
     path = tmp_path / "events.csv"
     path.write_text("user,region\nann,eu\nbob,")
     with (

@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Consumer
 
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.serve.intake import Intake
+from stream_dp.store.log.log import Log
 from tests.support.kafka import Cluster
 from tests.support.processes import PROGRAM, wait_for
 from tests.support.served import live_spec, served
@@ -33,19 +33,19 @@ def service(ledger):
 @pytest.fixture
 def first_reply(monkeypatch):
     """The service stores the first batch, sets `stored`, and replies only once `release` is set."""
-    accept, gate = Intake.accept, threading.Semaphore()
+    accept, gate = Log.append, threading.Semaphore()
 
     class Held:
         stored, release = threading.Event(), threading.Event()
 
-    def accept_and_hold(self, work):
-        reply = accept(self, work)
+    def accept_and_hold(self, *work):
+        reply = accept(self, *work)
         if gate.acquire(blocking=False):
             Held.stored.set()
             Held.release.wait(120)
         return reply
 
-    monkeypatch.setattr(Intake, "accept", accept_and_hold)
+    monkeypatch.setattr(Log, "append", accept_and_hold)
     yield Held
     Held.release.set()
 

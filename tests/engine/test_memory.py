@@ -148,5 +148,5 @@ def test_a_full_redis_refuses_senders_but_still_closes_windows_and_shrinks_the_l
 def test_receipts_expire(site):
     with site.serve(limits=Limits(receipt_seconds=500), ingest_only=True) as served:
         served.send(events(1, at=5), key="k")
-    [receipt] = site.redis.client.keys("*:receipt:*")
+    [receipt] = site.redis.client.keys("*:receipt*")
     assert 0 < site.redis.client.ttl(receipt) <= 500

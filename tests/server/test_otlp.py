@@ -10,8 +10,8 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.serve.intake import Intake
 from stream_dp.errors import BacklogError, UnavailableError
+from stream_dp.store.log.log import Log
 from tests.support.otlp import JSON, PROTOBUF, encoded, record, request
 from tests.support.served import live_spec, served
 
@@ -68,15 +68,15 @@ def test_the_sdk_exports_with_gzip_and_a_token(ledger):
 
 
 def test_an_export_that_the_service_could_not_take_is_retried_by_the_sdk(ledger, monkeypatch):
-    accept, tries = Intake.accept, []
+    accept, tries = Log.append, []
 
-    def fail_the_first(self, work):
+    def fail_the_first(self, *work):
         tries.append(work)
         if len(tries) == 1:
             raise UnavailableError("Redis is away")
-        return accept(self, work)
+        return accept(self, *work)
 
-    monkeypatch.setattr(Intake, "accept", fail_the_first)
+    monkeypatch.setattr(Log, "append", fail_the_first)
     with served(ledger, live_spec("1s", {"user": "user.id"}, max_events=5)) as service:
         run_application(service)
         assert len(tries) > 1
@@ -132,7 +132,7 @@ def test_errors_are_status_messages_in_the_encoding_of_the_request(ledger, kind,
             (415, "gzip", post(service, {}, kind, **{"Content-Encoding": "br"})),
         ]
         assert post(service, b"", "text/csv").status_code == 415
-        monkeypatch.setattr(Intake, "accept", busy)
+        monkeypatch.setattr(Log, "append", busy)
         replies += [(429, "full", post(service, {}, kind))]
     for status, words, reply in replies:
         assert (reply.status_code, words in parsed(reply, Status).message) == (status, True)
@@ -143,7 +143,7 @@ def test_retry_after_lets_an_exporter_use_its_ten_seconds(ledger, monkeypatch):
     def away(*_):
         raise UnavailableError("Redis is away")
 
-    monkeypatch.setattr(Intake, "accept", away)
+    monkeypatch.setattr(Log, "append", away)
     with served(ledger, live_spec()) as service:
         delay = int(post(service, {}, PROTOBUF).headers["Retry-After"])
     # The Python exporter waits at most five times, and not past its timeout.

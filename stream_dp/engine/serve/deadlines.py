@@ -31,16 +31,23 @@ class Deadlines:
         self._in_progress: list[int] = []
         self._lock = threading.Lock()
 
-    @contextmanager
-    def arrival(self) -> Iterator[int]:
-        """Yields the time, without waiting for Redis. Leave the block once the request is in the log or refused."""
+    def arrive(self) -> int:
+        """The time, without waiting for Redis. Call `leave` with it once the request is in the log or refused."""
         with self._lock:
             self._in_progress.append(now := self.clock.estimate())
+        return now
+
+    def leave(self, arrived: int) -> None:
+        with self._lock:
+            self._in_progress.remove(arrived)
+
+    @contextmanager
+    def arrival(self) -> Iterator[int]:
+        arrived = self.arrive()
         try:
-            yield now
+            yield arrived
         finally:
-            with self._lock:
-                self._in_progress.remove(now)
+            self.leave(arrived)
 
     def settled(self, instant: int) -> int:
         """The instant, or the arrival of the oldest request in progress in this process if that is earlier."""

@@ -1,19 +1,27 @@
 """OpenTelemetry exporters: OTLP/HTTP logs, with the protocol's own replies."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.types import Receive
 
 from stream_dp.engine.serve import intake
+from stream_dp.engine.serve.service import ServedStream
 from stream_dp.errors import StreamDPError, UnsupportedFormatError
 from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.formats.otlp import json, protobuf
-from stream_dp.ingest.formats.otlp.export import Export, encoding_for
+from stream_dp.ingest.formats.otlp.export import Export, encoding_for, export_rows
+from stream_dp.ingest.small import Rows
 from stream_dp.server import faults
+from stream_dp.server.admission import Headers, header
 from stream_dp.server.context import Context
+
+PATH = "/v1/streams/{stream}/otlp/v1/logs"
 
 _DESCRIPTION: dict[str, Any] = {
     "requestBody": {"required": True, "content": {protobuf.CONTENT_TYPE: {}, json.CONTENT_TYPE: {}}}
@@ -30,6 +38,15 @@ _LOSSES = {
 }
 
 
+def refusal(error: Exception, request_headers: Headers) -> Response:
+    status, message, headers = faults.describe(error)
+    if "Retry-After" in headers:
+        headers["Retry-After"] = str(max(int(headers["Retry-After"]), _SHORTEST_RETRY_SECONDS))
+    encoding = encoding_for(header(request_headers, b"content-type")) or protobuf
+    content = encoding.status(message.encode(errors="replace").decode())
+    return Response(content, _STATUSES.get(status, status), headers, encoding.CONTENT_TYPE)
+
+
 class _StatusRoute(APIRoute):
     """Errors are `Status` messages in the request's encoding, also those from the check of the token."""
 
@@ -40,12 +57,7 @@ class _StatusRoute(APIRoute):
             try:
                 return await handle(request)
             except (StreamDPError, HTTPException) as error:
-                status, message, headers = faults.describe(error)
-                if "Retry-After" in headers:
-                    headers["Retry-After"] = str(max(int(headers["Retry-After"]), _SHORTEST_RETRY_SECONDS))
-                encoding = encoding_for(request.headers.get("content-type")) or protobuf
-                content = encoding.status(message.encode(errors="replace").decode())
-                return Response(content, _STATUSES.get(status, status), headers, encoding.CONTENT_TYPE)
+                return refusal(error, dict(request.scope["headers"]))
 
         return handle_or_explain
 
@@ -62,27 +74,34 @@ def _explanation(reply: intake.Reply, export: Export | None) -> str:
     return "; ".join(notes)
 
 
+async def take(context: Context, stream: ServedStream, headers: Headers, receive: Receive) -> Response:
+    encoding = encoding_for(header(headers, b"content-type"))
+    if encoding is None:
+        raise UnsupportedFormatError(f"OTLP has the Content-Type {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
+    compression, limit = header(headers, b"content-encoding"), context.service.limits.body_bytes
+    export = None
+
+    def read(body: bytes, fields: Fields) -> Iterator[Columns]:
+        nonlocal export
+        export = Export(body, encoding, compression, limit)
+        return export.read(fields)
+
+    def cut(body: bytes, fields: Fields) -> Rows | None:
+        return export_rows(body, encoding, compression, fields, limit)
+
+    # No idempotency key is made from the body: one user's record would then decide how others' count.
+    reply = await context.admission.admit(stream, headers, receive, read, cut)
+    content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply, export))
+    return Response(content, media_type=encoding.CONTENT_TYPE)
+
+
 def routes(context: Context) -> APIRouter:
     router = context.router("ingest", route_class=_StatusRoute)
 
-    @router.post("/v1/streams/{stream}/otlp/v1/logs", openapi_extra=_DESCRIPTION)
+    @router.post(PATH, openapi_extra=_DESCRIPTION)
     async def export_logs(stream: str, request: Request) -> Response:
         """Store OpenTelemetry log records as events. Those that are not accepted are a partial success."""
-        into, encoding = context.stream(stream), encoding_for(request.headers.get("content-type"))
-        if encoding is None:
-            raise UnsupportedFormatError(f"OTLP has the Content-Type {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
-        compression, limit = request.headers.get("content-encoding"), context.service.limits.body_bytes
-        export = None
-
-        def read(body: bytes, fields: Fields) -> Iterator[Columns]:
-            nonlocal export
-            export = Export(body, encoding, compression, limit)
-            return export.read(fields)
-
-        # No idempotency key is made from the body: one user's record would then decide how others' count.
-        reply = await context.admission.admit(request, into, read)
-        content = encoding.response(sum(reply[fate] for fate in _LOSSES), _explanation(reply, export))
-        return Response(content, media_type=encoding.CONTENT_TYPE)
+        return await take(context, context.stream(stream), dict(request.scope["headers"]), request.receive)
 
     both = APIRouter()
     both.include_router(router)

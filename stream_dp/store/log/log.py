@@ -11,6 +11,7 @@ from stream_dp.store.keys import StreamKeys
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.ledger import check_verdict
 from stream_dp.store.log.envelope import Seal, pack_seal
+from stream_dp.store.log.receipts import Earlier, Receipt, pack_keys, pack_receipts, unpack_receipt
 from stream_dp.store.redis.connection import Server
 
 # Lua's numbers cannot hold nanoseconds.
@@ -18,22 +19,12 @@ _MILLISECOND = 10**6
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """What a retry with the same idempotency key is answered from. `digest` is a hash of that key."""
-
-    digest: str
-    content: bytes
-    seconds: int
-
-
-@dataclass(frozen=True)
 class Append:
-    """One request: an envelope for each partition, each metric's earliest window, and counts of its rows."""
+    """One commit: an envelope for each partition, each metric's earliest window, and counts of its rows."""
 
     envelopes: Mapping[int, bytes]
     earliest: Mapping[str, int]
     rows: Mapping[str, int]
-    receipt: Receipt | None
 
 
 @dataclass(frozen=True)
@@ -110,15 +101,16 @@ class Log:
             raise self._lost()
         return heads
 
-    def append(self, append: Append, backlog_limit: int) -> bytes | None:
-        """Returns the stored receipt instead, if this request was appended before."""
-        receipt = append.receipt or Receipt("", b"", 0)
-        args: list[Any] = [self.fingerprint, backlog_limit, receipt.seconds, receipt.content]
+    def append(
+        self, append: Append, receipts: Sequence[Receipt], receipt_seconds: int, backlog_limit: int
+    ) -> dict[bytes, Earlier]:
+        """If any of the receipts' keys was appended before, nothing is, and their stored receipts are returned."""
+        packed, texts = pack_receipts(receipts)
+        args: list[Any] = [self.fingerprint, 0, receipt_seconds, packed, backlog_limit]
         for pairs in (append.earliest, append.rows):
             args += [len(pairs), *(item for pair in pairs.items() for item in pair)]
-        args += [item for pair in append.envelopes.items() for item in pair]
-        keys = [self.keys.receipt(receipt.digest), *map(self.keys.partition, append.envelopes)]
-        verdict, reply = self._script("append", keys, args)
+        args += [len(texts), *texts, *(item for pair in append.envelopes.items() for item in pair)]
+        verdict, reply = self._script("append", list(map(self.keys.partition, append.envelopes)), args)
         if verdict == "late":
             raise LateEventsError
         if verdict == "too large":
@@ -130,12 +122,17 @@ class Log:
             raise BacklogError(f"the backlog is past its limit of {backlog_limit:,} bytes; try again shortly")
         if verdict == "full":
             raise BacklogError("a shard holds as many cells as it may until a window closes; try again", 5)
-        return reply[0] if verdict == "repeated" else None
+        return _by_key(reply)
 
-    def receipt(self, digest: str) -> bytes | None:
+    def receipts(self, keys: Sequence[bytes], receipt_seconds: int) -> dict[bytes, Earlier]:
+        """Those that are stored for any of these keys."""
+        return _by_key(self._script("append", [], [self.fingerprint, 1, receipt_seconds, pack_keys(keys)])[1])
+
+    def wait_for_news(self, seen: bytes, seconds: float) -> bytes:
+        """Wait until events are appended, or the time is up. Returns what to pass as `seen` next; start with 0."""
         with self.server.commands() as client:
-            content: bytes | None = client.get(self.keys.receipt(digest))
-        return content
+            found = client.xread({f"{self.keys.log}:news": seen}, block=int(seconds * 1000))
+        return found[0][1][-1][0] if found else seen
 
     def read(self, partition: int, offset: int, head: int, count: int) -> list[bytes] | None:
         """The entries after an offset, or None if they have been trimmed. `head` was read before this."""
@@ -171,3 +168,7 @@ class Log:
 
     def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> str:
         return self._script("tend_log", keys, [epoch, self.fingerprint, *args])[0]
+
+
+def _by_key(flat: Sequence[bytes]) -> dict[bytes, Earlier]:
+    return {bytes.fromhex(flat[i].decode()): unpack_receipt(flat[i + 1]) for i in range(0, len(flat), 2)}

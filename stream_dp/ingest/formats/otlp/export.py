@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from stream_dp.errors import InputError, InputTooLargeError, UnsupportedFormatError
+from stream_dp.ingest import small
 from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.fields.column import Shared
+from stream_dp.ingest.fields.names import wanted
 from stream_dp.ingest.fields.rows import Rejections, read_rows
 from stream_dp.ingest.formats.lines import MAX_LINE, TOO_LONG
 from stream_dp.ingest.formats.otlp import json, protobuf
 from stream_dp.ingest.formats.otlp.encoding import Encoding, Part
-from stream_dp.ingest.formats.otlp.lookup import Lookup
+from stream_dp.ingest.formats.otlp.lookup import lookup_for
 from stream_dp.ingest.pieces import blaming
+from stream_dp.ingest.small import Rows
 from stream_dp.ingest.streams import Allowance, body_inputs
 
 MAX_RECORDS = 1_000_000
@@ -45,8 +48,10 @@ class Export:
     def __init__(self, body: bytes, encoding: Encoding, compression: str | None, limit: int) -> None:
         self._encoding = encoding
         self._limit = limit
-        with blaming("request body"):
-            self._body = _decompressed(body, (compression or "identity").strip().lower(), limit)
+        self._body = body
+        if compression:
+            with blaming("request body"):
+                self._body = _decompressed(body, compression.strip().lower(), limit)
 
     def is_misspelled(self) -> bool:
         """Whether it has protobuf's own field names, which the protocol says to ignore in JSON."""
@@ -54,22 +59,16 @@ class Export:
 
     def read(self, fields: Fields) -> Iterator[Columns]:
         """A record's `line` is its place in the whole request."""
-        lookup, allowance = Lookup(fields, self._encoding), Allowance(self._limit)
-        numbered = enumerate(self._rows(lookup), 1)
-        while chunk := list(islice(numbered, _CHUNK)):
-            if chunk[-1][0] > MAX_RECORDS:
+        allowance, rows = Allowance(self._limit), self.rows(fields)
+        line = 1
+        while chunk := list(islice(rows, _CHUNK)):
+            if line + len(chunk) - 1 > MAX_RECORDS:
                 raise InputTooLargeError(f"the request has more than {MAX_RECORDS:,} records: export smaller batches")
-            lines, rows, broken = [], [], Rejections(allowance)
-            for line, row in chunk:
-                if isinstance(row, str):
-                    broken.add(line, row)
-                else:
-                    lines.append(line)
-                    rows.append(row)
-            cells = {name: Shared(row[place] for row in rows) for place, name in enumerate(lookup.names)}
-            yield read_rows(cells, np.array(lines, np.int64), fields, broken)
+            yield _read(chunk, fields, line, allowance)
+            line += len(chunk)
 
-    def _rows(self, lookup: Lookup) -> Iterator[Row]:
+    def rows(self, fields: Fields) -> Iterator[Row]:
+        lookup = lookup_for(fields, self._encoding)
         for resource, scopes in self._encoding.cut(self._body):
             of_resource = self._row("resource", resource, lambda part, _: lookup.resource(part), [])
             for scope, records in scopes:
@@ -83,6 +82,27 @@ class Export:
             return find(decoded, inherited)
         cause = TOO_LONG if len(data) > MAX_LINE else "is not valid OTLP, or holds text that is not UTF-8"
         return cause if part == "record" else f"has a {part} that {cause}"
+
+
+def export_rows(body: bytes, encoding: Encoding, compression: str | None, fields: Fields, limit: int) -> Rows | None:
+    """The records of a small export, or None if it must be read alone."""
+    content = small.gunzipped(body, limit) if compression == "gzip" else None if compression else body
+    if content is None:
+        return None
+    rows = list(islice(Export(content, encoding, None, limit).rows(fields), small.MAX_ROWS + 1))
+    return Rows(rows, _read) if 0 < len(rows) <= small.MAX_ROWS else None
+
+
+def _read(records: list[Row], fields: Fields, first_line: int = 1, allowance: Allowance | None = None) -> Columns:
+    lines, rows, broken = [], [], Rejections(allowance)
+    for line, row in enumerate(records, first_line):
+        if isinstance(row, str):
+            broken.add(line, row)
+        else:
+            lines.append(line)
+            rows.append(row)
+    cells = {name: Shared(row[place] for row in rows) for place, name in enumerate(wanted(fields))}
+    return read_rows(cells, np.array(lines, np.int64), fields, broken)
 
 
 def _decompressed(body: bytes, compression: str, limit: int) -> bytes:

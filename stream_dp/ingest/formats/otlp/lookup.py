@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from stream_dp.ingest.columns import Fields
@@ -60,11 +61,11 @@ def _attributes(part: Any) -> dict[str, Any]:
 class Lookup:
     """Each method gives one cell for each of `names`, with None for a field that is not there."""
 
-    def __init__(self, fields: Fields, encoding: Encoding) -> None:
-        self.names = wanted(fields)
+    def __init__(self, names: Sequence[str], vectors: Sequence[str], encoding: Encoding) -> None:
+        self.names = names
         self._encoding = encoding
         # A vector is not inherited: each record would need its own copy.
-        self._inherits = [name not in fields.vectors for name in self.names]
+        self._inherits = [name not in vectors for name in self.names]
         self._in_resource = [_keys(name, "resource.", "resource.attributes.") for name in self.names]
         self._in_scope = [_keys(name, "scope.", "scope.attributes.") for name in self.names]
         self._in_record = [_keys(name, "attributes.") for name in self.names]
@@ -113,3 +114,11 @@ class Lookup:
                     if cell is not None:
                         return cell
         return None
+
+
+_lookup: Callable[[Sequence[str], Sequence[str], Encoding], Lookup] = lru_cache(256)(Lookup)
+
+
+def lookup_for(fields: Fields, encoding: Encoding) -> Lookup:
+    """Making one takes longer than reading a small export."""
+    return _lookup(tuple(wanted(fields)), tuple(fields.vectors), encoding)

@@ -1,0 +1,85 @@
+"""One event a request, beside a bare handler; and what an hour of receipts takes."""
+
+from __future__ import annotations
+
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from benchmarks import service
+from benchmarks.fleet.load import LOGS, json_bodies, otlp_bodies, wrk
+from benchmarks.speed import show, show_costs
+from benchmarks.workload import WORK, Workload
+from stream_dp.store.keys import StreamKeys
+from stream_dp.store.log.log import Append, Log
+from stream_dp.store.log.receipts import Receipt
+from stream_dp.store.redis.connection import Server
+from tests.support.otlp import PROTOBUF
+from tests.support.processes import RedisProcess, free_port, wait_for
+
+_SECONDS = 4
+_TURNS = 3
+
+
+@contextmanager
+def bare_handler() -> Iterator[int]:
+    port = free_port()
+
+    def listens() -> bool:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+        return False
+
+    with (
+        tempfile.TemporaryDirectory(dir=WORK) as folder,
+        RedisProcess(folder) as redis,
+        subprocess.Popen([sys.executable, "-m", "benchmarks.fleet.bare", str(port), redis.url]) as process,
+    ):
+        try:
+            wait_for(listens)
+            yield port
+        finally:
+            process.kill()
+
+
+def small() -> None:
+    bodies = json_bodies()
+    with bare_handler() as bare_port, service.serving(Workload(), "time") as served:
+        wrk(served.port, bodies, 1)
+        before, pairs = served.processor_seconds(), []
+        for _ in range(_TURNS):
+            pairs.append((wrk(served.port, bodies, _SECONDS), wrk(bare_port, bodies, _SECONDS)))
+        used, requests = served.processor_seconds() - before, sum(ours.requests for ours, _ in pairs)
+        ours, bare = (sorted(loads, key=lambda load: load.rate)[_TURNS // 2] for loads in zip(*pairs, strict=True))
+        show("a bare handler, 200 connections", str(bare))
+        show("serve, one event and a key a request", f"{ours}; {ours.rate / bare.rate:.2f} times", "0.25, 100 ms")
+        show_costs({role: seconds / requests for role, seconds in used.items()})
+        exports = wrk(served.port, otlp_bodies(), _SECONDS, path=LOGS, kind=PROTOBUF)
+        show("serve, one OTLP record a request", f"{exports}; {exports.rate / bare.rate:.2f} times")
+        # A charset other than UTF-8 is never merged, and ASCII reads the same in it.
+        kinds = "application/json", "application/json; charset=latin1"
+        turns = [[wrk(served.port, bodies, 1, 1, kind=kind).median for kind in kinds] for _ in range(_TURNS)]
+        lone, unmerged = map(statistics.median, zip(*turns, strict=True))
+        show("a lone request", f"{lone * 1000:.2f} ms, {lone / unmerged:.2f} times one that cannot be merged", "1")
+
+
+def receipts(rate: int = 15_000) -> None:
+    """Fills one bucket in 256 as an hour at that rate would, since a bucket's size depends on no other."""
+    reply = {"accepted": 1, "late": 0, "skipped": 0, "rejected": 0, "errors": []}
+    with tempfile.TemporaryDirectory(dir=WORK) as folder, RedisProcess(Path(folder), appendonly="no") as redis:
+        log = Log(Server(redis.url), StreamKeys("telemetry"), "id", "fingerprint", 16)
+        redis.client.hset(log.keys.log, "fingerprint", log.fingerprint)
+        before, count = redis.client.info("memory")["used_memory"], rate * 3600 // 256
+        for _ in range(count // 100):
+            some = [Receipt(b"\0" + os.urandom(15), os.urandom(16), reply) for _ in range(100)]
+            log.append(Append({}, {}, {}), some, 3600, 1)
+        each = (redis.client.info("memory")["used_memory"] - before) / count
+    show(
+        f"an hour of receipts at {rate:,}/s", f"{each * rate * 3600 / 1e6:.0f} MB, {each:.1f} bytes each", "under 1 GB"
+    )

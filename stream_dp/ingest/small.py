@@ -1,0 +1,89 @@
+"""Small bodies, cut into rows so that those of many requests can be read as one.
+
+Reading a column costs the same for one row as for hundreds. A body is cut here only if it is plainly well formed, so
+that its rows read exactly as they would alone. Any other is left to the usual reading, which also words the errors.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.ingest.formats import ndjson
+
+# A body is small up to this size, also once decompressed, and with up to this many rows.
+MAX_BYTES = 32 * 2**10
+MAX_ROWS = 128
+
+_GZIP = b"\x1f\x8b"
+_ARRAY, _OBJECT = msgspec.json.Decoder(list[msgspec.Raw]), msgspec.json.Decoder(msgspec.Raw)
+_CHARSETS = ("", ";charset=utf-8", "; charset=utf-8")
+
+
+class Rows(NamedTuple):
+    """`read` takes the items of any number of bodies, and numbers its lines from 1, with one line for each item."""
+
+    items: list[Any]
+    read: Callable[[list[Any], Fields], Columns]
+
+
+def _read_lines(lines: list[bytes], fields: Fields) -> Columns:
+    return ndjson.read_block(b"\n".join([*lines, b""]), 1, fields)
+
+
+def _read_elements(elements: list[bytes], fields: Fields) -> Columns:
+    """Unlike a line, an element that is not valid JSON spoils its whole body."""
+    return ndjson.read_block(b"\n".join([*elements, b""]), 1, fields, "request body")
+
+
+def _lines(body: bytes) -> Rows | None:
+    lines = body.rstrip(b" \t\r\n").split(b"\n")
+    return Rows(lines, _read_lines) if body.startswith(b'{"') and body.count(b'\n{"') == len(lines) - 1 else None
+
+
+def _json(body: bytes) -> Rows | None:
+    """An array, an object that is spread over lines, or one object a line."""
+    if not body.startswith((b"[", b"{\n")):
+        return _lines(body)
+    try:
+        values = _ARRAY.decode(body) if body.startswith(b"[") else [_OBJECT.decode(body)]
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    return Rows([bytes(value).replace(b"\n", b"\t") for value in values], _read_elements)
+
+
+_CUTTERS = {
+    kind + charset: cutter
+    for kinds, cutter in (
+        (("application/x-ndjson", "application/ndjson", "application/jsonl"), _lines),
+        # The last two are what a browser's beacon and curl send.
+        (("application/json", "text/plain", "application/x-www-form-urlencoded"), _json),
+    )
+    for kind in kinds
+    for charset in _CHARSETS
+}
+
+
+def gunzipped(body: bytes, limit: int) -> bytes | None:
+    """None unless the body is one whole gzip member, of a small content."""
+    inflater = zlib.decompressobj(wbits=31)
+    try:
+        content = inflater.decompress(body, min(MAX_BYTES, limit))
+    except zlib.error:
+        return None
+    return content if inflater.eof and not inflater.unused_data else None
+
+
+def body_rows(body: bytes, content_type: str | None, encoding: str | None, fields: Fields, limit: int) -> Rows | None:
+    """The rows of a small body of JSON or NDJSON, or None if it must be read alone."""
+    cutter = _CUTTERS.get((content_type or "").lower())
+    if cutter is None or encoding not in (None, "gzip", "identity"):
+        return None
+    content = gunzipped(body, limit) if body.startswith(_GZIP) else body
+    # A NUL could mean UTF-16.
+    rows = cutter(content) if content and b"\0" not in content else None
+    return rows if rows and 0 < len(rows.items) <= MAX_ROWS else None
