@@ -75,6 +75,7 @@ class MetricPlan(RulePlan):
     mode: str | None
     note: str | None
     totals: list[TotalPlan] = field(default_factory=list)
+    every: str | None = None
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,7 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         rules=rules,
         mode=metric.mode,
         note=spending.note(scheduled),
+        every=str(metric.every) if metric.every else None,
         totals=totals[spec.budget.composition],
     )
 

@@ -24,6 +24,7 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
     stated = {"dimensions": metric.dimensions, "cumulative": metric.cumulative, "per_user": metric.per_user}
     stated["remember"] = metric.remember
     fields |= {"bounds": release.calibration.stated} if release.calibration else {}
+    stated["every"] = str(metric.every or "")
     totals = [{"by": list(level.metric.by), **_level_fields(level)} for level in release.coarser]
     return fields | {name: each for name, each in {**stated, "totals": totals}.items() if each}
 

@@ -99,6 +99,11 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         raise RollupError("there is no release to add up")
     spans.sort()
     for earlier, later in itertools.pairwise(spans):
+        if later[0] < earlier[1] and "every" in first:
+            raise RollupError(
+                f"the rolling windows that end at {earlier[3]} and {later[3]} overlap, so events would be counted "
+                "twice; choose a single window, or add up a metric without `every`"
+            )
         if later[0] < earlier[1]:
             raise RollupError(f"the window from {later[2]} is there twice, and would be counted twice")
 
@@ -127,7 +132,7 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         **write_content(stats, total),
         **{
             name: first[name]
-            for name in ("dimensions", "threshold", "cumulative", "per_user", "remember")
+            for name in ("dimensions", "threshold", "cumulative", "per_user", "every", "remember")
             if name in first
         },
     }

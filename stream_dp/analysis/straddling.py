@@ -1,8 +1,10 @@
-"""What a user can lose by one renewed period's events, where a window that starts before it reaches into it."""
+"""What a user can lose by one renewed period's events, where another period's windows reach into it."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from dataclasses import astuple
 from functools import lru_cache
 
 from stream_dp.privacy.accounting.cost import Cost
@@ -10,6 +12,7 @@ from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name
+from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 
 # Enough that daily periods meet a change of the clocks, and monthly ones every length of month.
@@ -27,19 +30,31 @@ def _fewest_windows_before_a_straddle(schedule: Schedule) -> int | None:
     return min(counts, default=None)
 
 
+def _after_the_period(spec: Spec, metric: Metric, schedule: Schedule, units: int) -> Cost:
+    """What the rolling windows of later periods cost that still hold events of this one."""
+    periods = range(min(_PERIODS, schedule.period_of(schedule.stop - 1) + 1))
+    fewest = max(min(len(schedule.in_period(period)) for period in periods), 1)
+    one = spending_for(metric).most_for_one_window(Share.unspent(spec.budget, fewest, units))
+    later = metric.steps - 1
+    return Cost(*(min(later * each, math.ceil(later / fewest) * units) for each in astuple(one)))
+
+
 def straddling_warning(spec: Spec, reserved: Mapping[str, int]) -> str | None:
-    """The combined figure is the period's own budget, and one window of the budget before for each such metric."""
-    total, names = Cost(), []
+    """The combined figure is the period's own budget, and the windows of other periods that hold its events."""
+    total, names, remedy = Cost(), {}, "To avoid that, choose a period that is a whole number of windows"
     for name, metric in spec.metrics.items() if spec.budget.renew else ():
-        units = reserved[account_name(spec.stream.name, name)]
+        units, schedule = reserved[account_name(spec.stream.name, name)], Schedule.of(spec, name)
         total += Cost(units)
-        if windows := _fewest_windows_before_a_straddle(Schedule.of(spec, name)):
+        if windows := _fewest_windows_before_a_straddle(schedule):
             total += spending_for(metric).most_for_one_window(Share.unspent(spec.budget, windows, units))
-            names.append(f"metrics.{name}")
+            names[name] = f"metrics.{name}"
+        if metric.every:
+            total += _after_the_period(spec, metric, schedule, units)
+            names[name], remedy = f"metrics.{name}", "Rolling windows always do, and a longer period makes it less"
     if not names:
         return None
     return (
-        f"windows of {', '.join(names)} straddle the ends of periods, so one period's events fall under two budgets: "
-        f"together up to epsilon {spec.budget.rule().spent(total)[0]:.3g}, where each has {spec.budget.epsilon:g}. "
-        "To avoid that, choose a period that is a whole number of windows"
+        f"windows of {', '.join(names.values())} straddle the ends of periods, so one period's events fall under two "
+        f"budgets: together up to epsilon {spec.budget.rule().spent(total)[0]:.3g}, where each has "
+        f"{spec.budget.epsilon:g}. {remedy}"
     )

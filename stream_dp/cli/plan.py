@@ -43,9 +43,10 @@ def plan(
 def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
     from stream_dp.analysis.plan import TYPICAL_EVENTS
 
+    every = f", one every {metric.every}" if metric.every else ""
     terminal.show()
     terminal.show(
-        f"{name}: {metric.scheduled:,} windows of {metric.window}, {metric.share:.1%} of the budget, "
+        f"{name}: {metric.scheduled:,} windows of {metric.window}{every}, {metric.share:.1%} of the budget, "
         f"{metric.noise} noise",
         "bold",
     )

@@ -23,6 +23,7 @@ from stream_dp.ingest.selection import Selected, Selection, TextColumns, selecti
 from stream_dp.ingest.timing import Admission, Interval, Timing
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, View
+from stream_dp.privacy.bounding.labels import labelled
 from stream_dp.privacy.schedule import Grid, Schedule
 from stream_dp.spec.model import Spec
 
@@ -53,15 +54,17 @@ class _Reading(NamedTuple):
     grid: Grid
     end: int
     value: str | None
+    steps: int
 
 
 @dataclass(frozen=True)
 class _Found:
-    """The rows of one slice that some metrics count."""
+    """The rows of one slice that some metrics count. `first_open` is set if some may be overdue for their step."""
 
     metrics: tuple[str, ...]
     reading: _Reading
     selected: Selected
+    first_open: int | None
 
 
 class EventReader:
@@ -73,7 +76,7 @@ class EventReader:
             metric, schedule = spec.metrics[name], Schedule.of(spec, name)
             value = metric.value if metric.bounds or metric.dimensions else None
             end = schedule.windows.start(schedule.stop)
-            self._readings[_Reading(selection, schedule.windows, end, value)].append(name)
+            self._readings[_Reading(selection, schedule.windows, end, value, schedule.steps)].append(name)
         self._slice_rows = max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1)
 
     @property
@@ -124,16 +127,20 @@ class EventReader:
             # Metrics that read alike can still be sealed at different windows.
             by_windows = defaultdict(list)
             for name in names:
-                by_windows[admission.first_in_time.get(name), admission.first_open.get(name)].append(name)
-            for windows, metrics in by_windows.items():
-                interval = Interval.of(admission, reading.grid, reading.end, *windows)
+                first_step = admission.first_steps.get(name, 0)
+                by_windows[admission.first_in_time.get(name), admission.first_open.get(name), first_step].append(name)
+            for (first_in_time, first_open, first_step), metrics in by_windows.items():
+                interval = Interval.of(admission, reading.grid, reading.end, first_in_time, first_open)
+                if reading.steps > 1 and first_open is not None:
+                    oldest = max(first_open - reading.steps + 1, first_step)
+                    interval = interval.reaching_back(reading.grid.start(oldest))
                 cut = interval if timing.cuts(interval) else None
                 if (selected := made.get((reading.selection, cut))) is None:
                     rows = timing.inside(cut) if cut else timing.in_range
                     selected = made[reading.selection, cut] = reading.selection.select(rows, columns, texts)
                 for name in metrics:
                     report.add_reach(name, selected.reach, selected.near_key)
-                yield _Found(tuple(metrics), reading, selected)
+                yield _Found(tuple(metrics), reading, selected, first_open if cut and reading.steps > 1 else None)
 
 
 def _table(
@@ -145,7 +152,7 @@ def _table(
     time: Integers,
 ) -> EventTable:
     """The given rows, with one column for each distinct grid, selection and value."""
-    grids = _numbered([found.reading.grid for found in members])
+    grids = _numbered([(found.reading.grid, found.first_open) for found in members])
     selected = _numbered([found.selected for found in members])
     texts = {id(each.texts): each.texts for each in selected if each.texts is not None}
     text_numbers = _numbered(list(texts))
@@ -161,14 +168,14 @@ def _table(
     for found in members:
         span = spans[found.reading.value] if found.reading.value else (0, 0)
         text = text_numbers.get(id(found.selected.texts))
-        views[grids[found.reading.grid], selected[found.selected], span, text].extend(found.metrics)
+        views[grids[found.reading.grid, found.first_open], selected[found.selected], span, text].extend(found.metrics)
     keys = [
         each.key[rows] if len(selected) == 1 else np.where(each.rows, each.key, LEFT_OUT)[rows] for each in selected
     ]
     return EventTable(
         tuple(View(tuple(metrics), *place) for place, metrics in views.items()),
         user,
-        _side_by_side([grid.indices(time) for grid in grids], len(user), np.int64),
+        _side_by_side([labelled(grid.indices(time), first_open) for grid, first_open in grids], len(user), np.int64),
         _side_by_side(keys, len(user), np.int32),
         values,
         tuple(texts.values()),

@@ -22,6 +22,7 @@ class Admission:
 
     `serve` also gives the time of arrival, and two windows for each metric: the earliest whose deadline had not
     passed then, and the earliest that still takes events. They differ only if the request was held up past a seal.
+    `first_steps` has the step in which each metric with rolling windows was first served.
     If several requests are read as one, `arrivals` has the time of arrival of each line, and `now` is the earliest.
     """
 
@@ -31,14 +32,19 @@ class Admission:
     first_in_time: Mapping[str, int] = field(default_factory=dict)
     first_open: Mapping[str, int] = field(default_factory=dict)
     arrivals: Integers | None = field(default=None, compare=False)
+    first_steps: Mapping[str, int] = field(default_factory=dict)
 
 
 class Interval(NamedTuple):
-    """The times that one metric takes: [start, end). Those from `in_time` to `start` came in time, and were held up."""
+    """The times that one metric takes: [start, end). Those from `in_time` to `start` came in time, and were held up.
+
+    Those from `overdue` to `start` are late for their own step, but an open rolling window still holds them.
+    """
 
     in_time: int
     start: int
     end: int
+    overdue: int
 
     @classmethod
     def of(
@@ -46,7 +52,11 @@ class Interval(NamedTuple):
     ) -> Interval:
         """`end` is that of the metric's last window, and the other two are its windows in `admission`."""
         in_time, start = (admission.start if w is None else grid.start(w) for w in (first_in_time, first_open))
-        return cls(in_time, start, min(end, admission.end))
+        return cls(in_time, start, min(end, admission.end), start)
+
+    def reaching_back(self, instant: int) -> Interval:
+        """After the last window there is none left to hold an overdue time."""
+        return self._replace(overdue=min(instant, self.start)) if self.start < self.end else self
 
 
 class Timing:
@@ -81,7 +91,7 @@ class Timing:
         self._late |= behind
         if interval.in_time < interval.start:
             self._held_up |= behind & (self.time >= interval.in_time)
-        return self.in_range & ~behind & (self.time < interval.end)
+        return self.in_range & (self.time >= interval.overdue) & (self.time < interval.end)
 
     def finish(self, taken: Mask) -> None:
         """`taken` marks the rows that some metric counts."""

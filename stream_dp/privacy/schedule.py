@@ -7,6 +7,7 @@ import heapq
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -68,29 +69,46 @@ def period_grid(budget: Budget, timezone: str) -> Grid:
 
 @dataclass(frozen=True)
 class Schedule:
-    """One metric's windows, numbered from the budget's start."""
+    """One metric's windows, numbered from the budget's start.
+
+    `windows` cuts time into steps. Window w ends with step w, and has `steps` of them: more than one if it rolls.
+    """
 
     windows: Grid
     periods: Grid
     renew: bool
+    steps: int = 1
 
     @classmethod
     def of(cls, spec: Spec, metric: str) -> Schedule:
         periods = period_grid(spec.budget, spec.stream.timezone)
-        return cls(Grid(periods.origin, spec.metrics[metric].window, periods.timezone), periods, spec.budget.renew)
+        step, steps = spec.metrics[metric].step, spec.metrics[metric].steps
+        return cls(Grid(periods.origin, step, periods.timezone), periods, spec.budget.renew, steps)
 
     def period_of(self, window: int) -> int:
-        """A window is charged to the period in which it starts."""
+        """A window is charged to the period in which its last step starts."""
         return self.periods.index(self.windows.start(window))
 
     def in_period(self, period: int) -> range:
         first, stop = (self.windows.first_from(self.periods.start(p)) for p in (period, period + 1))
         return range(first, stop)
 
-    @property
+    @cached_property
     def stop(self) -> int:
         """The first window that no budget pays for."""
         return self.windows.first_from(_END_OF_TIME) if self.renew else self.in_period(0).stop
+
+    def start(self, window: int, first_step: int = 0) -> int:
+        """A rolling window is cut short where it reaches back past the first step that events were taken for."""
+        return self.windows.start(max(window - self.steps + 1, min(first_step, window)))
+
+    def within(self, start: int, end: int) -> range:
+        """The windows that lie wholly between two instants."""
+        first = max(self.windows.first_from(start), 0)
+        return range(first + self.steps - 1 if first else 0, min(self.windows.index(end), self.stop))
+
+    def ending_at(self, end: int) -> int:
+        return self.windows.index(end - 1)
 
     def end(self, window: int) -> int:
         return self.windows.start(window + 1)

@@ -68,7 +68,7 @@ class ImpliedCosts:
         if release["status"] == "withheld" and "stats" not in release:
             return FREE
         if self._metric.bounding:
-            period = self._schedule.periods.index(parse_instant(release["start"]))
+            period = self._schedule.period_of(self._schedule.ending_at(parse_instant(release["end"])))
             before, self._counters[period] = self._counters.get(period), release["bounds"]
             return CostRange(*implied_range(self._budget, self._metric, release, before))
         levels = levels_of(release)
@@ -76,7 +76,7 @@ class ImpliedCosts:
         stddevs = {(i, name): stated[i][name].stddev * STEP / part.unit for (i, name), part in self._parts.items()}
         thresholds = {i: levels[i]["threshold"] * STEP for i in self._gates}
         if self._spending.prepaid:
-            period = self._schedule.periods.index(parse_instant(release["start"]))
+            period = self._schedule.period_of(self._schedule.ending_at(parse_instant(release["end"])))
             return self._prepaid_cost(period, stddevs, thresholds)
         noise = (*thresholds.values(), *stddevs.values())
         if noise not in self._known:

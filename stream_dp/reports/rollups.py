@@ -37,6 +37,16 @@ def stored_rollup(
         windows[1] if end else max(released, default=-1) + 1,
     )
 
+    if wanted and wanted[-1] in released:
+        last = msgspec.json.decode(store.get(released[wanted[-1]]))
+        if "every" in last:
+            if parse_instant(last["start"]) != grid.start(wanted.start):
+                raise RollupError(
+                    f"the windows of {metric} are rolling, and overlap, so they do not add up; choose a single one, "
+                    f"such as from {last['start']} to {last['end']}"
+                )
+            wanted = wanted[-1:]
+
     def documents() -> Iterator[dict[str, Any]]:
         for window in wanted:
             if window not in released:

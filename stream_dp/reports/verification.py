@@ -80,27 +80,26 @@ class _Audit:
         """`length` is how many releases were stored a moment before `fields` were read."""
         pins, budget = with_prefix(fields, "metric:"), self._accounts.budget
         store, periods = ReleaseStore(self._ledger, stream), self._accounts.grid
-        implied_costs = {
-            metric: ImpliedCosts(budget, json.loads(pin), Schedule(store.grid(metric), periods, budget.renew))
-            for metric, pin in pins.items()
-        }
+        schedules = {metric: Schedule(store.grid(metric), periods, budget.renew) for metric in pins}
+        implied_costs = {metric: ImpliedCosts(budget, json.loads(pins[metric]), schedules[metric]) for metric in pins}
         last, found, windows = int(fields.get("sequence", 0)), 0, set()
         for sequence, document in self._stored(store, last):
             found, label = found + 1, f"release {sequence} of {stream}"
             charge = self._unmatched.pop((stream, sequence), None)
             try:
                 release = msgspec.json.decode(document)
-                metric, start = release["metric"], parse_instant(release["start"])
+                metric, end = release["metric"], parse_instant(release["end"])
                 implied = implied_costs[metric].cost(release)
             except (msgspec.DecodeError, ArithmeticError, LookupError, TypeError, ValueError):
                 self._problems.append(f"{label} does not state the noise that its metric's definition calls for")
                 continue
-            period = self._accounts.grid.index(start)
+            window = schedules[metric].ending_at(end)
+            period = schedules[metric].period_of(window)
             self._releases[period] += 1
             self._implied[period, f"{stream}/{metric}"] += implied
-            if (metric, start) in windows:
+            if (metric, window) in windows:
                 self._problems.append(f"{label} is a second release of its window")
-            windows.add((metric, start))
+            windows.add((metric, window))
             if charge is None:
                 self._problems.append(f"{label} has no charge")
             elif charge.cost not in implied:

@@ -14,10 +14,13 @@ from stream_dp.privacy.accounting.cost import Noise
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.levels import check_totals, parse_discover, parse_totals
+from stream_dp.spec.times import Span
 
 # The fields of a key are joined by a character that no field may hold.
 KEY_SEPARATOR = "\0"
 MAX_BUCKETS = 10_000
+# The most steps in a rolling window.
+MAX_STEPS = 2000
 DEFAULT_BUCKETS = 50
 STATS = ("count", "users", "sum", "mean", "variance", "histogram", "median")
 _PERCENTILE = re.compile(r"p([0-9]{1,2}(?:\.[0-9]{1,6})?)")
@@ -77,6 +80,7 @@ def _remember(value: object) -> bool | int:
 class Metric(Table):
     window: fields.Length
     stats: Annotated[tuple[str, ...], PlainValidator(_stats)]
+    every: fields.Length | None = None
     by: fields.FieldNames = ()
     keys: fields.TextsByField | None = None
     keys_file: str | None = None
@@ -112,6 +116,16 @@ class Metric(Table):
     def mode_field(self) -> str:
         """The field of the spec that sets `mode`."""
         return "bounds" if self.bounding else "cumulative" if self.cumulative else "max_windows"
+
+    @property
+    def step(self) -> Span:
+        """The time from the end of one window to the end of the next."""
+        return self.every or self.window
+
+    @property
+    def steps(self) -> int:
+        """How many steps a window has, and so in how many windows an event counts."""
+        return self.window.typical // self.step.typical
 
     @property
     def listed_by(self) -> tuple[str, ...]:
@@ -226,6 +240,24 @@ class Metric(Table):
         for stat in of_values:
             if stat not in ("sum", "mean"):
                 raise FieldError("stats", f"{stat} is not defined for a vector; use sum or mean")
+
+    @model_validator(mode="after")
+    def _steps_make_a_window(self) -> Self:
+        if self.every is None:
+            return self
+        if bool(self.every.months) != bool(self.window.months):
+            raise FieldError("every", 'cannot divide window, as months differ in length; use days, such as "28d"')
+        if self.every.typical >= self.window.typical:
+            raise FieldError("every", f"must be shorter than window ({self.window}); shorten it, or remove it")
+        if self.window.typical % self.every.typical:
+            raise FieldError("every", f"must divide window ({self.window}) evenly; change one of them")
+        if self.steps > MAX_STEPS:
+            raise FieldError(
+                "every", f"gives a window {self.steps:,} steps, and the limit is {MAX_STEPS:,}; lengthen it"
+            )
+        if self.cumulative:
+            raise FieldError("every", "cannot stand beside cumulative: overlapping windows do not add up; remove one")
+        return self
 
     @model_validator(mode="after")
     def _totals_fit(self) -> Self:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,8 @@ class Sample:
         self.strays = len(events) - len(kept)
         window = events.window[kept] - events.window[kept].min()
         self.events = Batch(events.user[kept], window, key[kept], _finite(events.value[kept]))
+        if metric.every:
+            self.events = _in_each_window(self.events, metric.steps)
         if metric.per_user:
             self.events = one_event_a_user(metric.per_user, self.events)
         self.windows = int(window.max()) + 1
@@ -147,6 +149,12 @@ def _main_stretch(window: Integers, scheduled: int) -> Integers:
     windows = np.unique(window)
     stretch = np.searchsorted(windows[1:][np.diff(windows) > scheduled + 1], window, side="right")
     return np.flatnonzero(stretch == np.bincount(stretch).argmax())
+
+
+def _in_each_window(events: Batch, steps: int) -> Batch:
+    """Each event once for every rolling window that holds it, up to the window that ends with the sample."""
+    rows, later = np.nonzero(events.window[:, None] + np.arange(steps) <= events.window.max())
+    return replace(events.take(rows), window=events.window[rows] + later)
 
 
 def _finite(values: Floats) -> Floats:

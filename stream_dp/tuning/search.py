@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
@@ -26,6 +28,8 @@ _WORTH_A_STEP = 0.999
 # An allowance is charged up front and keeps state for every user, so it must do better than this to be added.
 _WORTH_AN_ALLOWANCE = 0.98
 _STRIDES = (1, 2, 4, 8, 16)
+# Events are copied into each of their rolling windows. Users are thinned out to make about this many at most.
+_MOST_ROLLING_EVENTS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,16 @@ def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str,
 
 def _tune_metric(spec: Spec, name: str, units: int, events: Batch, scale: float) -> Tuning:
     metric = spec.metrics[name]
+    thinning = math.ceil(len(events) * metric.steps / _MOST_ROLLING_EVENTS) if metric.every else 1
+    if thinning > 1:
+        events, scale = (
+            events.take(np.flatnonzero(events.user % np.uint64(thinning) == int(events.user[0]) % thinning)),
+            scale * thinning,
+        )
     sample = Sample(metric, spec.key_count(name), len(Schedule.of(spec, name).in_period(0)), events)
     ladders, notes = ladders_for(metric, spec.budget, sample)
+    if thinning > 1:
+        notes.append(f"an event counts in {metric.steps:,} windows, so one user in {thinning:,} stands for the sample")
     if sample.strays:
         notes.append(f"{sample.strays:,} events are left out: they are more than a period away from the rest")
     walk, current = _Walk(metric, Scorer(spec.budget, units, sample, scale), sample.scheduled), Choice.of(metric)

@@ -1,4 +1,4 @@
-"""Mistakes in `totals`, `discover` and `per_user`."""
+"""Mistakes in `totals`, `discover`, `per_user` and `every`."""
 
 import re
 
@@ -27,6 +27,11 @@ MISTAKES = [
     ({**VALUE, "per_user": "max", "value": None}, "value: is missing"),
     ({**VALUE, "per_user": "count", "value": None, "range": None}, "range: is missing"),
     ({**VALUE, "per_user": "max", "max_events": 2}, "max_events: has no use with per_user"),
+    ({"window": "7d", "every": "2d"}, "every: must divide window (1w) evenly"),
+    ({"window": "1d", "every": "24h"}, "every: must be shorter than window (1d)"),
+    ({"window": "1mo", "every": "1d"}, "every: cannot divide window, as months differ in length"),
+    ({"window": "7d", "every": "1m"}, "every: gives a window 10,080 steps, and the limit is 2,000"),
+    ({"window": "7d", "every": "1d", "cumulative": True}, "every: cannot stand beside cumulative"),
     ({"per_user": "count"}, "per_user: has no use here"),
     ({**VALUE, "range": None, "dimensions": 2, "max_norm": 1, "per_user": "sum"}, "per_user: is for a single number"),
 ]

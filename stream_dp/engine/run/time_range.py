@@ -57,6 +57,9 @@ def windows_in(spec: Spec, start: int, end: int, now: int, metrics: Collection[s
     if (count := sum(map(len, found.values()))) > MAX_WINDOWS:
         raise UsageError(f"the range has {count:,} windows, and one run releases at most {MAX_WINDOWS:,}; split it")
     if not count:
+        for name, schedule in schedules.items():
+            if lacking := _lacking_steps(name, schedule, start, end):
+                raise UsageError(lacking)
         raise UsageError("no window of the budget's period lies wholly in the range; widen it")
     return {name: windows for name, windows in found.items() if windows}
 
@@ -82,9 +85,25 @@ def _off_grid(name: str, grid: Grid, start: int, end: int) -> str | None:
     return None
 
 
+def _lacking_steps(name: str, schedule: Schedule, start: int, end: int) -> str | None:
+    """Says which rolling windows end in the range but start before it, and the `--from` that they need."""
+    ending = range(schedule.windows.index(start), min(schedule.windows.index(end), schedule.stop))
+    if schedule.steps == 1 or not (cut := range(ending.start, min(schedule.within(start, end).start, ending.stop))):
+        return None
+    first, last = (format_instant(schedule.end(window)) for window in (cut[0], cut[-1]))
+    which = f"window that ends at {first} starts" if len(cut) == 1 else f"windows that end from {first} to {last} start"
+    return (
+        f"{name}: the rolling {which} before the range. To release {'it' if len(cut) == 1 else 'them'}, pass "
+        f"--from {format_instant(schedule.start(cut[0]))} and the events from then on"
+    )
+
+
 def _windows(name: str, schedule: Schedule, start: int, end: int) -> range:
-    grid = schedule.windows
-    whole = range(grid.first_from(start), min(grid.index(end), schedule.stop))
+    grid, whole = schedule.windows, schedule.within(start, end)
+    if schedule.steps > 1:
+        if lacking := _lacking_steps(name, schedule, start, end):
+            log.info("%s", lacking)
+        return whole
     ends = dict.fromkeys((grid.index(start), grid.index(end - 1)))
     if cut := [window for window in ends if window not in whole and window < schedule.stop]:
         spans = " and ".join(f"{format_instant(grid.start(w))} to {format_instant(schedule.end(w))}" for w in cut)

@@ -256,7 +256,8 @@ class Intake:
         by_clock = self._deadlines.first_in_time(arrived, state, extension_due)
         in_time = {name: max(window, first_served.get(name, 0)) for name, window in by_clock.items()}
         first_open = {name: max(window, state.first_open.get(name, 0)) for name, window in in_time.items()}
-        return Admission(self._registration.spec.budget.start or 0, self._reader.end, arrived, in_time, first_open)
+        start, first_steps = self._registration.spec.budget.start or 0, self._logs.first_steps
+        return Admission(start, self._reader.end, arrived, in_time, first_open, first_steps=first_steps)
 
     def _events(self, columns: list[Columns], admission: Admission) -> tuple[Append, Report]:
         report = Report(lines=None if admission.arrivals is None else defaultdict(list))

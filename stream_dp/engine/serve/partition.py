@@ -10,6 +10,7 @@ from stream_dp.engine.limits import Limits
 from stream_dp.errors import LedgerError
 from stream_dp.privacy.bounding.open_windows import OpenWindows
 from stream_dp.privacy.bounding.window_state import Layout
+from stream_dp.privacy.schedule import Schedule
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.checkpoints import CheckpointStore
@@ -42,6 +43,8 @@ class Partition:
         self._assignment = assignment
         self._layouts = layouts
         self._store = CheckpointStore(assignment.ledger, assignment.registration, index, assignment.epoch)
+        spec = assignment.registration.spec
+        self._rolling = {name: Schedule.of(spec, name) for name, metric in spec.metrics.items() if metric.every}
         self._count = 16
         self._quiet_until = 0.0
         self._load()
@@ -86,7 +89,13 @@ class Partition:
         self._offsets[log.id] = offset + size
 
     def forget_before(self, first_unreleased: Mapping[str, int]) -> None:
-        self._holds_released |= self.windows.forget_before(first_unreleased)
+        # After the budget's last window, the rolling windows that would have followed need nothing either.
+        first_needed = {
+            name: window + schedule.steps if window >= schedule.stop else window
+            for name, schedule in self._rolling.items()
+            if (window := first_unreleased.get(name)) is not None
+        }
+        self._holds_released |= self.windows.forget_before({**first_unreleased, **first_needed})
 
     def _due(self) -> bool:
         """Saving costs as much as the state is large, so wait for that much log, short of the backlog limit."""

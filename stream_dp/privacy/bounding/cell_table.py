@@ -53,6 +53,13 @@ class CellTable:
             self._make_room(len(some[0]))
             self.size = cells.merge_cells(self._index, self._cells, self.size, some[0], some[1], some[2], largest)
 
+    def numbers(self, users: Integers, slots: Integers) -> Integers:
+        """The row of each (user, slot), which is added if it is new. For a table without measures."""
+        self.add(users, slots, np.empty((len(users), 0), np.int64))
+        rows = np.empty(len(users), np.int64)
+        cells.find_rows(self._index, self._cells, frozen(users), frozen(slots), rows)
+        return rows
+
     def find(self, users: Integers, slots: Integers) -> Integers:
         """A copy of each cell from its column of events on, or zeros where there is none."""
         found = np.zeros((len(users), self._cells.shape[1] - cells.EVENTS), np.int64)

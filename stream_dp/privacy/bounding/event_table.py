@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.kernels.grouping import group
+from stream_dp.privacy.bounding.labels import first_windows
 from stream_dp.privacy.bounding.texts import Texts
 
 # In a column of keys, this marks a row that the column's metrics do not count.
@@ -73,7 +74,7 @@ class EventTable:
         for view in self.views:
             windows = self.windows[:, view.window][self.keys[:, view.key] > LEFT_OUT]
             if len(windows):
-                found |= dict.fromkeys(view.metrics, int(windows.min()))
+                found |= dict.fromkeys(view.metrics, int(first_windows(windows).min()))
         return found
 
     def take(self, rows: NDArray[np.int64] | slice) -> EventTable:

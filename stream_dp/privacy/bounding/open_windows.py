@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import EventTable, View
+from stream_dp.privacy.bounding.rolling_state import RollingState
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import Bounder, Layout, Snapshot, WindowState, bound_by_window
+from stream_dp.privacy.bounding.window_state import (
+    Bounder,
+    Layout,
+    Snapshot,
+    WindowState,
+    bound_by_window,
+    close_window,
+)
 from stream_dp.spec.model import Spec
 
 # Small batches wait until they make this many numbers, since each call of the kernel has a fixed cost.
@@ -17,11 +26,17 @@ WAITING_NUMBERS = 2**20
 WINDOW_CELLS = 40
 # The owner is told each time that the windows have grown by this many cells.
 _GROWTH_CELLS = 2**16
+# A metric with rolling windows has one state for all of them, which is kept under this number.
+_ALL_WINDOWS = -1
 
 
 def layouts_of(spec: Spec, secret: bytes = bytes(16)) -> dict[str, Layout]:
     """Wherever events are real, `secret` is the stream's. It hashes the keys of coarser levels."""
     return {name: Layout.with_totals(spec, name, secret) for name in spec.metrics}
+
+
+def _state(layout: Layout, snapshot: Snapshot | None = None) -> WindowState | RollingState:
+    return (RollingState if layout.metric.every else WindowState)(layout, snapshot)
 
 
 class OpenWindows:
@@ -40,7 +55,7 @@ class OpenWindows:
         self._waiting: defaultdict[tuple[View, ...], list[EventTable]] = defaultdict(list)
         self._waiting_numbers = 0
         self._windows = {
-            (metric, window): WindowState(layouts[metric], snapshot)
+            (metric, window): _state(layouts[metric], snapshot)
             for (metric, window), snapshot in (snapshots or {}).items()
             if metric in layouts
         }
@@ -74,9 +89,10 @@ class OpenWindows:
 
     def _add(self, metric: str, window: int, batch: Batch) -> None:
         before = self.cells
+        window = _ALL_WINDOWS if self._layouts[metric].metric.every else window
         state = self._windows.get((metric, window))
         if state is None:
-            state = self._windows[metric, window] = WindowState(self._layouts[metric])
+            state = self._windows[metric, window] = _state(self._layouts[metric])
         self._weight -= state.weight
         state.add(batch)
         self._weight += state.weight
@@ -93,20 +109,40 @@ class OpenWindows:
 
     def totals(self, metric: str, window: int, bound: Bounder = bound_by_window) -> Totals:
         self.settle()
-        return (self._windows.get((metric, window)) or WindowState(self._layouts[metric])).totals(bound)
+        layout = self._layouts[metric]
+        if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), RollingState):
+            with self._reweighing(rolling):
+                return close_window(layout, rolling.window(window), bound)
+        return close_window(layout, (self._windows.get((metric, window)) or WindowState(layout)).snapshot(), bound)
 
-    def forget(self, metric: str, window: int) -> None:
+    @contextmanager
+    def _reweighing(self, state: WindowState | RollingState) -> Iterator[None]:
+        self._weight -= state.weight
+        try:
+            yield
+        finally:
+            self._weight += state.weight
+
+    def forget(self, metric: str, window: int) -> bool:
+        """Drop what only this window needs; if windows roll, also earlier ones. Returns whether there was any."""
+        if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), RollingState):
+            with self._reweighing(rolling):
+                forgot = rolling.forget_before(window + 1)
+            if not rolling.is_empty:
+                return forgot
+            window = _ALL_WINDOWS
         if state := self._windows.pop((metric, window), None):
             self._weight -= state.weight
+        return state is not None
 
     def forget_before(self, first_kept: Mapping[str, int]) -> bool:
         """Returns whether there was anything to forget."""
         self.settle()
         past = [(metric, window) for metric, window in self._windows if window < first_kept.get(metric, 0)]
-        for metric, window in past:
-            self.forget(metric, window)
-        return bool(past)
+        return sum(self.forget(m, first_kept.get(m, 0) - 1 if w == _ALL_WINDOWS else w) for m, w in past) > 0
 
     def snapshots(self) -> dict[tuple[str, int], Snapshot]:
         self.settle()
-        return {key: state.snapshot() for key, state in self._windows.items()}
+        snapshots = {key: state.snapshot() for key, state in self._windows.items()}
+        self._weight = sum(state.weight for state in self._windows.values())
+        return snapshots

@@ -179,18 +179,11 @@ class WindowState:
         return Snapshot(self._table.rows, self._keys.texts if self._keys else None)
 
     def add(self, batch: Batch) -> None:
-        layout = self._layout
-        if self._keys is not None and batch.texts is not None:
-            slots = self._keys.add(batch.texts)[batch.key].astype(np.int64)
+        users, (slots, measures) = batch.user.view(np.int64), slots_and_measures(self._layout, self._keys, batch)
+        if per_user.keeps_largest(self._layout.metric):
+            self._table.merge(users, slots, np.column_stack([np.ones(len(batch), np.int64), measures]), largest=True)
         else:
-            slots = batch.key.astype(np.int64)
-            assert len(batch) == 0 or 0 <= slots.min() <= slots.max() < layout.keys
-        metric, users, slots = layout.metric, batch.user.view(np.int64), layout.slots(slots, batch.value)
-        if not metric.per_user:
-            self._table.add(users, slots, lattice.measures(metric, layout.parts, batch.value))
-        else:
-            amounts = np.column_stack([np.ones(len(batch), np.int64), per_user.measures(metric, batch.value)])
-            self._table.merge(users, slots, amounts, per_user.keeps_largest(metric))
+            self._table.add(users, slots, measures)
 
     def shed(self) -> None:
         """Drop the cells that are past their user's cap. More events could only push them further out."""
@@ -198,13 +191,25 @@ class WindowState:
             return
         kept = UserCells.of(self._layout, self._table.rows, self._keys.texts).within_cap()
         if not kept.all():
-            rows, texts = _only(self._layout, self.snapshot(), kept)
+            rows, texts = only_cells(self._layout, self.snapshot(), kept)
             self._keys, self._table = TextIndex(), CellTable(self._layout.bounds.measures, rows)
             self._keys.add(texts)
         self._shed_at = self.size
 
     def totals(self, bound: Bounder = bound_by_window) -> Totals:
         return close_window(self._closed, self.snapshot(), bound)
+
+
+def slots_and_measures(layout: Layout, discovered: TextIndex | None, batch: Batch) -> tuple[Integers, Integers]:
+    """Which of its user's cells each event goes to, and what it brings. New keys are added to `discovered`."""
+    if discovered is not None and batch.texts is not None:
+        keys = discovered.add(batch.texts)[batch.key].astype(np.int64)
+    else:
+        keys = batch.key.astype(np.int64)
+        assert len(batch) == 0 or 0 <= keys.min() <= keys.max() < layout.keys
+    if layout.metric.per_user:
+        return keys, per_user.measures(layout.metric, batch.value)
+    return layout.slots(keys, batch.value), lattice.measures(layout.metric, layout.parts, batch.value)
 
 
 def close_window(layout: Layout, window: Snapshot, bound: Bounder) -> Totals:
@@ -220,7 +225,7 @@ def tallies_of(layout: Layout, window: Snapshot) -> list[Tally]:
     rows, found = window.cells, window.texts
     if layout.coarser and found is not None:
         # Cells past a user's cap may have been shed already, which depends on other users. So they never count.
-        rows, found = _only(layout.while_open, window, UserCells.of(layout.while_open, rows, found).within_cap())
+        rows, found = only_cells(layout.while_open, window, UserCells.of(layout.while_open, rows, found).within_cap())
     levels = [(layout, rows, found)]
     for level, projection in layout.coarser:
         keys, texts = projection(found)
@@ -228,7 +233,7 @@ def tallies_of(layout: Layout, window: Snapshot) -> list[Tally]:
     return [Tally.empty(UserCells.of(level, _as_events(level, held), texts), texts) for level, held, texts in levels]
 
 
-def _only(layout: Layout, window: Snapshot, kept: NDArray[np.bool_]) -> tuple[Integers, Texts]:
+def only_cells(layout: Layout, window: Snapshot, kept: NDArray[np.bool_]) -> tuple[Integers, Texts]:
     """Some cells, and the discovered keys that they use."""
     assert window.texts is not None
     rows, buckets = window.cells[kept], layout.bounds.buckets

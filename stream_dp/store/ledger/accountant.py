@@ -38,7 +38,10 @@ _REFUSALS = {
 
 @dataclass(frozen=True)
 class Price:
-    """A window's mechanism, as the accounts stood. `through` is one past the period's latest released window."""
+    """A window's mechanism, as the accounts stood. `through` is one past the period's latest released window.
+
+    `first_step` is the earliest step of a rolling window that events were taken for.
+    """
 
     metric: str
     window: int
@@ -48,6 +51,7 @@ class Price:
     mechanism: Mechanism
     affordable: bool
     through: int
+    first_step: int
     # These move whenever anything is charged to the budget, and do not change the price.
     revision: str = field(compare=False)
     sequence: int = field(compare=False)
@@ -112,6 +116,7 @@ class Accountant:
             mechanism=mechanism,
             affordable=fits and self.spending[metric].can_draw(mechanism),
             through=accounts.through(period, account),
+            first_step=int(stream.get(f"first_step:{metric}", 0)) if self._serving else 0,
             revision=budget["revision"],
             sequence=int(stream.get("sequence", 0)) + 1,
             budget_spent=total,
@@ -155,7 +160,7 @@ class Accountant:
                 "sequence": current.sequence,
                 "stream": self._registration.name,
                 "metric": metric,
-                "start": format_instant(schedule.windows.start(window)),
+                "start": format_instant(schedule.start(window, price.first_step)),
                 "end": format_instant(schedule.end(window)),
             }
             charge = identity | {"status": fields["status"], "period": price.period, **asdict(cost)}

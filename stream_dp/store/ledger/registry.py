@@ -180,7 +180,7 @@ class Registrar:
                 account, schedule = account_name(spec.stream.name, name), Schedule.of(spec, name)
                 fixed = spending_for(metric).mechanism(Share.unspent(spec.budget, 1, 0)).cost.largest or None
                 terms = Terms(
-                    metric.share, str(metric.window), spec.stream.timezone, fixed, metric.mode, metric.max_windows
+                    metric.share, str(metric.step), spec.stream.timezone, fixed, metric.mode, metric.max_windows
                 )
                 amendment.changes[key, f"terms:{account}"] = json.dumps(asdict(terms))
                 amendment.changes[key, f"reserved:{account}"] = str(reserved[account])

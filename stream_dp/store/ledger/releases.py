@@ -54,11 +54,12 @@ class ReleaseStore:
         return sorted(with_prefix(self._ledger.read([self._keys.stream])[0], "metric:"))
 
     def grid(self, metric: str) -> Grid:
-        """A metric's windows, from its pinned definition."""
+        """The steps with which a metric's windows end, from its pinned definition."""
         [stored] = self._ledger.read([self._keys.stream])
-        stream, window = json.loads(stored["pin"]), json.loads(stored[f"metric:{metric}"])["window"]
+        stream, pin = json.loads(stored["pin"]), json.loads(stored[f"metric:{metric}"])
         [budget] = self._ledger.read([BudgetKeys(stream["budget"]).budget])
-        return Grid(parse_instant(json.loads(budget["pin"])["start"]), Span.parse(window), stream["timezone"])
+        step = Span.parse(pin.get("every", pin["window"]))
+        return Grid(parse_instant(json.loads(budget["pin"])["start"]), step, stream["timezone"])
 
     def latest(self) -> int:
         return int(self._ledger.read([self._keys.stream])[0].get("sequence", 0))

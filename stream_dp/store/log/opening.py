@@ -25,10 +25,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Logs:
-    """A stream's logs, in the order of their ids. `changed_at` is when the set last changed, or 0."""
+    """A stream's logs, in the order of their ids. `changed_at` is when the set last changed, or 0.
+
+    `first_steps` has, for each metric with rolling windows, the step in which it was first served.
+    """
 
     logs: tuple[Log, ...]
     changed_at: int
+    first_steps: Mapping[str, int]
 
 
 def next_windows(ledger: Ledger, registration: Registration) -> dict[str, int]:
@@ -58,6 +62,9 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
         for name in spec.metrics:
             first = max(Schedule.of(spec, name).windows.index(now), 0)
             wanted[f"next:{name}"] = stored.get(f"next:{name}", str(first))
+            if spec.metrics[name].every:
+                going_on = stored.get(f"first_step:{name}") if f"next:{name}" in stored else None
+                wanted[f"first_step:{name}"] = going_on or wanted[f"next:{name}"]
         wanted["grace"] = str(spec.stream.grace.typical)
         wanted["logs"] = json.dumps(sorted(ids))
         wanted["served_until"] = stored.get("served_until", str(now // 10**6))
@@ -83,7 +90,8 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
             first_open = {name: max(window, sealed.get(name, 0)) for name, window in first_open.items()}
     for each in logs:
         _open(each.server, keys, each.id, fingerprint, first_open)
-    return Logs(tuple(logs), int(wanted.get("logs_changed_at") or stored.get("logs_changed_at", "0")))
+    changed_at = int(wanted.get("logs_changed_at") or stored.get("logs_changed_at", "0"))
+    return Logs(tuple(logs), changed_at, {name: int(step) for name, step in with_prefix(wanted, "first_step:").items()})
 
 
 def _open(server: Server, keys: StreamKeys, log_id: str, fingerprint: str, seals: Mapping[str, int]) -> None:

@@ -46,6 +46,12 @@ def find_cells(table: Any, cells: Any, users: Any, slots: Any, found: Any) -> No
 
 
 @plain_kernel
+def find_rows(table: Any, cells: Any, users: Any, slots: Any, rows: Any) -> None:
+    for event in range(len(users)):
+        rows[event], _ = _seek(table, cells, users, slots, event)
+
+
+@plain_kernel
 def add_events(table: Any, cells: Any, size: int, users: Any, slots: Any, measures: Any, first: int) -> Any:
     """Add the events from `first` on, until a new cell would not fit. Returns (size, next event)."""
     room = min(len(cells), len(table) // 2)
