@@ -11,9 +11,9 @@ from tests.support.services import events
 
 
 def test_one_fault_of_each_kind_loses_nothing_and_repeats_nothing(tmp_path):
-    findings = run_chaos(tmp_path, faults=8, seed=1)
+    findings = run_chaos(tmp_path, faults=9, seed=1)
     assert findings.problems == []
-    assert len(findings.faults) == 8
+    assert len(findings.faults) == 9
 
 
 SLIPS = {

@@ -18,7 +18,8 @@ def plain_totals(table, events, start, end):
         earlier = {(e["user"], (e["time"] - start) // (end - start)) for e in events if e["time"] < start}
         used = Counter(user for user, _ in earlier)
         return {"count": [sum(used[user] < table["max_windows"] for user in {event["user"] for event in inside})]}
-    groups = [[e for e in inside if e["region"] == key] for key in REGIONS] if table.get("by") else [inside]
+    by_region = {key: [event for event in inside if event.get("region") == key] for key in REGIONS}
+    groups = [by_region.get(key, []) for key in table["keys"]["region"]] if table.get("by") else [inside]
     statistics = {
         "count": len,
         "sum": lambda group: sum(event["value"] for event in group),

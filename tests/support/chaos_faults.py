@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType
 
 from tests.support.nodes import Nodes, send_signal
 from tests.support.processes import RedisProcess, ServeProcess, free_port
@@ -20,13 +21,21 @@ FAULTS = {
     "kill redis": (6, 2),
     "pause redis": (5, 7),
     "lose node": (1, 0),
+    "hide storage": (3, 5),
 }
 
 
 class Deployment:
-    """Two services on one Ray cluster. One Redis holds the ledger and a log, and another a second log."""
+    """Two services on one Ray cluster. One Redis holds the ledger and a log, and another a second log.
+
+    The storage is reached through a link, so that it can vanish as an unmounted volume does.
+    """
+
+    WEIGHTS = MappingProxyType({fault: weight for fault, (weight, _) in FAULTS.items()})
+    token = None
 
     def __init__(self, folder, spec):
+        self.storage, self._link = folder / "storage", folder / "mounted"
         self._folder, self._spec = folder, spec
         self._stack = contextlib.ExitStack()
         self._busy, self._running = set(), []
@@ -37,6 +46,9 @@ class Deployment:
             self.redises = [stack.enter_context(RedisProcess(self._folder / name)) for name in ("ledger", "log")]
             self.nodes = stack.enter_context(Nodes(2))
             options = ["--redis", self.redises[0].url, "--new-budget", "--ray", self.nodes.address, "--shards", 2]
+            self.storage.mkdir()
+            self._link.symlink_to(self.storage)
+            options += ["--storage", self._link]
             options += [word for redis in self.redises for word in ("--log", redis.url)]
             env = {"XDG_STATE_HOME": str(self._folder)}
             self.services = [
@@ -47,6 +59,7 @@ class Deployment:
                 stack.callback(lambda service=service: service.process and service.kill())
             self._threads = stack.enter_context(ThreadPoolExecutor(16))
             list(self._threads.map(ServeProcess.start, self.services))
+            self.urls = [service.url for service in self.services]
             self._stack = stack.pop_all()
         return self
 
@@ -63,7 +76,7 @@ class Deployment:
             self.nodes.add()
             self.injected[fault] += 1
             return True
-        targets = {"service": self.services, "redis": self.redises}.get(kind)
+        targets = {"service": self.services, "redis": self.redises, "storage": [self._link]}.get(kind)
         free = [target for target in targets or self.nodes.shards() if target not in self._busy]
         if free:
             target = free[int(choice * len(free))]
@@ -91,7 +104,7 @@ class Deployment:
     def _kill_service(self, service, seconds):
         service.kill()
         time.sleep(seconds)
-        # A service does not start while Redis is away. A supervisor would try again.
+        # A service does not start while Redis or the storage is away. A supervisor would try again.
         for _ in range(10):
             with contextlib.suppress(AssertionError):
                 return service.start()
@@ -113,6 +126,12 @@ class Deployment:
         send_signal(process_id, signal.SIGSTOP)
         time.sleep(seconds)
         send_signal(process_id, signal.SIGCONT)
+
+    def _hide_storage(self, link, seconds):
+        for target, pause in ((self._folder / "nowhere" / "storage", seconds), (self.storage, 0)):
+            link.with_suffix(".new").symlink_to(target)
+            link.with_suffix(".new").replace(link)
+            time.sleep(pause)
 
     def _kill_redis(self, redis, seconds):
         redis.kill()

@@ -37,20 +37,24 @@ def stream_dp(*args, **options):
 
 
 class RedisProcess:
-    """On a loopback port, with the settings that the ledger requires unless `settings` says otherwise."""
+    """On a loopback port, with the settings that the ledger requires unless `settings` says otherwise.
 
-    def __init__(self, folder, **settings):
+    `within` is the start of a command that runs it elsewhere, as in a network namespace.
+    """
+
+    def __init__(self, folder, within=(), **settings):
+        self.within = within
         self.folder, self.port = Path(folder), free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.settings = {"bind": "127.0.0.1", "port": self.port, "appendonly": "yes", "appendfsync": "always"}
         self.settings |= {"save": "", "logfile": "redis.log"} | {k.replace("_", "-"): v for k, v in settings.items()}
-        self.url = f"redis://127.0.0.1:{self.port}"
+        self.url = f"redis://{self.settings['bind']}:{self.port}"
         self.client = redis.Redis.from_url(self.url, password=settings.get("requirepass"), retry=None)
         self.process = None
 
     def start(self):
         words = [word for name, value in self.settings.items() for word in (f"--{name}", str(value))]
-        self.process = subprocess.Popen([find_server() or "redis-server", *words], cwd=self.folder)
+        self.process = subprocess.Popen([*self.within, find_server() or "redis-server", *words], cwd=self.folder)
         wait_for(self._answers, what="Redis")
 
     def _answers(self):
@@ -73,7 +77,8 @@ class RedisProcess:
 class ServeProcess:
     """`stream-dp serve` in a process group of its own, with its stderr in `log`. Port 0 takes a free one."""
 
-    def __init__(self, log, *args, port=0, env=None):
+    def __init__(self, log, *args, port=0, env=None, within=()):
+        self.within = within
         self.log, self.args, self.port, self.env = Path(log), args, port, env or {}
         self.process, self.url = None, None
 
@@ -81,7 +86,7 @@ class ServeProcess:
         with self.log.open("ab") as log:
             offset = log.tell()
             self.process = subprocess.Popen(
-                [*PROGRAM, "serve", *map(str, self.args), "--port", str(self.port)],
+                [*self.within, *PROGRAM, "serve", *map(str, self.args), "--port", str(self.port)],
                 stderr=log,
                 env=os.environ | self.env,
                 start_new_session=True,

@@ -6,7 +6,7 @@ import errno
 import hashlib
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -106,6 +106,8 @@ class Directory:
             self.storage.require_mark()
             with self.storage.faults():
                 self.storage.backend.write(f"{self.path}/{pointer.name}", data, self.private)
+            # A volume that went away just before the write would have left the file on its mount point.
+            self.storage.require_mark()
         except StorageUnavailableError as error:
             self.storage.on_write_fault(str(error))
             raise
@@ -115,17 +117,22 @@ class Directory:
         import pyarrow
 
         name = f"{self.path}/{pointer.name}"
-        with self.storage.faults():
-            try:
-                data = self.storage.backend.read(name)
-            except FileNotFoundError:
-                data = None
+        data = self._fetch(name)
+        if data is None:
+            # The file is lost only if the storage is there both before and after a second try.
+            self.storage.require_mark()
+            data = self._fetch(name)
         if data is None or hashlib.sha256(data).hexdigest() != pointer.sha256:
             self.storage.require_mark()
             fault = "is missing" if data is None else "has been altered"
             raise DamagedFileError(f"{name} in the storage at {self.storage.location} {fault}; bring that file back")
         content: bytes = pyarrow.Codec("zstd").decompress(data, pointer.size, asbytes=True)
         return content
+
+    def _fetch(self, name: str) -> bytes | None:
+        with self.storage.faults(), suppress(FileNotFoundError):
+            return self.storage.backend.read(name)
+        return None
 
     def names(self) -> list[str]:
         with self.storage.faults():
