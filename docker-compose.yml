@@ -8,6 +8,7 @@ x-node: &node
   build: { context: ., dockerfile: deploy/Dockerfile }
   init: true
   restart: unless-stopped
+  # Ray's object store takes four fifths of this.
   shm_size: 1gb
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -21,11 +22,23 @@ x-ray: &ray
   RAY_USAGE_STATS_ENABLED: "0"
   RAY_USAGE_STATS_REPORT_URL: disabled
 
+# In the environment, so that `docker compose exec stream-dp stream-dp budget` finds the ledger too.
 x-ledger: &ledger
-  REDIS_ADDRESS: redis:6379
-  REDIS_PASSWORD_FILE: /run/secrets/redis_password
+  STREAM_DP_REDIS: redis://redis:6379
+  STREAM_DP_REDIS_PASSWORD_FILE: /run/secrets/redis_password
 
-x-spec: &spec ${STREAM_DP_SPEC:-./deploy/telemetry.toml}:/etc/stream-dp/spec.toml:ro
+x-spec: &spec
+  type: bind
+  source: ${STREAM_DP_SPEC:-deploy/telemetry.toml}
+  target: /etc/stream-dp/spec.toml
+  read_only: true
+  bind: { create_host_path: false }
+
+# Old releases, checkpoints and journals. Shards write there, so workers mount it too.
+x-storage: &storage storage:/var/lib/stream-dp
+
+# Registering fixes the stream's partitions for life, at twice this number or 16.
+x-shards: &shards ${STREAM_DP_SHARDS:-4}
 
 x-checks: &checks
   interval: 10s
@@ -73,6 +86,7 @@ services:
     <<: *node
     command: [worker]
     environment: *ray
+    volumes: [*storage]
     deploy: { replicas: 2 }
     depends_on:
       ray-head: { condition: service_healthy }
@@ -85,16 +99,17 @@ services:
     <<: *node
     profiles: [setup]
     restart: "no"
-    command: [serve, /etc/stream-dp/spec.toml, --new-budget, --register-only]
+    command:
+      [serve, /etc/stream-dp/spec.toml, --storage, /var/lib/stream-dp, --shards, *shards, --new-budget, --register-only]
     environment: *ledger
     secrets: [redis_password]
-    volumes: [*spec]
+    volumes: [*spec, *storage]
     depends_on:
       redis: { condition: service_healthy }
 
   stream-dp:
     <<: *node
-    command: [serve, /etc/stream-dp/spec.toml, --host, 0.0.0.0, --shards, "${STREAM_DP_SHARDS:-4}"]
+    command: [serve, /etc/stream-dp/spec.toml, --storage, /var/lib/stream-dp, --shards, *shards, --host, 0.0.0.0]
     environment:
       <<: [*ray, *ledger]
       STREAM_DP_INGEST_TOKENS_FILE: /run/secrets/ingest_tokens
@@ -103,6 +118,7 @@ services:
     secrets: [ray_token, redis_password, ingest_tokens, read_tokens, admin_tokens]
     volumes:
       - *spec
+      - *storage
       - seen:/home/stream-dp/.local/state/stream-dp
     networks: [inside, outside, monitoring]
     ports: ["${STREAM_DP_PUBLISH:-127.0.0.1:8000}:8000"]
@@ -148,6 +164,7 @@ networks:
 
 volumes:
   redis: {}
+  storage: {}
   seen: {}
   prometheus: {}
 

@@ -5,7 +5,8 @@ COPY pyproject.toml constraints.txt README.md /src/
 COPY stream_dp /src/stream_dp
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[kafka]" \
     && rm -r /src \
-    && useradd --create-home --uid 1000 stream-dp
+    && useradd --create-home --uid 1000 stream-dp \
+    && install -d -o 1000 -g 1000 /var/lib/stream-dp
 COPY deploy/node.sh /usr/local/bin/node.sh
 
 USER 1000

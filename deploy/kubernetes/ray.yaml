@@ -10,6 +10,7 @@ spec:
       num-cpus: "0"
       num-gpus: "0"
       include-dashboard: "false"
+      object-store-memory: "800000000"
       node-ip-address: $POD_IP
     template:
       metadata:
@@ -40,6 +41,12 @@ spec:
             resources:
               limits: { cpu: "1", memory: 2Gi }
             securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
+            volumeMounts:
+              - &mount { name: shared-memory, mountPath: /dev/shm }
+        volumes:
+          - &shared-memory
+            name: shared-memory
+            emptyDir: { medium: Memory, sizeLimit: 1Gi }
   workerGroupSpecs:
     - groupName: shards
       replicas: 2
@@ -47,6 +54,7 @@ spec:
       maxReplicas: 64
       rayStartParams:
         num-gpus: "0"
+        object-store-memory: "800000000"
         node-ip-address: $POD_IP
       template:
         metadata:
@@ -63,3 +71,10 @@ spec:
               resources:
                 limits: { cpu: "2", memory: 8Gi }
               securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
+              volumeMounts:
+                - *mount
+                - { name: storage, mountPath: /var/lib/stream-dp }
+          volumes:
+            - *shared-memory
+            - name: storage
+              persistentVolumeClaim: { claimName: stream-dp-storage }

@@ -19,7 +19,7 @@ spec:
       containers:
         - name: stream-dp
           image: stream-dp:local
-          args: [serve, /etc/stream-dp/spec.toml, --host, 0.0.0.0, --shards, "4"]
+          args: [serve, /etc/stream-dp/spec.toml, --storage, /var/lib/stream-dp, --shards, "4", --host, 0.0.0.0]
           env:
             - { name: STREAM_DP_RAY, value: "stream-dp-ray-head-svc:6379" }
             - { name: RAY_AUTH_MODE, value: token }
@@ -27,8 +27,8 @@ spec:
               valueFrom:
                 secretKeyRef: { name: stream-dp, key: ray_token }
             - { name: RAY_USAGE_STATS_ENABLED, value: "0" }
-            - { name: REDIS_ADDRESS, value: "stream-dp-redis:6379" }
-            - { name: REDIS_PASSWORD_FILE, value: /run/secrets/stream-dp/redis_password }
+            - { name: STREAM_DP_REDIS, value: "redis://stream-dp-redis:6379" }
+            - { name: STREAM_DP_REDIS_PASSWORD_FILE, value: /run/secrets/stream-dp/redis_password }
             - { name: STREAM_DP_INGEST_TOKENS_FILE, value: /run/secrets/stream-dp/ingest_tokens }
             - { name: STREAM_DP_READ_TOKENS_FILE, value: /run/secrets/stream-dp/read_tokens }
             - { name: STREAM_DP_ADMIN_TOKENS_FILE, value: /run/secrets/stream-dp/admin_tokens }
@@ -49,11 +49,18 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/stream-dp }
             - { name: secrets, mountPath: /run/secrets/stream-dp }
+            - { name: storage, mountPath: /var/lib/stream-dp }
+            - { name: shared-memory, mountPath: /dev/shm }
       volumes:
         - name: config
           configMap: { name: stream-dp }
         - name: secrets
           secret: { secretName: stream-dp }
+        - name: storage
+          persistentVolumeClaim: { claimName: stream-dp-storage }
+        # For this pod's own Ray node. A container has only 64 MiB there otherwise.
+        - name: shared-memory
+          emptyDir: { medium: Memory, sizeLimit: 512Mi }
 ---
 apiVersion: v1
 kind: Service

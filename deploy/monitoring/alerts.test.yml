@@ -126,3 +126,38 @@ tests:
           - exp_labels: { severity: critical, stream: busy }
             exp_annotations:
               summary: Rows for busy came in time but were held past their seal. Add capacity.
+
+  - name: a Redis that is filling up alerts long before it is full, and a disk that is as full does not yet
+    interval: 1m
+    input_series:
+      - { series: 'stream_dp_space_used_bytes{kind="memory",place="redis:6379"}', values: 75x19 99x10 }
+      - { series: 'stream_dp_space_limit_bytes{kind="memory",place="redis:6379"}', values: 100x30 }
+      - { series: 'stream_dp_space_used_bytes{kind="disk",place="/files"}', values: 75x30 }
+      - { series: 'stream_dp_space_limit_bytes{kind="disk",place="/files"}', values: 100x30 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: StreamDPFull, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: StreamDPNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: warning, kind: memory, place: "redis:6379" }
+            exp_annotations:
+              summary: The memory at redis:6379 is filling up. Add more before senders are refused.
+      - eval_time: 23m
+        alertname: StreamDPFull
+        exp_alerts:
+          - exp_labels: { severity: critical, kind: memory, place: "redis:6379" }
+            exp_annotations:
+              summary: The memory at redis:6379 is full. Windows close without the refused events.
+
+  - name: a storage that keeps failing alerts, and one failed write does not
+    interval: 1m
+    input_series:
+      - { series: stream_dp_storage_failing, values: 0 1 0x8 1x10 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: StreamDPStorageFailing, exp_alerts: [] }
+      - eval_time: 16m
+        alertname: StreamDPStorageFailing
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Writes to storage fail, so the log grows and some releases wait. The service's log says why.

@@ -68,3 +68,28 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Over 1% of the rows for {{ $labels.stream }} are rejected. The replies to senders say why.
+
+      - record: place:stream_dp_space_used:ratio
+        expr: max by (kind, place) (stream_dp_space_used_bytes / stream_dp_space_limit_bytes)
+
+      - alert: StreamDPNearlyFull
+        expr: >
+          place:stream_dp_space_used:ratio{kind="memory"} > 0.7 or place:stream_dp_space_used:ratio{kind="disk"} > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.kind }} at {{ $labels.place }} is filling up. Add more before senders are refused.
+
+      - alert: StreamDPFull
+        expr: place:stream_dp_space_used:ratio >= 0.98
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The {{ $labels.kind }} at {{ $labels.place }} is full. Windows close without the refused events.
+
+      - alert: StreamDPStorageFailing
+        expr: max(max_over_time(stream_dp_storage_failing[2m])) == 1
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: Writes to storage fail, so the log grows and some releases wait. The service's log says why.

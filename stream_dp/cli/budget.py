@@ -14,7 +14,7 @@ from stream_dp.cli import budget_report, options, terminal
 from stream_dp.cli.budget_source import Source, open_source
 from stream_dp.errors import LedgerError, UnavailableError, UsageError
 
-_NO_BUDGET = "this ledger has no budget yet; `run` or `serve` creates one"
+_NO_BUDGET = "{} has no budget yet; `run` or `serve` creates one, and --state, --redis or --url looks elsewhere"
 _WATCH_SECONDS = 1
 _EXIT_LOW = 3
 
@@ -54,10 +54,11 @@ def budget(
     with open_source(url, state, redis, storage, assume_durable) as source:
         statuses = _statuses(source, name)
         if source is None or not statuses:
+            place = "this ledger" if url or redis else f"the ledger in {options.location(state, None).folder or state}"
             # A check that passed here would hide a cron job that looks at the wrong ledger.
             if watch or verify or fail_below is not None:
-                raise UsageError(_NO_BUDGET)
-            terminal.say(_NO_BUDGET)
+                raise UsageError(_NO_BUDGET.format(place))
+            terminal.say(_NO_BUDGET.format(place))
         names = [status["name"] for status in statuses]
         if source and watch:
             _watch(source, name, form)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LEDGER, _WORKERS = "The ledger", "Workers"
+_PASSWORD_FILE = "STREAM_DP_REDIS_PASSWORD_FILE"
 
 State = Annotated[
     str | None,
@@ -99,7 +103,20 @@ def location(
 
     if any("://" in word and "@" in word for word in sys.argv):
         log.warning("other users can see a password on the command line; put the URL in the environment")
+    if redis and (password_file := os.environ.get(_PASSWORD_FILE)):
+        redis = _with_password(redis, Path(password_file))
     return Location(state, redis, new_budget, storage, assume_durable)
+
+
+def _with_password(url: str, file: Path) -> str:
+    """A password that is in the URL already wins."""
+    try:
+        password = file.read_bytes().strip()
+    except OSError as error:
+        raise UsageError(f"{_PASSWORD_FILE} names {file}, which cannot be read: {error.strerror}") from None
+    scheme, _, rest = url.partition("://")
+    user, _, place = rest.rpartition("@")
+    return url if ":" in user else f"{scheme}://{user}:{quote(password, safe='')}@{place}"
 
 
 def check_one_source(url: str | None) -> None:

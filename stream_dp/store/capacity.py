@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 MEMORY, DISK = "memory", "disk"
 # Redis refuses a request that would take it past its limit, so it is full a little before it gets there.
 _FULL = {MEMORY: 0.98, DISK: 1.0}
-_NEARLY_FULL = {MEMORY: 0.7, DISK: 0.9}
+_NEARLY_FULL = {MEMORY: 0.7, DISK: 0.8}
 # A warning is given again only after the use has fallen by this much.
 _MARGIN = 0.05
 _ADVICE = {
-    MEMORY: "raise its maxmemory, or move old releases out with --storage",
+    MEMORY: "give it more memory, or move old releases out with --storage",
     DISK: "make room there",
 }
 # For senders and health checks, who are told no names or figures.
@@ -34,7 +34,10 @@ _SHORTAGES = {MEMORY: "the service's Redis is full", DISK: "the service's disk i
 
 @dataclass(frozen=True)
 class Space:
-    """The memory of the Redis at `place`, or the disk of that folder. Without `maxmemory`, Redis has no `limit`."""
+    """The memory of the Redis at `place`, or the disk of that folder.
+
+    A Redis's `limit` is its `maxmemory`, or else its machine's memory, if it says.
+    """
 
     kind: str
     place: str
@@ -126,5 +129,5 @@ def _memory_of(server: Server) -> Space | None:
     with contextlib.suppress(UnavailableError):
         if info := server.info("memory"):
             used = info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0)
-            return Space(MEMORY, server.address, used, info.get("maxmemory") or None)
+            return Space(MEMORY, server.address, used, info.get("maxmemory") or info.get("total_system_memory") or None)
     return None

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,10 +20,43 @@ MANIFESTS = [
 ]
 
 
+def compose(tool, **variables):
+    command = [tool("docker-compose"), "--profile", "*", "config", "--format", "json"]
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, check=True)
+    return json.loads(done.stdout)["services"]
+
+
 @pytest.fixture
 def services(tool):
-    command = [tool("docker-compose"), "--profile", "*", "config", "--format", "json"]
-    return json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)["services"]
+    return compose(tool, STREAM_DP_SHARDS="20")
+
+
+def option(words, name):
+    return words[words.index(name) + 1]
+
+
+@pytest.mark.parametrize("spec", ["my.toml", "./my.toml", str(ROOT / "my.toml")])
+def test_compose_mounts_the_spec_however_its_path_is_written(tool, spec):
+    mounts = {each["target"]: each for each in compose(tool, STREAM_DP_SPEC=spec)["stream-dp"]["volumes"]}
+    assert mounts["/etc/stream-dp/spec.toml"].items() >= {"type": "bind", "source": str(ROOT / "my.toml")}.items()
+
+
+def test_in_compose_all_that_write_files_share_one_storage(services):
+    [storage] = {option(services[name]["command"], "--storage") for name in ("register", "stream-dp")}
+    for name in ("register", "stream-dp", "ray-worker"):
+        assert [each["source"] for each in services[name]["volumes"] if each["target"] == storage] == ["storage"]
+
+
+def test_in_kubernetes_the_stream_is_registered_as_it_is_served_and_all_share_one_storage():
+    by_kind = {each["kind"]: each for each in MANIFESTS}
+    job, service = (by_kind[kind]["spec"]["template"]["spec"] for kind in ("Job", "Deployment"))
+    worker = by_kind["RayCluster"]["spec"]["workerGroupSpecs"][0]["template"]["spec"]
+    registered, served = (pod["containers"][0]["args"] for pod in (job, service))
+    assert all(option(registered, name) == option(served, name) for name in ("--shards", "--storage"))
+    for pod in (job, service, worker):
+        mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
+        [volume] = [each for each in pod["volumes"] if each["name"] == mounts[option(served, "--storage")]]
+        assert volume["persistentVolumeClaim"]["claimName"] == by_kind["PersistentVolumeClaim"]["metadata"]["name"]
 
 
 def test_the_compose_file_is_valid_and_publishes_only_the_service(services):
@@ -55,14 +89,21 @@ def test_the_redis_command_gives_a_durable_server_with_a_password_and_a_budget_c
         try:
             wait_for(lambda: "Ready to accept" in server.stdout.readline() or server.poll() is not None)
             assert "refused the password" in stream_dp("budget", "--redis", f"redis://127.0.0.1:{port}").stderr
-            environment = os.environ | {
-                "REDIS_PASSWORD_FILE": str(tmp_path / "redis_password"),
-                "REDIS_ADDRESS": f"127.0.0.1:{port}",
-                "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            }
-            arguments = [word.replace("/etc/stream-dp/spec", "telemetry") for word in services["register"]["command"]]
-            subprocess.run(["sh", "node.sh", *arguments], cwd=DEPLOY, env=environment, check=True)
-            assert "budget:telemetry" in Server(f"redis://:{password}@127.0.0.1:{port}").fields("stream-dp:ledger")
+
+            def here(text):
+                text = text.replace("/run/secrets", str(tmp_path)).replace("/var/lib", str(tmp_path))
+                return text.replace("//redis:6379", f"//127.0.0.1:{port}").replace("/etc/stream-dp/spec", "telemetry")
+
+            def environment(service):
+                own = {name: here(value) for name, value in services[service]["environment"].items()}
+                return os.environ | own | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+            arguments = map(here, services["register"]["command"])
+            subprocess.run(["sh", "node.sh", *arguments], cwd=DEPLOY, env=environment("register"), check=True)
+            stream = Server(f"redis://:{password}@127.0.0.1:{port}").fields("stream-dp:stream:telemetry")
+            assert stream["partitions"] == "40"
+            # `docker compose exec` gives a command the service's environment, but not its entry point.
+            assert "telemetry" in stream_dp("budget", "--json", env=environment("stream-dp")).stdout
         finally:
             server.kill()
 
@@ -76,6 +117,9 @@ def test_every_ray_node_is_given_its_address_and_reports_no_usage(tmp_path, role
     subprocess.run(["sh", DEPLOY / "node.sh", role], env={"PATH": path, "STREAM_DP_RAY": "127.0.0.1:1"}, check=True)
     start, *rest = (tmp_path / "calls").read_text().splitlines()
     assert {"--node-ip-address=127.0.0.1", "--disable-usage-stats"} <= set(start.split())
+    room = shutil.disk_usage("/dev/shm").total if Path("/dev/shm").exists() else 0
+    sizes = [int(word.partition("=")[2]) for word in start.split() if word.startswith("--object-store-memory=")]
+    assert (len(sizes) == 1 and sizes[0] < room) or room < 2**27
     assert rest == (["stream-dp serve"] if role == "serve" else [])
 
 

@@ -6,6 +6,7 @@ import socket
 import pytest
 from redis import Redis
 
+from stream_dp.cli import options
 from stream_dp.errors import LedgerError, ServiceError, UnavailableError
 from stream_dp.store.location import Location
 from stream_dp.store.redis.connection import Server
@@ -70,3 +71,15 @@ def test_what_a_server_is_seen_to_do_is_not_assumed_away(redis, setting, value, 
         redis.client.execute_command("ACL", "SETUSER", "default", "-config")
     with pytest.raises(LedgerError, match=f"{setting} {value}"):
         Server(redis.url, assume_durable=True).check_durable()
+
+
+@pytest.mark.parametrize("user", ["", "default@"])
+def test_a_password_can_come_from_a_file(tmp_path, monkeypatch, user):
+    password = "p%41@s/s:?#"
+    (tmp_path / "password").write_text(password + "\n")
+    monkeypatch.setenv("STREAM_DP_REDIS_PASSWORD_FILE", str(tmp_path / "password"))
+    with (
+        RedisProcess(tmp_path, requirepass=password) as redis,
+        options.location(None, f"redis://{user}127.0.0.1:{redis.port}").open() as ledger,
+    ):
+        assert ledger.id is None

@@ -16,16 +16,21 @@ spec:
       containers:
         - name: register
           image: stream-dp:local
-          args: [serve, /etc/stream-dp/spec.toml, --new-budget, --register-only]
+          # This fixes the stream's partitions for life, at twice --shards or 16. Give the most shards you will need.
+          args:
+            [serve, /etc/stream-dp/spec.toml, --storage, /var/lib/stream-dp, --shards, "4", --new-budget, --register-only]
           env:
-            - { name: REDIS_ADDRESS, value: "stream-dp-redis:6379" }
-            - { name: REDIS_PASSWORD_FILE, value: /run/secrets/stream-dp/redis_password }
+            - { name: STREAM_DP_REDIS, value: "redis://stream-dp-redis:6379" }
+            - { name: STREAM_DP_REDIS_PASSWORD_FILE, value: /run/secrets/stream-dp/redis_password }
           securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
           volumeMounts:
             - { name: config, mountPath: /etc/stream-dp }
             - { name: secrets, mountPath: /run/secrets/stream-dp }
+            - { name: storage, mountPath: /var/lib/stream-dp }
       volumes:
         - name: config
           configMap: { name: stream-dp }
         - name: secrets
           secret: { secretName: stream-dp }
+        - name: storage
+          persistentVolumeClaim: { claimName: stream-dp-storage }

@@ -67,6 +67,10 @@ def confined(folder: Path) -> Iterator[None]:
         "HOME": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        # Shards reach S3 with the same credentials as this process.
+        "AWS_CONFIG_FILE": os.environ.get("AWS_CONFIG_FILE") or str(Path.home() / ".aws/config"),
+        "AWS_SHARED_CREDENTIALS_FILE": os.environ.get("AWS_SHARED_CREDENTIALS_FILE")
+        or str(Path.home() / ".aws/credentials"),
     }
     with _environment(moved_home):
         _stay_on_loopback()
