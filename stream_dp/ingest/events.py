@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from stream_dp.ingest import report as fates
 from stream_dp.ingest.arrays import Integers
-from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.ingest.columns import Columns
 from stream_dp.ingest.keys import Coded
 from stream_dp.ingest.report import Report
 from stream_dp.ingest.selection import Selected, Selection, TextColumns, selections_of
 from stream_dp.ingest.timing import Admission, Interval, Timing
+from stream_dp.ingest.wanted import fields_of
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, View
 from stream_dp.privacy.bounding.labels import labelled
@@ -31,20 +32,6 @@ __all__ = ["Admission", "EventReader", "fields_of"]
 
 # Rows are taken in slices whose tables hold at most about this many numbers.
 _SLICE_NUMBERS = 2**22
-
-
-def fields_of(spec: Spec) -> Fields:
-    stream, metrics = spec.stream, spec.metrics.values()
-    return Fields(
-        user=stream.user,
-        time=stream.time,
-        texts=tuple(dict.fromkeys(name for metric in metrics for name in (*metric.by, *metric.where))),
-        numbers=tuple(dict.fromkeys(m.value for m in metrics if m.value and not m.dimensions)),
-        vectors={m.value: m.dimensions for m in metrics if m.value and m.dimensions},
-        time_format=stream.time_format,
-        timezone=stream.timezone,
-        decimal=stream.decimal,
-    )
 
 
 class _Reading(NamedTuple):
@@ -107,21 +94,24 @@ class EventReader:
         timing = Timing(self._spec.stream, columns, admission, report)
         user = Coded.of(self._secret, columns.user)
         hashes = user.by_row(user.texts.hashes)
+        texts = TextColumns(self._secret, columns)
         # A vector is too large to leave room for in rows that lack it, so its metrics have a table of their own.
-        by_vector: defaultdict[str | None, list[_Found]] = defaultdict(list)
-        for found in self._find(columns, admission, timing, report):
-            by_vector[found.reading.value if found.reading.selection.metric.dimensions else None].append(found)
+        # So do the metrics of each list field, whose rows are its elements.
+        groups: defaultdict[tuple[str | None, str | None], list[_Found]] = defaultdict(list)
+        for found in self._find(texts, admission, timing, report):
+            metric = found.reading.selection.metric
+            groups[found.reading.value if metric.dimensions else None, metric.each].append(found)
         taken = np.zeros(len(hashes), np.bool_)
-        for vector, members in by_vector.items():
+        for (vector, each), members in groups.items():
             counted = np.logical_or.reduce([found.selected.rows for found in members])
-            taken |= counted
             if counted.any():
                 rows = slice(None) if counted.all() else np.flatnonzero(counted)
-                yield _table(members, vector, columns, rows, hashes[rows], timing.time[rows])
+                source, holders = (texts.by_element(each), columns.each[each].rows[rows]) if each else (texts, rows)
+                taken[holders] = True
+                yield _table(members, vector, source.columns, rows, hashes[holders], timing.time[holders])
         timing.finish(taken)
 
-    def _find(self, columns: Columns, admission: Admission, timing: Timing, report: Report) -> Iterator[_Found]:
-        texts = TextColumns(self._secret, columns)
+    def _find(self, texts: TextColumns, admission: Admission, timing: Timing, report: Report) -> Iterator[_Found]:
         made: dict[tuple[Selection, Interval | None], Selected] = {}
         for reading, names in self._readings.items():
             # Metrics that read alike can still be sealed at different windows.
@@ -137,7 +127,7 @@ class EventReader:
                 cut = interval if timing.cuts(interval) else None
                 if (selected := made.get((reading.selection, cut))) is None:
                     rows = timing.inside(cut) if cut else timing.in_range
-                    selected = made[reading.selection, cut] = reading.selection.select(rows, columns, texts)
+                    selected = made[reading.selection, cut] = reading.selection.select(rows, texts)
                 for name in metrics:
                     report.add_reach(name, selected.reach, selected.near_key)
                 yield _Found(tuple(metrics), reading, selected, first_open if cut and reading.steps > 1 else None)

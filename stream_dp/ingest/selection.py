@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from stream_dp.ingest.arrays import Mask
 from stream_dp.ingest.columns import Columns
 from stream_dp.ingest.keys import Coded, Listed, joined
+from stream_dp.ingest.other import Other
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
@@ -29,17 +30,27 @@ class TextColumns:
 
     def __init__(self, secret: bytes, columns: Columns) -> None:
         self._secret = secret
-        self._columns = columns
+        self.columns = columns
+        self._by_element: dict[str, TextColumns] = {}
         self._coded: dict[tuple[tuple[str, ...], bool], Coded] = {}
 
     def coded(self, names: tuple[str, ...], distinct: bool = False) -> Coded:
         """The fields as one key. With `distinct`, equal keys share a text."""
         if (names, distinct) not in self._coded:
-            column = joined([self._columns.texts[name] for name in names])
+            column = joined([self.columns.texts[name] for name in names])
             if distinct and not pa.types.is_dictionary(column.type):
                 column = column.dictionary_encode()
             self._coded[names, distinct] = Coded.of(self._secret, column)
         return self._coded[names, distinct]
+
+    def by_element(self, name: str) -> TextColumns:
+        if name not in self._by_element:
+            self._by_element[name] = TextColumns(self._secret, self.columns.by_element(name))
+        return self._by_element[name]
+
+    def with_other(self, other: Other) -> TextColumns:
+        texts = {**self.columns.texts, **other.replaced(self.coded)}
+        return TextColumns(self._secret, replace(self.columns, texts=texts))
 
 
 @dataclass(eq=False)
@@ -70,10 +81,19 @@ class Selection:
         self.metric = metric = spec.metrics[name]
         self._keys = Listed(secret, spec.listed_keys(name)) if metric.listed_by else None
         self._where = {by: Listed(secret, values) for by, values in metric.where.items()}
+        self._condition = name if name in spec.conditions else None
+        self._other = Other(spec, name, secret) if metric.other else None
 
-    def select(self, rows: Mask, columns: Columns, texts: TextColumns) -> Selected:
-        """Among `rows`."""
-        metric, found = self.metric, Selected(rows, np.zeros(len(rows), np.int32), None, Counter())
+    def select(self, rows: Mask, texts: TextColumns) -> Selected:
+        """Among `rows`. With `each`, what is found has one row for each element."""
+        metric, reach = self.metric, Counter[str]()
+        if metric.each:
+            holders = texts.columns.each[metric.each].rows
+            reach["key"] = int(np.count_nonzero(rows & (np.bincount(holders, minlength=len(rows)) == 0)))
+            rows, texts = rows[holders], texts.by_element(metric.each)
+        columns, found = texts.columns, Selected(rows, np.zeros(len(rows), np.int32), None, reach)
+        if self._condition:
+            found.keep("where", columns.passes[self._condition])
         for by, listed in self._where.items():
             column = texts.coded((by,))
             found.keep("where", listed.positions(column) >= 0, listed, column)
@@ -81,6 +101,8 @@ class Selection:
             found.keep("value", columns.vectors[metric.value].present)
         elif metric.value:
             found.keep("value", ~np.isnan(columns.numbers[metric.value]))
+        if self._other:
+            texts = texts.with_other(self._other)
         if self._keys:
             column = texts.coded(metric.listed_by)
             found.key = self._keys.positions(column)
@@ -100,7 +122,7 @@ def selections_of(spec: Spec, secret: bytes) -> dict[str, Selection]:
     found = {}
     for name, metric in spec.metrics.items():
         fields = repr([getattr(metric, field) for field in Metric.model_fields if field not in _NO_BEARING])
-        alike = fields, spec.key_files.get(name)
+        alike = fields, spec.key_files.get(name), str(spec.conditions.get(name))
         if alike not in made:
             made[alike] = Selection(spec, name, secret)
         found[name] = made[alike]

@@ -16,6 +16,7 @@ from stream_dp.errors import SpecError
 from stream_dp.privacy.accounting.cost import as_written
 from stream_dp.privacy.accounting.rules import PREPAID_RULES
 from stream_dp.spec import fields
+from stream_dp.spec.expressions.tables import check_uses, read_derived, read_expression
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import KEY_SEPARATOR, AccessFiles, Budget, Spec, Stream
@@ -25,7 +26,7 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_METRICS = 256
 
 _TABLES = ("stream", "budget", "metrics")
-_OPTIONAL_TABLES = ("access",)
+_OPTIONAL_TABLES = ("fields", "access")
 _EXAMPLES = {
     "name": 'name = "clicks"',
     "user": 'user = "user_id", the field that identifies whom to protect',
@@ -85,7 +86,12 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
     budget = _validate(Budget, "budget", _budget_defaults(document["budget"], stream))
     if len(document["metrics"]) > MAX_METRICS:
         raise FieldError("metrics", f"a stream may have {MAX_METRICS} metrics; split it")
-    metrics = {name: _metric(name, table, stream, budget) for name, table in document["metrics"].items()}
+    derived, metrics, conditions = read_derived(document.get("fields", {})), {}, {}
+    for name, table in document["metrics"].items():
+        if isinstance(table, dict) and isinstance(table.get("where"), str):
+            conditions[name] = read_expression(f"metrics.{name}.where", table["where"], derived)
+            table = {**table, "where": {}}
+        metrics[name] = _metric(name, table, stream, budget)
     _check_shapes(metrics)
     key_files = {}
     for name, metric in metrics.items():
@@ -94,7 +100,20 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
                 key_files[name] = _read_keys(folder / metric.keys_file, metric.listed_by)
             except (ValueError, csv.Error) as error:
                 raise FieldError(f"metrics.{name}.keys_file", f"{metric.keys_file}: {error}") from None
-    return Spec(source, stream, budget, metrics, key_files, token_files=_token_files(folder, document))
+            if metric.other:
+                key_files[name] = _ending_in(
+                    key_files[name], KEY_SEPARATOR.join([metric.other] * len(metric.listed_by))
+                )
+        elif metric.other and metric.keys:
+            keys = {by: _ending_in(values, metric.other) for by, values in metric.keys.items()}
+            metrics[name] = metric.model_copy(update={"keys": keys})
+    spec = Spec(source, stream, budget, metrics, key_files, _token_files(folder, document), derived, conditions)
+    check_uses(spec)
+    return spec
+
+
+def _ending_in(keys: tuple[str, ...], last: str) -> tuple[str, ...]:
+    return *(key for key in keys if key != last), last
 
 
 def _token_files(folder: Path, document: Mapping[str, Any]) -> dict[str, str]:

@@ -87,7 +87,11 @@ class Metric(Table):
     discover: Annotated[bool | tuple[str, ...], PlainValidator(parse_discover)] = False
     remember: Annotated[bool | int, PlainValidator(_remember)] = False
     totals: Annotated[tuple[tuple[str, ...], ...], PlainValidator(parse_totals)] | None = None
+    # The loader puts `other` last in each list of keys.
+    other: Annotated[str, PlainValidator(fields.key_text)] | None = None
+    # A `where` that is an expression is in `Spec.conditions`, and this is then empty.
     where: fields.TextsByField = Field(default_factory=dict)
+    each: fields.FieldName | None = None
     value: fields.FieldName | None = None
     per_user: Annotated[str, fields.one_of(("max", "min", "sum", "mean", "count"))] | None = None
     range: Annotated[tuple[float, float], PlainValidator(_range)] | None = None
@@ -211,6 +215,14 @@ class Metric(Table):
             raise FieldError("remember", "has no use without discover, since listed keys are always shown; remove it")
         if self.discover and self.noise != "gaussian":
             raise FieldError("discover", "needs Gaussian noise and a budget with delta above 0; list the keys")
+        return self
+
+    @model_validator(mode="after")
+    def _other_and_each_have_a_use(self) -> Self:
+        if self.other and not self.listed_by:
+            raise FieldError("other", "stands for the values that are not listed, and no field here is listed")
+        if self.each and self.dimensions:
+            raise FieldError("each", "cannot stand beside dimensions; a vector counts once for its row")
         return self
 
     @model_validator(mode="after")

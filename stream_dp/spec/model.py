@@ -14,6 +14,7 @@ from stream_dp.errors import SpecError
 from stream_dp.privacy.accounting.cost import as_written
 from stream_dp.privacy.accounting.rules import RULES, Rule
 from stream_dp.spec import fields
+from stream_dp.spec.expressions.tree import Node
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import KEY_SEPARATOR as KEY_SEPARATOR
 from stream_dp.spec.metric import Metric
@@ -102,6 +103,11 @@ class Spec:
     key_files: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     # The path of the token file for each role that has one.
     token_files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # `[fields]` by name, and by metric each `where` that is an expression. Both read only fields of the input.
+    derived: Mapping[str, Node] = field(default_factory=dict, repr=False)
+    conditions: Mapping[str, Node] = field(default_factory=dict, repr=False)
+    # Set by the ledger for a stream that format 1 pinned. Another reading of its ids would give users a new allowance.
+    ids_as_written: bool = field(default=False, repr=False)
 
     def starting(self, start: int) -> Spec:
         """This spec with its budget's start settled, unless it states one."""

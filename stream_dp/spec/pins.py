@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from stream_dp.errors import DefinitionChangedError
@@ -50,7 +51,14 @@ def pinned_budget(name: str, pin: Pin) -> tuple[Budget, str]:
 
 
 def stream_pin(spec: Spec) -> Pin:
-    return _plain(spec.stream, ("name", "grace")) | {"budget": spec.budget.name}
+    stream = spec.stream
+    return _plain(stream, ("name", "grace")) | {"budget": spec.budget.name} | _derived(spec, [stream.user, stream.time])
+
+
+def _derived(spec: Spec, used: Iterable[str | None]) -> Pin:
+    """An expression is pinned with whatever uses it, with the derived fields inside it written out."""
+    texts = {name: str(spec.derived[name]) for name in used if name and name in spec.derived}
+    return {"fields": texts} if texts else {}
 
 
 def metric_pin(spec: Spec, name: str) -> Pin:
@@ -58,6 +66,9 @@ def metric_pin(spec: Spec, name: str) -> Pin:
     pin = _plain(metric, ("share", "keys", "keys_file"))
     pin["stats"] = sorted(metric.stats)
     pin["where"] = {by: sorted(values) for by, values in metric.where.items()}
+    if name in spec.conditions:
+        pin["where"] = str(spec.conditions[name])
+    pin |= _derived(spec, [*metric.by, *metric.where, metric.value])
     if metric.listed_by or not metric.discover:
         keys = spec.listed_keys(name)
         pin["keys"] = f"{len(keys)} keys, digest {digest(keys)}"
@@ -68,7 +79,7 @@ def metric_pin(spec: Spec, name: str) -> Pin:
 
 def pinned_metric(pin: Pin) -> Metric:
     """A metric with the pinned one's noise. A pin has only a digest of listed keys, so these are stand-ins."""
-    table = {name: value for name, value in pin.items() if name not in ("keys", "key_counts")}
+    table = {name: value for name, value in pin.items() if name not in ("keys", "key_counts", "where", "fields")}
     if "key_counts" in pin:
         table["keys"] = {by: list(range(count)) for by, count in pin["key_counts"].items()}
     elif "keys" in pin and pin["by"]:

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from stream_dp.ingest.fields.column import read_column
 from stream_dp.ingest.fields.numbers import Number
-from stream_dp.ingest.fields.texts import KEY, USER
+from stream_dp.ingest.fields.texts import KEY
 from stream_dp.ingest.fields.times import Time
+from stream_dp.ingest.fields.users import USER
 
 quick = settings(max_examples=60)
 

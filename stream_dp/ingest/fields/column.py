@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.ingest.fields.uuids import surely_uuids
 from stream_dp.ingest.fields.values import CellError, python_cells
 
 Cells: TypeAlias = pa.Array | list[Any]
@@ -113,7 +114,8 @@ def usual_layout(cells: pa.Array) -> pa.Array:
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
         cells = cells.cast(pa.binary())
         with suppress(pa.ArrowInvalid):
-            return cells.cast(pa.string())
+            text = cells.cast(pa.string())
+            return cells if surely_uuids(cells).any() else text
     return cells
 
 

@@ -9,13 +9,24 @@ from collections.abc import Sequence
 
 from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Fields
+from stream_dp.spec.expressions.program import Program
 
 _GAPS = re.compile(r"[\s_-]+")
 
 
 def wanted(fields: Fields) -> list[str]:
+    """The fields of the input that are read, directly or by an expression."""
     time = () if fields.time is None else (fields.time,)
-    return list(dict.fromkeys([fields.user, *time, *fields.texts, *fields.numbers, *fields.vectors]))
+    names = _inputs([fields.user, *time, *fields.texts, *fields.numbers, *fields.vectors], fields.program)
+    for name, each in fields.each.items():
+        inputs = _inputs([*each.texts, *each.numbers], each.program)
+        names += [name, *(other for other in inputs if not other.startswith(f"{name}."))]
+    return list(dict.fromkeys(names))
+
+
+def _inputs(names: list[str], program: Program) -> list[str]:
+    derived = {name for use, name in program.results if use != "condition"}
+    return [*(name for name in names if name not in derived), *program.fields]
 
 
 def folded(name: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.fields.values import MISSING_IN_ANY_CASE, CellError, plain, quoted
@@ -27,6 +28,12 @@ _TWO_READINGS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _HAS_TWO_READINGS = re.compile(_TWO_READINGS).fullmatch
 _IS_INFINITE = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE | re.ASCII).fullmatch
 _NOT_DIGITS = re.compile(r"[^0-9eE+.,-]")
+
+
+def as_floats(values: pa.Array) -> NDArray[np.float64]:
+    """With NaN for null."""
+    data = arrays.to_numpy(values, np.float64)
+    return np.where(arrays.valid(values), data, np.nan) if values.null_count else data
 
 
 @dataclass(frozen=True)

@@ -3,107 +3,80 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.columns import MAX_ERRORS, Columns, Fields, RowError, Vectors
-from stream_dp.ingest.fields.column import Cells, Kind, cause, read_column
-from stream_dp.ingest.fields.numbers import Number
-from stream_dp.ingest.fields.texts import KEY, USER
-from stream_dp.ingest.fields.times import Time
-from stream_dp.ingest.fields.vectors import read_vectors, vector_cause
-from stream_dp.ingest.streams import Allowance
+from stream_dp.ingest.columns import MAX_ERRORS, Columns, Each, Elements, Fields, Vectors
+from stream_dp.ingest.expressions.evaluation import Evaluation
+from stream_dp.ingest.fields.column import Cells
+from stream_dp.ingest.fields.tally import ElementTally, Rejections, Tally
+from stream_dp.ingest.fields.vectors import VectorReading, read_vectors, vector_cause
 
-
-@dataclass
-class Rejections:
-    """How many rows were rejected, and the first few. They are added in the order of their lines."""
-
-    allowance: Allowance | None = None
-    count: int = 0
-    errors: list[RowError] = field(default_factory=list)
-
-    def add(self, line: int, cause: str) -> None:
-        if self.allowance:
-            self.allowance.malformed(cause)
-        self.count += 1
-        if len(self.errors) < MAX_ERRORS:
-            self.errors.append(RowError(line, None, cause))
-
-
-class _Tally:
-    """The rows still kept. Each row that leaves is counted once, for the first reason found."""
-
-    def __init__(self, cells: Mapping[str, Cells], lines: Integers, broken: Rejections) -> None:
-        self.cells = cells
-        self.lines = lines
-        self.kept = np.ones(len(lines), np.bool_)
-        self.rejected = broken.count
-        self.errors = list(broken.errors)
-
-    def read(self, name: str, kind: Kind) -> pa.Array:
-        reading = read_column(self.cells[name], kind)
-        for row in self.reject(reading.bad):
-            self.errors.append(RowError(int(self.lines[row]), name, cause(self.cells[name], row, kind)))
-        return reading.values
-
-    def reject(self, bad: Mask) -> list[int]:
-        """Returns the first few rows that this rejects."""
-        rows = np.flatnonzero(bad & self.kept)
-        self.kept[rows] = False
-        self.rejected += len(rows)
-        return [int(row) for row in rows[:MAX_ERRORS]]
-
-    def skip_nulls(self, values: pa.Array) -> int:
-        if not values.null_count:
-            return 0
-        missing = self.kept & ~arrays.valid(values)
-        self.kept &= ~missing
-        return int(np.count_nonzero(missing))
+__all__ = ["Rejections", "read_rows"]
 
 
 def read_rows(cells: Mapping[str, Cells], lines: Integers, fields: Fields, broken: Rejections | None = None) -> Columns:
     """Read the rows on `lines`. `broken` holds the rows that could not be split into cells."""
-    tally = _Tally(cells, lines, broken or Rejections())
-    user = tally.read(fields.user, USER)
+    tally = Tally(cells, lines, broken or Rejections())
+    evaluation = Evaluation(fields.program, fields, tally)
+    user = evaluation.user(fields.user)
     no_user, no_time, time = tally.skip_nulls(user), 0, None
     if fields.time is not None:
-        time = tally.read(fields.time, Time(fields.time_format, fields.timezone))
+        time = evaluation.time(fields.time)
         no_time = tally.skip_nulls(time)
-    texts = {name: tally.read(name, KEY) for name in fields.texts}
-    numbers = {name: tally.read(name, Number(fields.decimal)) for name in fields.numbers}
-    vectors = {name: read_vectors(cells[name], dimensions) for name, dimensions in fields.vectors.items()}
-    for name, vector in vectors.items():
-        why = vector_cause(fields.vectors[name])
-        tally.errors += [RowError(int(lines[row]), name, why) for row in tally.reject(vector.bad)]
+    own = _for_metrics(evaluation, fields)
+    vectors = {name: _vectors(tally, name, dimensions) for name, dimensions in fields.vectors.items()}
+    lists = {name: ElementTally(tally, name) for name in fields.each}
+    by_element = {
+        name: _for_metrics(Evaluation(each.program, fields, lists[name]), each) for name, each in fields.each.items()
+    }
 
-    whole = tally.kept.all()
-    kept = slice(None) if whole else tally.kept
-    chosen = None if whole else arrays.from_numpy(tally.kept)
-
-    def strings(values: pa.Array) -> pa.Array:
-        return values if whole else values.filter(chosen)
-
-    def floats(values: pa.Array) -> np.typing.NDArray[np.float64]:
-        data = arrays.to_numpy(values, np.float64)
-        return (np.where(arrays.valid(values), data, np.nan) if values.null_count else data)[kept]
-
+    kept = None if tally.kept.all() else tally.kept
     return Columns(
-        lines=lines[kept],
-        user=strings(user),
-        time=None if time is None else arrays.to_numpy(time, np.int64)[kept],
-        texts={name: strings(values) for name, values in texts.items()},
-        numbers={name: floats(values) for name, values in numbers.items()},
+        lines=_only(lines, kept),
+        user=_only(user, kept),
+        time=None if time is None else _only(arrays.to_numpy(time, np.int64), kept),
         vectors={
-            name: Vectors(vector.present[kept], vector.values[kept if whole else tally.kept[vector.present]])
-            for name, vector in vectors.items()
+            name: Vectors(_only(each.present, kept), _only(each.values, None if kept is None else kept[each.present]))
+            for name, each in vectors.items()
         },
+        each={name: _elements(lists[name].rows, found, tally.kept) for name, found in by_element.items()},
         no_user=no_user,
         no_time=no_time,
         rejected=tally.rejected,
         errors=tuple(sorted(tally.errors, key=lambda error: error.line)[:MAX_ERRORS]),
+        **_all_only(own, kept),
     )
+
+
+def _for_metrics(evaluation: Evaluation, wanted: Fields | Each) -> dict[str, dict[str, Any]]:
+    return {
+        "texts": {name: evaluation.key(name) for name in wanted.texts},
+        "numbers": {name: evaluation.number(name) for name in wanted.numbers},
+        "passes": evaluation.conditions(),
+    }
+
+
+def _vectors(tally: Tally, name: str, dimensions: int) -> VectorReading:
+    reading = read_vectors(tally.cells[name], dimensions)
+    tally.reject(name, reading.bad, lambda _: vector_cause(dimensions))
+    return reading
+
+
+def _elements(rows: Integers, found: dict[str, dict[str, Any]], kept: Mask) -> Elements:
+    return Elements((np.cumsum(kept) - 1)[rows[kept[rows]]], **_all_only(found, kept[rows]))
+
+
+def _all_only(groups: dict[str, dict[str, Any]], kept: Mask | None) -> dict[str, Any]:
+    return {group: {name: _only(each, kept) for name, each in columns.items()} for group, columns in groups.items()}
+
+
+def _only(column: pa.Array | NDArray[Any], kept: Mask | None) -> Any:
+    if kept is None:
+        return column
+    return column[kept] if isinstance(column, np.ndarray) else column.filter(arrays.from_numpy(kept))

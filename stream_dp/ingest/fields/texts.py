@@ -15,29 +15,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
-from stream_dp.ingest.fields.values import EXACT_DOUBLE, EXACT_SINGLE, MISSING, CellError, Instant, plain
+from stream_dp.ingest.fields.values import EXACT_DOUBLE, EXACT_SINGLE, MISSING, PLACEHOLDERS, CellError, Instant, plain
 from stream_dp.spec.text import canonical
 
 MAX_TEXT = 1024
+# An expression may cut a key out of something longer, such as a URL.
+MAX_OPERAND = 16_384
 
-_TOO_LONG = f"is longer than {MAX_TEXT:,} bytes"
+_TOO_LONG = "is longer than {:,} bytes"
 _ROUNDED = "is a floating-point number too large to be exact; write it as an integer or as text"
 # What a spreadsheet leaves of a long id.
 _SCIENTIFIC = r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2,3}"
 _IS_SCIENTIFIC = re.compile(_SCIENTIFIC).fullmatch
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _ASCII_SPACES = "".join(filter(str.isascii, _SPACES))
-_WORDS = sorted((MISSING - {""}) | {"True", "TRUE", "False", "FALSE"})
+_WORDS = sorted((MISSING - {""}) | PLACEHOLDERS | {"True", "TRUE", "False", "FALSE"})
 _WORD_ARRAY = arrays.from_strings(_WORDS)
+_SIZE_OF_A_WORD = np.isin(np.arange(64), [len(word) for word in _WORDS])
 _STARTS_A_WORD = np.isin(np.arange(256), [ord(word[0]) for word in _WORDS])
 _ENDS_A_WORD = np.isin(np.arange(256), [ord(word[-1]) for word in _WORDS])
 
 
 @dataclass(frozen=True)
 class Text:
-    """`missing` holds the texts that stand for no value."""
+    """`missing` holds the texts that stand for no value. `limit` is in bytes."""
 
     missing: frozenset[str]
+    limit: int = MAX_TEXT
     type = pa.string()
 
     def one(self, cell: Any) -> str | None:
@@ -48,8 +52,8 @@ class Text:
             size = len(text.encode())
         except UnicodeEncodeError:
             raise CellError("is not valid Unicode text") from None
-        if size > MAX_TEXT:
-            raise CellError(_TOO_LONG)
+        if size > self.limit:
+            raise CellError(_TOO_LONG.format(self.limit))
         if "\0" in text:
             raise CellError("holds a NUL character")
         if _IS_SCIENTIFIC(text):
@@ -58,7 +62,7 @@ class Text:
 
     def many(self, cells: pa.Array) -> pa.Array | None:
         if cells.type == pa.string():
-            return _strings(cells)
+            return _strings(cells, self.limit)
         if pa.types.is_integer(cells.type) or cells.type == pa.bool_():
             return cells.cast(pa.string())
         if pa.types.is_floating(cells.type):
@@ -71,8 +75,8 @@ class Text:
         return None
 
 
-USER = Text(MISSING)
 KEY = Text(frozenset({""}))
+OPERAND = Text(KEY.missing, MAX_OPERAND)
 
 
 def _spelled(cell: Any) -> str:
@@ -87,10 +91,10 @@ def _spelled(cell: Any) -> str:
     if isinstance(value, float) and abs(value) >= EXACT_DOUBLE:
         raise CellError(_ROUNDED)
     if isinstance(value, int) and value.bit_length() > 4 * MAX_TEXT:
-        raise CellError(_TOO_LONG)
+        raise CellError(_TOO_LONG.format(MAX_TEXT))
     if isinstance(value, Decimal):
         if abs(value.adjusted()) > MAX_TEXT:
-            raise CellError(_TOO_LONG)
+            raise CellError(_TOO_LONG.format(MAX_TEXT))
         return format(value, "f")
     if isinstance(value, str | int | float | date):
         return str(value)
@@ -98,7 +102,7 @@ def _spelled(cell: Any) -> str:
     raise CellError(f"is {what}, where text, a number or a boolean is needed")
 
 
-def _strings(cells: pa.Array) -> pa.Array:
+def _strings(cells: pa.Array, limit: int) -> pa.Array:
     """Trim and drop `.0` in bulk, and decline whatever else `canonical` may change or `one` may refuse."""
     data, _ = arrays.to_bytes(cells)
     if not len(data):
@@ -113,8 +117,8 @@ def _strings(cells: pa.Array) -> pa.Array:
 
     data, offsets = arrays.to_bytes(cells)
     sizes = np.diff(offsets)
-    declined = (sizes == 0) | (sizes > MAX_TEXT)
-    short = np.flatnonzero((sizes > 0) & (sizes <= max(map(len, _WORDS))))
+    declined = (sizes == 0) | (sizes > limit)
+    short = np.flatnonzero(_SIZE_OF_A_WORD.take(sizes, mode="clip"))
     words = short[_STARTS_A_WORD[data[offsets[short]]] & _ENDS_A_WORD[data[offsets[short + 1] - 1]]]
     if len(words):
         declined[words] |= arrays.true(pc.is_in(cells.take(arrays.from_numpy(words)), _WORD_ARRAY))

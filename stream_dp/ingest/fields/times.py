@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import ROUND_FLOOR, Context, Decimal
@@ -107,20 +108,8 @@ class Time:
         known = arrays.valid(cells) & (ticks > -_SAFE // unit) & (ticks < _SAFE // unit)
         times = ticks if unit == 1 else ticks * unit
         if cells.type.tz is None and self.timezone != "UTC":
-            times = times - self._offsets(np.where(known, times, 0) // _SECOND) * _SECOND
+            times = times - zone_offsets(np.where(known, times, 0) // _SECOND, self._offset) * _SECOND
         return arrays.from_numpy(times, known)
-
-    def _offsets(self, seconds: Integers) -> Integers:
-        """Look up each day once, and each second only on a day when the clocks change."""
-        encoded = arrays.from_numpy(seconds // _DAY).dictionary_encode()
-        days, rows = encoded.dictionary.to_pylist(), arrays.to_numpy(encoded.indices, np.int32)
-        early = np.array([self._offset(day * _DAY) for day in days], np.int64)
-        late = np.array([self._offset((day + 1) * _DAY) for day in days], np.int64)
-        offsets: Integers = early[rows]
-        changing = (early != late)[rows]
-        distinct, places = np.unique(seconds[changing], return_inverse=True)
-        offsets[changing] = np.array([self._offset(second) for second in distinct.tolist()], np.int64)[places]
-        return offsets
 
     def _floats(self, cells: pa.Array) -> pa.Array:
         values = arrays.to_numpy(cells, np.float64)
@@ -167,6 +156,19 @@ class Time:
             return _fractional_unix_times(cells)
         kind = pa.timestamp("ns", "UTC" if form == _ZONED else None)
         return self._timestamps(arrays.cast_or_null(cells, kind))
+
+
+def zone_offsets(seconds: Integers, offset: Callable[[int], int]) -> Integers:
+    """Look up each day once, and each second only on a day when the clocks change."""
+    encoded = arrays.from_numpy(seconds // _DAY).dictionary_encode()
+    days, rows = encoded.dictionary.to_pylist(), arrays.to_numpy(encoded.indices, np.int32)
+    early = np.array([offset(day * _DAY) for day in days], np.int64)
+    late = np.array([offset((day + 1) * _DAY) for day in days], np.int64)
+    offsets: Integers = early[rows]
+    changing = (early != late)[rows]
+    distinct, places = np.unique(seconds[changing], return_inverse=True)
+    offsets[changing] = np.array([offset(second) for second in distinct.tolist()], np.int64)[places]
+    return offsets
 
 
 def _unix(text: str) -> Instant:

@@ -15,7 +15,12 @@ import pyarrow as pa
 
 # Spelled exactly, because Nan and Na are also names of people.
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "NaN", "nan", "NaT", "\\N"})
-MISSING_IN_ANY_CASE = frozenset(word.lower() for word in MISSING)
+# A dash is how the logs of web servers write a missing value.
+MISSING_IN_ANY_CASE = frozenset(word.lower() for word in MISSING) | {"-"}
+# What programs write where they have no id.
+PLACEHOLDERS = frozenset(
+    {"-", "undefined", "[object Object]", "(null)", "<null>", "<nil>", "(not set)", str(uuid.UUID(int=0)), "0" * 32}
+)
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 EPOCH = datetime(1970, 1, 1)

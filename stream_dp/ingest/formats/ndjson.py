@@ -26,6 +26,7 @@ from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.fields.column import Scattered
 from stream_dp.ingest.fields.names import wanted
+from stream_dp.ingest.fields.paths import outer_names, pluck
 from stream_dp.ingest.fields.rows import Rejections, read_rows
 from stream_dp.ingest.fields.values import CellError
 from stream_dp.ingest.formats.lines import (
@@ -38,7 +39,7 @@ from stream_dp.ingest.formats.lines import (
     line_offsets,
     text_chunks,
 )
-from stream_dp.ingest.formats.records import NOT_AN_OBJECT, outer_names, pluck, record_names
+from stream_dp.ingest.formats.records import NOT_AN_OBJECT, record_names
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
 from stream_dp.ingest.streams import Allowance, Input
 
@@ -184,7 +185,7 @@ def read_block(
     block, broken, field_names = as_utf8(block), Rejections(allowance), wanted(fields)
     offsets = line_offsets(block)
     lines = np.arange(first_line, first_line + len(offsets) - 1)
-    if len(lines) < _COMPILED_LINES or fields.vectors:
+    if len(lines) < _COMPILED_LINES or fields.vectors or fields.each:
         has_row, cells = _parse(block, offsets, lines, field_names, document, broken)
         return read_rows(cells, lines[has_row], fields, broken)
 

@@ -14,6 +14,7 @@ from stream_dp.ingest import arrays
 from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.fields.column import decoded, usual_layout
 from stream_dp.ingest.fields.names import locate, wanted
+from stream_dp.ingest.fields.paths import descend
 from stream_dp.ingest.fields.rows import read_rows
 from stream_dp.ingest.pieces import Body, Deferred
 
@@ -33,16 +34,7 @@ class Place:
         cells = arrays.joined(table[self.path[0]])
         for member in self.path[1:]:
             cells = pc.struct_field(cells, [member])
-        return cells if self.key is None else _look_up(cells, self.key)
-
-
-def _look_up(maps: pa.Array, key: str) -> pa.Array:
-    """The last value under `key` in each map. Arrow's own kernel does not take keys in a dictionary."""
-    offsets = arrays.to_numpy(maps.offsets, np.int32)
-    start, keys = int(offsets[0]), maps.keys[int(offsets[0]) : int(offsets[-1])]
-    found = start + np.flatnonzero(arrays.true(pc.is_in(keys.cast(pa.string()), arrays.from_strings([key]))))
-    last = np.append(-1, found)[np.searchsorted(found, offsets[1:])]
-    return maps.items.take(arrays.from_numpy(last, (last >= offsets[:-1]) & arrays.valid(maps)))
+        return cells if self.key is None else descend(cells, self.key)
 
 
 def _columns(members: Iterable[pa.Field], above: tuple[str, ...] = ()) -> Iterator[tuple[Place, pa.DataType]]:
@@ -74,7 +66,7 @@ def find_places(schema: pa.Schema, fields: Fields, source: str) -> dict[str, Pla
 
 
 def read_cells(cells: Mapping[str, pa.Array], first_line: int, fields: Fields) -> Columns:
-    return read_rows(cells, np.arange(first_line, first_line + len(cells[fields.user])), fields)
+    return read_rows(cells, np.arange(first_line, first_line + len(next(iter(cells.values())))), fields)
 
 
 def _regroup(batches: Iterable[pa.RecordBatch], max_bytes: int) -> Iterator[pa.Table]:

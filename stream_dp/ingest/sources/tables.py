@@ -15,10 +15,11 @@ from stream_dp.ingest import arrays
 from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.fields.column import Cells
 from stream_dp.ingest.fields.names import folded, locate, wanted
+from stream_dp.ingest.fields.paths import outer_names, pluck
 from stream_dp.ingest.fields.rows import read_rows
 from stream_dp.ingest.formats import record_batches
 from stream_dp.ingest.formats.msgpack import CONTENT_TYPE, as_array, packable
-from stream_dp.ingest.formats.records import outer_names, pluck, read_records
+from stream_dp.ingest.formats.records import read_records
 from stream_dp.ingest.pieces import Body, Ready
 
 SOURCE = "table"

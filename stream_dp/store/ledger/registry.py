@@ -6,7 +6,7 @@ import json
 import logging
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from stream_dp.analysis.plan import make_plan
 from stream_dp.errors import LedgerError, UsageError
@@ -134,8 +134,11 @@ class Registrar:
                 amendment.changes[key, name] = json.dumps(pin)
         if with_prefix(stored, "metric:").keys() - spec.metrics.keys():
             self._delete_journals_of_removed_metrics(spec, amendment)
+        if "pin" not in stored:
+            # Format 1 had no such mark, and its streams keep the reading of user ids that they began with.
+            amendment.changes[key, "user_ids"] = "canonical"
         registration = Registration(
-            spec,
+            replace(spec, ids_as_written="pin" in stored and "user_ids" not in stored),
             pins.digest([pins.budget_pin(spec), current]),
             int(stored.get("partitions", self.partitions)),
             bytes.fromhex(stored.get("secret") or self._secrets.setdefault(key, secrets.token_hex(16))),

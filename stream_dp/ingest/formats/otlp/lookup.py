@@ -12,9 +12,9 @@ from typing import Any
 
 from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.fields.names import wanted
+from stream_dp.ingest.fields.paths import outer_names
 from stream_dp.ingest.fields.values import Instant
 from stream_dp.ingest.formats.otlp.encoding import Encoding
-from stream_dp.ingest.formats.records import outer_names
 
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
 
@@ -61,11 +61,11 @@ def _attributes(part: Any) -> dict[str, Any]:
 class Lookup:
     """Each method gives one cell for each of `names`, with None for a field that is not there."""
 
-    def __init__(self, names: Sequence[str], vectors: Sequence[str], encoding: Encoding) -> None:
+    def __init__(self, names: Sequence[str], lists: Sequence[str], encoding: Encoding) -> None:
         self.names = names
         self._encoding = encoding
-        # A vector is not inherited: each record would need its own copy.
-        self._inherits = [name not in vectors for name in self.names]
+        # A vector or a list is not inherited: each record would need its own copy.
+        self._inherits = [name not in lists for name in self.names]
         self._in_resource = [_keys(name, "resource.", "resource.attributes.") for name in self.names]
         self._in_scope = [_keys(name, "scope.", "scope.attributes.") for name in self.names]
         self._in_record = [_keys(name, "attributes.") for name in self.names]
@@ -116,9 +116,9 @@ class Lookup:
         return None
 
 
-_lookup: Callable[[Sequence[str], Sequence[str], Encoding], Lookup] = lru_cache(256)(Lookup)
+_lookup: Callable[..., Lookup] = lru_cache(256)(Lookup)
 
 
 def lookup_for(fields: Fields, encoding: Encoding) -> Lookup:
     """Making one takes longer than reading a small export."""
-    return _lookup(tuple(wanted(fields)), tuple(fields.vectors), encoding)
+    return _lookup(tuple(wanted(fields)), (*fields.vectors, *fields.each), encoding)

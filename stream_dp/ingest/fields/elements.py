@@ -1,0 +1,82 @@
+"""The distinct elements of a list field, for `each`. A lone value is a list of one, and CSV holds a list as JSON."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from stream_dp.ingest import arrays
+from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.ingest.fields.column import Cells, decoded, read_column, usual_layout
+from stream_dp.ingest.fields.paths import from_json, is_list, list_sizes
+from stream_dp.ingest.fields.texts import OPERAND
+
+MAX_ELEMENTS = 1000
+
+NOT_A_LIST = f"is not a list of at most {MAX_ELEMENTS:,} texts, numbers, booleans or objects"
+
+
+@dataclass(frozen=True)
+class Split:
+    """Element i is `cells[i]`, and came from row `rows[i]`. `bad` is by row."""
+
+    rows: Integers
+    cells: Cells
+    bad: Mask
+
+
+def split_lists(cells: Cells) -> Split:
+    if not isinstance(cells, list):
+        cells = decoded(usual_layout(cells))
+        cells = cells.to_pylist() if cells.type in (pa.string(), pa.binary()) else cells
+    if isinstance(cells, list):
+        lists = list(map(_as_list, cells))
+        bad = np.array([each is None or len(each) > MAX_ELEMENTS for each in lists], np.bool_)
+        lists = [() if is_bad else each for each, is_bad in zip(lists, bad.tolist(), strict=True)]
+        sizes, flat = np.fromiter(map(len, lists), np.int64, len(lists)), [item for each in lists for item in each]
+    elif is_list(cells.type):
+        sizes = list_sizes(cells)
+        bad = sizes > MAX_ELEMENTS
+        sizes, flat = np.where(bad, 0, sizes), cells.filter(arrays.from_numpy(~bad)).flatten()
+    else:
+        sizes, flat, bad = np.ones(len(cells), np.int64), cells, np.zeros(len(cells), np.bool_)
+
+    rows, identity = np.repeat(np.arange(len(sizes)), sizes), read_column(_identities(flat), OPERAND)
+    bad[rows[identity.bad]] = True
+    codes = decoded(identity.values).dictionary_encode().indices
+    present = np.flatnonzero(arrays.valid(codes))
+    _, firsts = np.unique(rows[present] << 32 | arrays.to_numpy(codes, np.int32)[present], return_index=True)
+    chosen = np.sort(present[firsts])
+    kept = [flat[at] for at in chosen.tolist()] if isinstance(flat, list) else flat.take(arrays.from_numpy(chosen))
+    return Split(rows[chosen], kept, bad)
+
+
+def _as_list(cell: Any) -> Any:
+    """None for text that starts as a JSON array does, and is not one."""
+    cell = from_json(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    if isinstance(cell, list | tuple):
+        return cell
+    return None if isinstance(cell, str) and cell.lstrip().startswith("[") else (cell,)
+
+
+def _identities(elements: Cells) -> Cells:
+    """Cells that are read as the same text just where the elements are the same."""
+    if isinstance(elements, list):
+        return [_digest(each) if isinstance(each, dict | Mapping) else each for each in elements]
+    if pa.types.is_struct(elements.type) or pa.types.is_map(elements.type):
+        return [_digest(each) if each.is_valid else None for each in elements]
+    return elements
+
+
+def _digest(element: Any) -> object:
+    try:
+        members = element.as_py() if isinstance(element, pa.Scalar) else element
+        text = repr(sorted(map(repr, dict(members).items())))
+    except (ValueError, OverflowError, RecursionError):
+        return object()
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

@@ -1,0 +1,35 @@
+"""Runs expressions on records and tables, through a spec."""
+
+import math
+
+from stream_dp.ingest.sources.inputs import table_pieces
+from stream_dp.ingest.wanted import fields_of
+from stream_dp.spec.load import load_spec
+from tests.support.specs import document
+
+REJECTED = "rejected"
+
+
+def spec_with(fields, metrics=None, stream=None, **metric):
+    return load_spec(document(metrics, stream, **metric) | {"fields": fields})
+
+
+def fields_for(expression, use="key", **stream):
+    """A spec's fields, with the expression as its one key or value."""
+    metric = {"by": ["x"], "discover": True} if use == "key" else {"value": "x"}
+    return fields_of(spec_with({"x": expression}, stream={"time": None} | stream, **metric))
+
+
+def results(fields, pieces, rows):
+    """What `x` is in each row."""
+    found = [REJECTED] * rows
+    for columns in (piece.read() for piece in pieces):
+        values = columns.texts["x"].to_pylist() if fields.texts else columns.numbers["x"].tolist()
+        for line, value in zip(columns.lines.tolist(), values, strict=True):
+            found[line - 1] = None if isinstance(value, float) and math.isnan(value) else value
+    return found
+
+
+def evaluated(expression, records, use="key", **stream):
+    fields = fields_for(expression, use, **stream)
+    return results(fields, table_pieces([{"user": "u"} | record for record in records], fields), len(records))
