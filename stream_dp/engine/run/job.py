@@ -13,11 +13,11 @@ from pathlib import Path
 from stream_dp.analysis.plan import make_plan
 from stream_dp.engine.cluster.actors import Cluster, result
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
 from stream_dp.engine.run.input_check import check_input
 from stream_dp.engine.run.placement import cluster_for
+from stream_dp.engine.run.release_groups import ReleaseGroups
 from stream_dp.engine.run.time_range import parse_range, windows_in
 from stream_dp.engine.run.window_check import check_windows
 from stream_dp.engine.warm_up import warm_up_samplers
@@ -30,9 +30,11 @@ from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler, Sample
 from stream_dp.privacy.schedule import in_release_order
 from stream_dp.spec.model import Spec
 from stream_dp.store.ledger.accountant import Accountant
+from stream_dp.store.ledger.drafts import DraftAccountant
 from stream_dp.store.ledger.lease import Lease
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registry import Registrar
+from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.location import Location
 from stream_dp.store.upkeep import storage_upkeep
 
@@ -164,7 +166,8 @@ class Job:
                 # Users would be unknown to the windows before and after, and get their allowance twice.
                 raise LeaseError("another process registered the stream meanwhile; run again. Nothing was spent")
             stack.enter_context(storage_upkeep(self._ledger, [registration.name], finish=True))
-            yield from self._release(Releaser(accountant, self._sampler), shards)
+            drafts = DraftAccountant(self._ledger, registration, lease.epoch)
+            yield from self._release(ReleaseGroups(accountant, drafts, self._sampler, shards))
 
     def _take_lease(self) -> Lease:
         """Another `run` is waited for, and so is a `serve` that may have crashed."""
@@ -182,10 +185,11 @@ class Job:
             time.sleep(0.1)
         return lease
 
-    def _release(self, releaser: Releaser, shards: FileShards) -> Iterator[bytes]:
+    def _release(self, groups: ReleaseGroups) -> Iterator[bytes]:
         stored = withheld = 0
-        for metric, window in in_release_order(self._spec, self._windows):
-            outcome = releaser.release(metric, window, shards)
+        store = ReleaseStore(self._ledger, self._spec.stream.name)
+        released = {name: store.released_windows(name, windows) for name, windows in self._windows.items()}
+        for outcome in groups.release(in_release_order(self._spec, self._windows), released):
             stored, withheld = stored + (not outcome.fresh), withheld + outcome.withheld
             yield outcome.document
         if stored:

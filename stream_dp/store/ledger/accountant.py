@@ -98,7 +98,7 @@ class Accountant:
     def price(self, metric: str, window: int) -> Price:
         schedule, account = Schedule.of(self.spec, metric), account_name(self._registration.name, metric)
         period, keys = schedule.period_of(window), self._budget_keys
-        budget, charged, stream = self._ledger.read([keys.budget, keys.period(period), self._registration.keys.stream])
+        budget, charged, stream = self._read([keys.budget, keys.period(period), self._registration.keys.stream])
         if "revision" not in budget:
             raise LedgerError(f"the ledger has lost budget {keys.name}; bring it back")
         accounts, windows = Accounts(keys.name, budget, {period: charged}), schedule.in_period(period)
@@ -121,6 +121,9 @@ class Accountant:
             sequence=int(stream.get("sequence", 0)) + 1,
             budget_spent=total,
         )
+
+    def _read(self, keys: list[str]) -> list[dict[str, str]]:
+        return self._ledger.read(keys)
 
     @cached_property
     def _journals(self) -> set[tuple[str, int]]:
@@ -193,18 +196,28 @@ class Accountant:
         ended: Collection[tuple[str, int]] = (),
     ) -> Outcome | None:
         """Run the script. With no offer it only answers with what is stored."""
+        verdict, reply = self._ledger.script("publish", *self._publish_call(metric, window, offer, step, ended))
+        if verdict in _REFUSALS:
+            raise LedgerError(f"the ledger refused {_REFUSALS[verdict]} budget {self._budget_keys.name}")
+        if verdict == "stored":
+            return Outcome(ReleaseStore(self._ledger, self._registration.name).get(int(reply[0])), fresh=False)
+        return Outcome(offer[-1], fresh=True) if offer and verdict == "written" else None
+
+    def _publish_call(
+        self,
+        metric: str,
+        window: int,
+        offer: list[Any] | None,
+        step: JournalStep | None,
+        ended: Collection[tuple[str, int]],
+    ) -> tuple[list[str], list[Any]]:
+        """The script's keys and arguments."""
         stream, budget = self._registration.keys, self._budget_keys
         period = Schedule.of(self.spec, metric).period_of(window)
         keys = [stream.stream, budget.budget, budget.period(period), budget.charges, stream.releases]
         keys += [stream.by_window(metric), stream.by_sequence(metric), stream.journal(metric, period)]
         args = [self._epoch, self._registration.fingerprint, metric, window, account_name(stream.name, metric), period]
-        verdict, reply = self._ledger.script(
-            "publish",
+        return (
             [*keys, *(stream.journal(*journal) for journal in ended)],
             [*args, int(self._serving), *(offer or ["", 0, 0, 0, 0, 0, "", ""]), *astuple(step or JournalStep())],
         )
-        if verdict in _REFUSALS:
-            raise LedgerError(f"the ledger refused {_REFUSALS[verdict]} budget {budget.name}")
-        if verdict == "stored":
-            return Outcome(ReleaseStore(self._ledger, stream.name).get(int(reply[0])), fresh=False)
-        return Outcome(offer[-1], fresh=True) if offer and verdict == "written" else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -89,6 +90,20 @@ class Ledger:
             self._prepare_to_write()
         return self._guarded(name, keys, args)
 
+    def write_many(self, name: str, calls: Sequence[tuple[Sequence[str], Sequence[Any]]]) -> int:
+        """Call a script with each (keys, arguments), in one round trip. Returns how many of the first were written.
+
+        It does not say why the next was not. Call `script` for that.
+        """
+        if not self._is_prepared:
+            self._prepare_to_write()
+        guard = [FORMAT, self._id or "", self._revision]
+        replies = self.server.scripts(name, [([LEDGER, *keys], [*guard, *args]) for keys, args in calls])
+        written = list(itertools.takewhile(lambda reply: reply[0] == "written", replies))
+        if written:
+            self._note(written[-1][1][0])
+        return len(written)
+
     def _prepare_to_write(self) -> None:
         """A process that only reads leaves an older format as it is, for the version that may still be serving it."""
         self._guarded("migrate", [], [])
@@ -140,11 +155,15 @@ class Ledger:
         check_verdict(verdict, self.server)
         if verdict in ("wiped", "older", "damaged"):
             raise self._distrust(verdict)
-        if verdict in ("read", "written") and reply[0] > self._revision:
-            self._revision = reply[0]
-            if self._witness and self._id:
-                self._witness.record(self._id, self._revision)
+        if verdict in ("read", "written"):
+            self._note(reply[0])
         return verdict, reply
+
+    def _note(self, revision: int) -> None:
+        if revision > self._revision:
+            self._revision = revision
+            if self._witness and self._id:
+                self._witness.record(self._id, revision)
 
     def _distrust(self, verdict: str) -> LedgerError:
         fault = {
