@@ -10,6 +10,7 @@ import sys
 
 from benchmarks import audit_attacks as attacks
 from benchmarks import audit_periods as periods
+from benchmarks import audit_questions as questions
 from stream_dp.privacy.noise.sampler import ExactSampler
 
 # The chance that any bound on the real code is too high.
@@ -31,13 +32,17 @@ def _heading(*names: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40_000, help="for each input; planted faults get a quarter")
-    names = [*attacks.METRICS, "threshold", "periods"]
+    names = [*attacks.METRICS, "threshold", "questions", "periods"]
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     options = parser.parse_args()
     trials = options.trials
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
-    sampler, error, passed = ExactSampler(), ERROR / (len(attacks.CASES) + len(GATES) + len(periods.METRICS) + 1), []
+    sampler, error, passed = (
+        ExactSampler(),
+        ERROR / (len(attacks.CASES) + len(GATES) + len(periods.METRICS) + len(questions.METRICS) + 1),
+        [],
+    )
     print(f"Lower bounds from {trials:,} trials. Those of the real code hold together with {1 - ERROR:.1%} confidence.")
 
     faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING, attacks.REPEATED_NOISE)
@@ -53,6 +58,13 @@ def main() -> int:
         real = attacks.audit_threshold(stat, trials, error, sampler)
         faulty = [attacks.audit_threshold(stat, trials // 4, error, sampler, fault) for fault in faults]
         passed.append(_row([stat], attacks.THRESHOLD_DELTA, real, faulty, 4))
+
+    faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING)
+    _heading("from raw rows", "claimed ε", "real code", *faults)
+    for name in questions.METRICS if "questions" in options.only else ():
+        real = questions.audit_question(name, trials, error, sampler)
+        faulty = [questions.audit_question(name, trials // 4, error, sampler, fault) for fault in faults]
+        passed.append(_row([name], attacks.EPSILON["gaussian"], real, faulty, 2))
 
     faults = (attacks.SMALL_NOISE, periods.FORGOTTEN)
     _heading("over a period", "claimed ε", "real code", *faults)

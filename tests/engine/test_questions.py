@@ -22,6 +22,7 @@ from tests.support.services import START, served_spec
 from tests.support.specs import NoNoise
 
 WAYS = {"alone": {}, "allowance": {"max_windows": 2}, "cumulative": {"cumulative": True}}
+WAYS["auto"] = {"bounds": "auto", "max_events": None}
 PAGES = {"by": ["country", "page"], "keys": {"country": ["DE", "FR"]}, "discover": ["page"], "max_keys": 3}
 PAGES |= {"totals": [["country"], ["page"], []]}
 VISITS = [
@@ -87,7 +88,7 @@ def test_values_by_user_do_not_roll_up_unless_they_are_sums():
 def test_run_and_serve_agree_and_the_ledger_and_the_plan_bear_out_the_noise(site, way):
     values = {"value": "v", "range": [0, 5], "stats": ["count", "mean"]} | WAYS[way]
     listed = {"discover": None, "keys": {"country": ["DE", "FR"], "page": ["/0", "/1"]}, "per_user": "max"}
-    listed["max_events"] = 1
+    listed["max_events"] = None
     spec = served_spec({"a": PAGES | values, "b": PAGES | values | listed}, period="40s", renew=True, epsilon=1e4)
     rows, ledger = random_rows(), Ledger(Server(None))
     with site.serve(spec, shards=3) as served:
@@ -100,6 +101,7 @@ def test_run_and_serve_agree_and_the_ledger_and_the_plan_bear_out_the_noise(site
         from_serve = served.releases(16)
     assert [release.to_dict() for release in run(spec, rows[::-1], end=80, ledger=ledger)] == from_serve
     assert verify_budget(ledger, "s")["problems"] == []
-    last = from_serve[-1]
-    planned = [total.stddev["count"] for total in stream_dp.plan(spec).metrics["b"].totals]
-    assert planned == pytest.approx([total["stats"]["count"]["stddev"] for total in last["totals"]])
+    # Automatic bounds choose their noise as they go.
+    if way != "auto":
+        planned = [total.stddev["count"] for total in stream_dp.plan(spec).metrics["b"].totals]
+        assert planned == pytest.approx([total["stats"]["count"]["stddev"] for total in from_serve[-1]["totals"]])

@@ -24,9 +24,9 @@ def seconds(release):
     return tuple(edge - START for edge in span(release))
 
 
-@pytest.mark.parametrize("way", [{}, {"max_windows": 3}])
+@pytest.mark.parametrize("way", [{}, {"max_windows": 3}, {"bounds": "auto", "max_events": None}])
 def test_run_and_serve_agree_across_a_restart_and_the_end_of_a_period(site, way):
-    metric = PAGES | ROLLING | way | {"stats": ["users", "mean"], "value": "v", "range": [0, 9], "max_events": 2}
+    metric = PAGES | ROLLING | {"stats": ["users", "mean"], "value": "v", "range": [0, 9], "max_events": 2} | way
     spec, rows = served_spec({"m": metric}, period="40s", renew=True, epsilon=1e4), random_rows()
     with site.serve(spec, shards=3) as served:
         served.send(rows)

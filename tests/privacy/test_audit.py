@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import audit_attacks as attacks
 from benchmarks import audit_periods as periods
+from benchmarks import audit_questions as questions
 from benchmarks.audit_bounds import gaussian_epsilon, least_epsilon, least_rate
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
 from tests.privacy.driving import NOISES, SeededNoise
@@ -57,6 +58,14 @@ def test_a_whole_period_stays_below_its_claim(name):
 @pytest.mark.parametrize(("fault", "trials"), [(attacks.SMALL_NOISE, 4000), (periods.FORGOTTEN, 8000)])
 def test_the_audit_catches_a_planted_fault_in_a_period(name, fault, trials):
     assert periods.audit_period(name, trials, 1e-3, SeededNoise(), fault) > attacks.EPSILON["gaussian"]
+
+
+@pytest.mark.parametrize("name", questions.METRICS)
+def test_raw_rows_stay_below_the_claim_and_planted_faults_do_not(name):
+    real = questions.audit_question(name, 2500, ERROR, ExactSampler(0))
+    planted = [(attacks.SMALL_NOISE, 4000), (attacks.NO_CLIPPING, 1000)]
+    faulty = [questions.audit_question(name, trials, 1e-3, SeededNoise(), fault) for fault, trials in planted]
+    assert 0.4 * attacks.EPSILON["gaussian"] < real <= attacks.EPSILON["gaussian"] < min(faulty)
 
 
 def test_a_running_total_does_not_tell_when_its_key_began_unless_the_earlier_noise_is_left_out():

@@ -28,7 +28,7 @@ def labelled(steps: NDArray[np.int64], first_open: int | None) -> NDArray[np.int
 
 
 def first_windows(labels: NDArray[np.int64]) -> NDArray[np.int64]:
-    return labels & _WINDOW_MASK
+    return labels & np.int64(_WINDOW_MASK)
 
 
 def windows_of(label: int, steps: int) -> range:
