@@ -5,9 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-import random
 import ssl
-import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +16,7 @@ from urllib.parse import quote
 import httpx
 
 from stream_dp import errors
+from stream_dp.backoff import FIRST_CONTACT_SECONDS, Backoff
 from stream_dp.errors import ServiceError, UnavailableError, UsageError
 from stream_dp.release import Release
 
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-# A service that has never answered is more likely a wrong address than a restart.
-_FIRST_CONTACT_SECONDS = 15.0
 _MAX_ERRORS = 10
 # A body with no events. Sent under a batch's key, it records at the service that the batch goes in halves.
 _SPLIT_MARK = b"\n"
@@ -71,23 +68,6 @@ class SendResult:
             setattr(self, fate, getattr(self, fate) + reply.get(fate, 0))
         located = [{"source": source, **error, "line": body.locate(error["line"])} for error in reply["errors"]]
         self.errors = [*self.errors, *located][:_MAX_ERRORS]
-
-
-class _Backoff:
-    def __init__(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
-        self._tries = 0
-
-    def wait(self, error: UnavailableError) -> None:
-        """Sleep before another try, or raise the error if time is up."""
-        left = self._deadline - time.monotonic()
-        if left <= 0:
-            raise error
-        if self._tries == 0:
-            log.warning("%s; trying again for up to %.0f s", error, left)
-        pause = max(error.retry_after, min(0.1 * 2**self._tries, 3)) * random.uniform(1, 1.3)
-        self._tries = min(self._tries + 1, 10)
-        time.sleep(min(pause, left))
 
 
 class Client:
@@ -253,8 +233,8 @@ class Client:
         ]
         return Release(self._json("GET", _route(stream, "rollup"), params=params))
 
-    def _backoff(self) -> _Backoff:
-        return _Backoff(self._retry_for if self._answered else min(self._retry_for, _FIRST_CONTACT_SECONDS))
+    def _backoff(self) -> Backoff:
+        return Backoff(self._retry_for if self._answered else min(self._retry_for, FIRST_CONTACT_SECONDS))
 
     def _unreachable(self, error: httpx.TransportError) -> UnavailableError:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):

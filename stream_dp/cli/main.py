@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from stream_dp.cli import budget, demo, init, plan, rollup, run, send, serve, subscribe, terminal, tune
+from stream_dp.cli import budget, demo, export, init, plan, rollup, run, send, serve, subscribe, terminal, tune
 from stream_dp.errors import StreamDPError
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ for command in (
     serve.serve,
     send.send,
     subscribe.subscribe,
+    export.export,
     rollup.rollup,
     budget.budget,
 ):

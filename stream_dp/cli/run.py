@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from contextlib import closing
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,7 +14,19 @@ from stream_dp.cli import options, terminal
 from stream_dp.cli.output import Format, Printer
 from stream_dp.engine.limits import Limits
 
+if TYPE_CHECKING:
+    from stream_dp.cli.parquet_output import ParquetPrinter
+
 WITHHELD = 3
+
+
+class RunFormat(StrEnum):
+    """`run` comes to an end, so it can also write a file that must be whole."""
+
+    TABLE = Format.TABLE.value
+    JSONL = Format.JSONL.value
+    CSV = Format.CSV.value
+    PARQUET = "parquet"
 
 
 def run(
@@ -27,7 +40,7 @@ def run(
         list[str] | None,
         typer.Option("--metric", metavar="NAME", help="Release only this metric. May be given several times."),
     ] = None,
-    form: options.OutputFormat = Format.TABLE,
+    form: Annotated[RunFormat, typer.Option("--format", help="How to print releases.")] = RunFormat.TABLE,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input; spend and show nothing.")] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Go on past unreadable rows.")] = False,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Release even if no row is usable.")] = False,
@@ -51,12 +64,22 @@ def run(
 
     checked, location = load_spec(spec), options.location(state, redis, new_budget, storage, assume_durable)
     checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells), require_input)
-    printer = Printer(form, [name for metric in checked.metrics.values() for name in metric.by])
+    printer = _printer(form, [name for metric in checked.metrics.values() for name in metric.by])
     progress, withheld = partial(terminal.progress, "reading"), False
     documents = job.run(checked, files, (start, end), location, Cluster(ray, shards), checks, progress, metrics or None)
     with closing(documents):
         for document in documents:
             printer.print(document)
             withheld |= summary_of(document).status == "withheld"
+    if not isinstance(printer, Printer):
+        printer.finish()
     if withheld:
         raise typer.Exit(WITHHELD)
+
+
+def _printer(form: RunFormat, key_fields: list[str]) -> Printer | ParquetPrinter:
+    if form != RunFormat.PARQUET:
+        return Printer(Format(form), key_fields)
+    from stream_dp.cli.parquet_output import ParquetPrinter
+
+    return ParquetPrinter()

@@ -57,10 +57,10 @@ class Served:
 
 
 @contextmanager
-def served(ledger, *specs, tokens=None, limits=None, sampler=None, port=0, tls=()):
+def served(ledger, *specs, tokens=None, limits=None, sampler=None, port=0, tls=(), origins=()):
     """Adds no noise unless it is given a sampler."""
     settings = Settings(Cluster(NO_RAY, 2), limits or Limits(), 2, sampler or NoNoise())
-    listener = Listener(Access.from_environment(tokens or {}), "127.0.0.1", port, *tls)
+    listener = Listener(Access.from_environment(tokens or {}, specs, origins), "127.0.0.1", port, *tls)
     with (
         open_service(specs, ledger, Options(settings)) as service,
         listener.serve(service),

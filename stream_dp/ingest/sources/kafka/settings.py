@@ -1,4 +1,4 @@
-"""A consumer's settings, in librdkafka's names."""
+"""A Kafka client's settings, in librdkafka's names."""
 
 from __future__ import annotations
 
@@ -17,9 +17,7 @@ _FIXED = {"enable.auto.commit": "false", "enable.partition.eof": "true"}
 _SECRET = re.compile(r"password|secret|passphrase|key\.pem|jaas|oauthbearer\.config")
 
 
-def consumer_settings(
-    brokers: str, stream: str, group: str | None, file: Path | None, options: Sequence[str]
-) -> dict[str, str]:
+def given_settings(file: Path | None, options: Sequence[str]) -> dict[str, str]:
     """`options` are `name=value`, as the lines of `file` are, and go before them."""
     given = {} if file is None else _read(file)
     for option in options:
@@ -27,6 +25,13 @@ def consumer_settings(
         if _SECRET.search(name):
             log.warning("other users can see %s on the command line; put it in a file, for --kafka-config", name)
         given[name] = value
+    return given
+
+
+def consumer_settings(
+    brokers: str, stream: str, group: str | None, file: Path | None, options: Sequence[str]
+) -> dict[str, str]:
+    given = given_settings(file, options)
     for name, value in _FIXED.items():
         if given.get(name, value).lower() != value:
             raise UsageError(f"the Kafka setting {name} must be {value}, or events could be lost: remove it")
