@@ -3,7 +3,7 @@ FROM python:3.11-slim
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY stream_dp /src/stream_dp
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[kafka]" \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[kafka,sql]" \
     && rm -r /src \
     && useradd --create-home --uid 1000 stream-dp \
     && install -d -o 1000 -g 1000 /var/lib/stream-dp
