@@ -1,0 +1,141 @@
+"""Every figure of the example, before noise, is that of a plain SQL query. No made-up user passes a bound."""
+
+import re
+import runpy
+import sys
+import tomllib
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import pyarrow.parquet as pq
+import pytest
+
+from examples.product_analytics.events import generate
+from stream_dp import Release, load_spec
+from stream_dp.engine.cluster.actors import NO_RAY, Cluster
+from stream_dp.engine.run.job import Checks, Job
+from stream_dp.ingest.sources.inputs import file_pieces
+from stream_dp.spec.times import from_datetime
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
+from tests.support.processes import stream_dp
+from tests.support.specs import NoNoise
+
+ROOT = Path(__file__).parents[2]
+HERE = ROOT / "examples" / "product_analytics"
+SPEC = tomllib.loads((HERE / "analytics.toml").read_text())
+START = datetime(2025, 3, 3, tzinfo=UTC)
+
+ACTIVE = """
+    select country, platform, count(distinct id) as users
+    from (select "user".id, lower(context.device.os) as platform,
+                 if(upper(context.geo.country) in ('US', 'DE', 'BR'), upper(context.geo.country), '(other)') as country
+          from events where not context.bot)
+    group by cube (country, platform)"""
+QUERIES = {
+    "daily_users": ACTIVE,
+    "weekly_users": ACTIVE,
+    "monthly_users": ACTIVE,
+    "error_rate": """
+        select count(*) as count, avg((request.status >= 500)::int) as mean from events where request is not null""",
+    "crash_free_users": """
+        select lower(context.device.os) as platform, count(distinct "user".id) as count,
+               1 - count(distinct "user".id) filter (event = 'crash') / count(distinct "user".id) as mean
+        from events where context.device.os <> 'Web' group by rollup (platform)""",
+    "retention": """
+        select "user".signup_week as "user.signup_week", count(distinct "user".id) as users
+        from events where "user".signup_week like '2025%' group by 1""",
+    "top_pages": """
+        select upper(context.geo.country) as country, regexp_extract(context.url, '^[^?]*') as page,
+               count(distinct "user".id) as users
+        from events where event = 'page_view' and country in ('US', 'DE', 'BR') group by all having users > 1""",
+}
+# Each metric's (days in a window, days between windows).
+DAYS = {"daily_users": (1, 1), "weekly_users": (7, 1), "monthly_users": (28, 1), "error_rate": (1, 1)}
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    pq.write_table(generate(1500), path := tmp_path_factory.mktemp("app") / "events.parquet")
+    return path
+
+
+@pytest.fixture(scope="module")
+def releases(file):
+    """At so large an ε the threshold is just above one user."""
+    spec = load_spec(SPEC | {"budget": SPEC["budget"] | {"epsilon": 1e12}})
+    job = Job(spec, Ledger(Server(None)), from_datetime(START), from_datetime(START + timedelta(35)), NoNoise())
+    return list(map(Release.from_json, job.run(file_pieces(file, job.fields), Cluster(NO_RAY, 2), Checks())))
+
+
+@pytest.fixture
+def windows(file, releases):
+    """Yields each of a metric's releases, and a function that queries the events of its window."""
+    database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+    database.execute("create table raw as from read_parquet(?)", [str(file)])
+
+    def of(metric):
+        (length, step), own = DAYS.get(metric, (7, 7)), [each for each in releases if each.metric == metric]
+        for release, day in zip(own, range(step, 36, step), strict=True):
+            start, end = START + timedelta(max(day - length, 0)), START + timedelta(day)
+            assert (release.start, release.end) == (start, end)
+            inside = f"epoch(timestamp) >= {start.timestamp()} and epoch(timestamp) < {end.timestamp()}"
+            database.execute(f"create or replace view events as from raw where {inside}")
+            yield release, database.sql
+
+    return of
+
+
+@pytest.mark.parametrize("metric", QUERIES)
+def test_the_figures_are_those_of_sql(windows, metric):
+    for release, sql in windows(metric):
+        wanted, fields = sql(QUERIES[metric]), len(release.keys)
+        rows = [tuple(row.values()) for row in release.to_arrow().select(wanted.columns).to_pylist()]
+        found = {row[:fields]: pytest.approx(row[fields:], abs=1e-4) for row in rows if row[fields]}
+        assert found and {row[:fields]: row[fields:] for row in wanted.fetchall()} == found
+
+
+def test_the_funnel_has_the_users_who_got_to_each_step_and_no_further(windows):
+    for release, sql in windows("funnel"):
+        reached = dict(sql('select event, count(distinct "user".id) from events group by 1').fetchall())
+        [furthest] = release.stats["histogram"]["value"]
+        steps = ["view_item", "add_to_cart", "checkout", "purchase"]
+        assert [sum(furthest[i:]) for i in range(4)] == [reached[step] for step in steps]
+
+
+def test_the_latencies_have_the_buckets_of_sql_and_its_quantiles_to_within_one(windows):
+    for release, sql in windows("latency"):
+        histogram = release.to_dict()["parts"]["histogram"]
+        for row, endpoint in enumerate(release.keys["endpoint"]):
+            rows = f"from events where request.path like '{endpoint.replace(':id', '%')}'"
+            below = ", ".join(f"count(*) filter (request.duration_ms < {edge})" for edge in histogram["edges"][1:-1])
+            counts = histogram["value"][row]
+            assert [sum(counts[: i + 1]) for i in range(len(counts))] == list(
+                sql(f"select {below}, count(*) {rows}").fetchall()[0]
+            )
+            [quantiles] = sql(f"select quantile_disc(request.duration_ms, [0.5, 0.95]) {rows}").fetchall()[0]
+            for stat, exact in zip(("p50", "p95"), quantiles, strict=True):
+                low, value, high = (release.stats[stat][name][row] for name in ("low", "value", "high"))
+                assert low <= exact <= high and value == pytest.approx(exact, abs=40)
+
+
+def test_the_one_command_makes_its_events_and_releases_every_metric(tmp_path, monkeypatch):
+    for name in ("run.py", "analytics.toml"):
+        (tmp_path / name).write_text((HERE / name).read_text().replace("80_000", "300"))
+    commands = []
+    monkeypatch.syspath_prepend(HERE)
+    monkeypatch.setattr("os.execv", lambda _, command: commands.append(command))
+    monkeypatch.setattr(sys, "argv", ["run.py", "--ray", "none", "--format", "jsonl"])
+    runpy.run_path(str(tmp_path / "run.py"), run_name="__main__")
+    found = list(map(Release.from_json, stream_dp(*commands[0][3:]).stdout.splitlines()))
+    assert {(release.metric, release.status) for release in found} == {(name, "published") for name in SPEC["metrics"]}
+
+
+def test_the_cookbook_shows_the_examples_own_spec():
+    shown = {"fields": {}, "metrics": {}}
+    for block in re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "cookbook.md").read_text(), re.DOTALL):
+        for table, entries in tomllib.loads(block).items():
+            shown[table] = shown.get(table, {}) | entries
+    alike = {name: SPEC["metrics"][name] for name in ("daily_users", "monthly_users")}
+    assert shown | {"metrics": shown["metrics"] | alike} == SPEC
