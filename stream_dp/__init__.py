@@ -24,7 +24,7 @@ from stream_dp.errors import (
 
 if TYPE_CHECKING:
     from stream_dp.analysis.plan import Plan
-    from stream_dp.api import plan, rollup, run
+    from stream_dp.api import estimate, plan, rollup, run
     from stream_dp.client import Client, SendResult
     from stream_dp.release import Release
     from stream_dp.spec.load import load_spec
@@ -50,6 +50,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedFormatError",
     "UsageError",
+    "estimate",
     "load_spec",
     "plan",
     "rollup",
@@ -63,6 +64,7 @@ _HOMES = {
     "Release": "release",
     "SendResult": "client",
     "Spec": "spec.model",
+    "estimate": "api",
     "load_spec": "spec.load",
     "plan": "api",
     "rollup": "api",

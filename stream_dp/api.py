@@ -1,4 +1,4 @@
-"""The Python functions: plan a spec, run it on files or a table, and add up releases."""
+"""The Python functions: plan a spec, run it on files or a table, and estimate from releases or add them up."""
 
 from __future__ import annotations
 
@@ -60,6 +60,16 @@ def run(
     names = None if metrics is None else list(map(str, listed(metrics)))
     documents = job.run(_spec(spec), data, (start, end), location, Cluster(ray, shards), checks, metrics=names)
     return [Release.from_json(document) for document in documents]
+
+
+def estimate(releases: Iterable[Release], *, hindsight: bool = False) -> list[Release]:
+    """The best guess at the true values behind each release, in the same shape and order. It costs nothing.
+
+    Each estimate uses its own release and those of the metric's earlier windows, and with `hindsight` the later ones.
+    """
+    from stream_dp.analysis.estimates.estimator import estimate_all
+
+    return [Release(each) for each in estimate_all((release.to_dict() for release in releases), hindsight)]
 
 
 def rollup(

@@ -173,20 +173,32 @@ class Client:
             self._post(stream, source, half, result, f"{key}.{side}", depth + 1)
         return None
 
-    def releases(self, stream: str, *, metric: str | None = None, after: int = 0) -> Iterator[Release]:
-        """The releases that are there now, with a sequence number above `after`."""
+    def releases(
+        self, stream: str, *, metric: str | None = None, after: int = 0, estimates: bool = False
+    ) -> Iterator[Release]:
+        """The releases that are there now, with a sequence number above `after`; or their estimates."""
         cursor: int | None = after
         while cursor is not None:
-            page = self._json("GET", _route(stream, "releases"), params=_given(metric=metric, after=cursor))
+            page = self._json(
+                "GET",
+                _route(stream, "releases"),
+                params=_given(metric=metric, after=cursor, estimates=estimates or None),
+            )
             yield from map(Release, page["releases"])
             cursor = page["next"]
 
-    def subscribe(self, stream: str, *, metric: str | None = None, after: int = 0) -> Iterator[Release]:
+    def subscribe(
+        self, stream: str, *, metric: str | None = None, after: int = 0, estimates: bool = False
+    ) -> Iterator[Release]:
         """The same, and then each new one as it is published. It resumes by itself, with no gap or repeat."""
         backoff = self._backoff()
         while True:
             try:
-                response = self._open("GET", _route(stream, "subscribe"), params=_given(metric=metric, after=after))
+                response = self._open(
+                    "GET",
+                    _route(stream, "subscribe"),
+                    params=_given(metric=metric, after=after, estimates=estimates or None),
+                )
                 try:
                     for data in _events(response):
                         backoff = self._backoff()

@@ -31,6 +31,7 @@ class Release:
         self.start = datetime.fromisoformat(document["start"])
         self.end = datetime.fromisoformat(document["end"])
         self.status: str = document["status"]
+        self.estimated: bool = document.get("estimated", False)
         self.reason: str | None = document.get("reason")
         self.keys: dict[str, list[str]] = document.get("keys", {})
         self.stats: dict[str, dict[str, Any]] = document.get("stats", {})
@@ -50,7 +51,7 @@ class Release:
 
     def __repr__(self) -> str:
         span = f"{self._document['start']} to {self._document['end']}"
-        return f"<Release {self.stream}/{self.metric} {span}, {self.status}>"
+        return f"<Release {self.stream}/{self.metric} {span}, {self.status}{', estimated' if self.estimated else ''}>"
 
     def to_dict(self) -> dict[str, Any]:
         return self._document

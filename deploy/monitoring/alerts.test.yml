@@ -161,3 +161,20 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: Writes to storage fail, so the log grows and some releases wait. The service's log says why.
+
+  - name: a change that two processes report in one scrape alerts once, and clears after five minutes
+    interval: 1m
+    input_series:
+      - series: 'stream_dp_estimate_change{instance="a",stream="s",metric="m",stat="count",key_region="eu"}'
+        values: _ -1 stale
+      - series: 'stream_dp_estimate_change{instance="b",stream="s",metric="m",stat="count",key_region="eu"}'
+        values: _ -1 stale
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: StreamDPValueChanged
+        exp_alerts:
+          - exp_labels: { severity: info, stream: s, metric: m, stat: count, key_region: eu }
+            exp_annotations:
+              summary: The count of s/m is well below what was predicted. The labels give the key.
+      - eval_time: 8m
+        alertname: StreamDPValueChanged

@@ -93,3 +93,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Writes to storage fail, so the log grows and some releases wait. The service's log says why.
+
+      # Noise alone flags a steady key about once in 2,000 windows. With many keys, select those that matter.
+      - alert: StreamDPValueChanged
+        expr: max without (instance, job) (last_over_time(stream_dp_estimate_change[5m]))
+        labels: { severity: info }
+        annotations:
+          summary: >-
+            The {{ $labels.stat }} of {{ $labels.stream }}/{{ $labels.metric }} is well
+            {{ if gt $value 0.0 }}above{{ else }}below{{ end }} what was predicted. The labels give the key.

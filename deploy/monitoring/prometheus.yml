@@ -14,3 +14,9 @@ scrape_configs:
     metrics_path: /metrics/releases
     authorization: { credentials_file: /run/secrets/read_tokens }
     static_configs: [{ targets: ["stream-dp:8000"] }]
+
+  - job_name: stream-dp-estimates
+    metrics_path: /metrics/releases
+    params: { estimates: ["true"] }
+    authorization: { credentials_file: /run/secrets/read_tokens }
+    static_configs: [{ targets: ["stream-dp:8000"] }]

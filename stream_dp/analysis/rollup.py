@@ -148,6 +148,8 @@ def _best_level(release: Document, selection: Selection) -> Document:
 
 
 def _check_addable(first: Document, release: Document) -> None:
+    if release.get("estimated"):
+        raise RollupError("the errors of estimates are not independent; add up the releases themselves")
     if release["status"] != "published":
         raise RollupError(f"the window from {release['start']} was withheld; choose a range without it")
     shapes = [(each["stream"], each["metric"], list(each["keys"]), each.get("range")) for each in (first, release)]

@@ -15,6 +15,7 @@ from stream_dp.release_csv import csv_header, csv_rows
 
 # A terminal gets this many keys of a release. A file or pipe gets all.
 _TERMINAL_KEYS = 25
+_CHANGES = {1: "▲ ", 0: "", -1: "▼ "}
 _SPARKS = " ▁▂▃▄▅▆▇█"
 
 
@@ -72,12 +73,13 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
     margins = [(high - low) / 2 for low, high in zip(lows, highs, strict=True)]
     margin = sorted(margins)[len(margins) // 2] if margins else 0
     text = _rounding(margin)
-    if "stddev" in columns:
+    if "stddev" in columns and "change" not in columns:
         plus_or_minus = f" ± {text(margin)}"
         return [text(value) + plus_or_minus for value in values]
     spans = [f"[{text(low)}, {text(high)}]" for low, high in zip(lows, highs, strict=True)]
     width = max(map(len, spans), default=0)
-    return [f"{text(value)} {span.ljust(width)}" for value, span in zip(values, spans, strict=True)]
+    marks = [_CHANGES[sign] for sign in columns["change"][:rows]] if "change" in columns else [""] * len(values)
+    return [f"{mark}{text(value)} {span.ljust(width)}" for mark, value, span in zip(marks, values, spans, strict=True)]
 
 
 def _level(release: Release) -> None:
@@ -99,7 +101,9 @@ def _table(release: Release) -> None:
     if release.status != "published":
         terminal.show(f"{title}  withheld: {release.reason}", "bold yellow")
     else:
-        terminal.show(title, "bold")
+        terminal.show(f"{title}  estimated" if release.estimated else title, "bold")
+        if "note" in document:
+            terminal.show(f"  {document['note']}", "dim")
         _level(release)
         for level in release.totals:
             terminal.show(f"  total by {', '.join(level.keys)}" if level.keys else "  total", "dim")

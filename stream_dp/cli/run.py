@@ -41,6 +41,9 @@ def run(
         typer.Option("--metric", metavar="NAME", help="Release only this metric. May be given several times."),
     ] = None,
     form: Annotated[RunFormat, typer.Option("--format", help="How to print releases.")] = RunFormat.TABLE,
+    estimates: Annotated[
+        bool, typer.Option("--estimates", help="Print estimates of the true values, from these and earlier releases.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input; spend and show nothing.")] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Go on past unreadable rows.")] = False,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Release even if no row is usable.")] = False,
@@ -66,7 +69,9 @@ def run(
     checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells), require_input)
     printer = _printer(form, [name for metric in checked.metrics.values() for name in metric.by])
     progress, withheld = partial(terminal.progress, "reading"), False
-    documents = job.run(checked, files, (start, end), location, Cluster(ray, shards), checks, progress, metrics or None)
+    documents = job.run(
+        checked, files, (start, end), location, Cluster(ray, shards), checks, progress, metrics or None, estimates
+    )
     with closing(documents):
         for document in documents:
             printer.print(document)

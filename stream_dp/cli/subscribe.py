@@ -23,6 +23,7 @@ def subscribe(
     after: Annotated[int, typer.Option(metavar="N", min=0, help="Start after this sequence number.")] = 0,
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many releases.")] = None,
     follow: Annotated[bool, typer.Option(help="Wait for new releases, or stop at the latest.")] = True,
+    estimates: Annotated[bool, typer.Option("--estimates", help="Estimate the true values; it is free.")] = False,
     form: options.OutputFormat = Format.TABLE,
     retry_for: options.RetryFor = 300,
 ) -> None:
@@ -32,7 +33,9 @@ def subscribe(
     with Client(url, retry_for=retry_for) as client, contextlib.suppress(terminal.Stopped):
         fields = _key_fields(client, stream, metric, after, limit) if form == Format.CSV else None
         printer = Printer(form, fields)
-        releases = (client.subscribe if follow else client.releases)(stream, metric=metric, after=after)
+        releases = (client.subscribe if follow else client.releases)(
+            stream, metric=metric, after=after, estimates=estimates
+        )
         for release in itertools.islice(releases, limit):
             if fields is not None and not set(release.keys) <= set(fields):
                 raise UsageError(

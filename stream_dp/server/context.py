@@ -15,6 +15,7 @@ from stream_dp.server.access import Access
 from stream_dp.server.admission import AdmissionControl
 from stream_dp.server.feed import Feed
 from stream_dp.server.heavy import HeavyReads
+from stream_dp.server.release_reads import Estimated, Source
 from stream_dp.server.tokens import Reach, Role
 
 # It only tells /openapi.json that a route takes a token.
@@ -38,6 +39,8 @@ class Context:
         self.admission = AdmissionControl(service)
         self.feeds = {name: Feed(stream.releases) for name, stream in service.streams.items()}
         self.heavy = HeavyReads(in_process=service.ledger.server.in_memory)
+        self._estimating = HeavyReads(in_process=service.ledger.server.in_memory, lasting=True)
+        self._estimates = {name: Estimated(stream.releases) for name, stream in service.streams.items()}
         self.burn_down = BurnDown(service.ledger)
         self.subscribers = 0
         self.draining = False
@@ -68,6 +71,14 @@ class Context:
             raise _no_such_stream(name, self.service.streams)
         return self.service.streams[name]
 
+    def reader(self, estimates: bool) -> HeavyReads:
+        """Where work on a `source` must run."""
+        return self._estimating if estimates else self.heavy
+
+    def source(self, stream: str, estimates: bool) -> Source:
+        store = self.stream(stream).releases
+        return self._estimates[stream] if estimates else Source(store)
+
     def check_metric(self, stream: str, metric: str) -> None:
         known = self.stream(stream).releases.metrics()
         if metric not in known:
@@ -80,5 +91,6 @@ class Context:
 
     def drain(self) -> None:
         self.draining = True
+        self._estimating.close()
         for feed in self.feeds.values():
             feed.close()

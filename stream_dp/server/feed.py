@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio.to_thread
 
@@ -17,6 +17,8 @@ _RECENT_BYTES = 32 * 2**20
 _RECENT_RELEASES = 256
 # Sent in slices, so that a subscriber who stops reading holds a slice in our buffers and not a release.
 _SLICE = 2**18
+
+Conversion = Callable[[list[bytes]], Awaitable[list[bytes]]]
 
 
 def _event(sequence: int, document: bytes) -> bytes:
@@ -68,7 +70,10 @@ class Feed:
         self._latest = sequence
         self._wake()
 
-    async def events(self, after: int, metric: str | None) -> AsyncIterator[bytes | memoryview]:
+    async def events(
+        self, after: int, metric: str | None, convert: Conversion | None = None
+    ) -> AsyncIterator[bytes | memoryview]:
+        """`convert` gives what to send in place of each stored document."""
         if self._loop is None:
             self._loop = asyncio.get_running_loop()
             threading.Thread(target=self._watch, name="feed", daemon=True).start()
@@ -81,14 +86,16 @@ class Feed:
                 except TimeoutError:
                     yield b":\n\n"
                 continue
-            if kept := self._recent.get(after + 1):
+            if convert is None and (kept := self._recent.get(after + 1)):
                 after, events = after + 1, [kept[1]] if metric in (None, kept[0]) else []
             else:
                 try:
                     page = await anyio.to_thread.run_sync(self._store.page, after, 100, metric)
+                    documents = [document for _, document in page.releases]
+                    documents = await convert(documents) if convert and documents else documents
                 except ServiceError:
                     return
-                events = [_event(*release) for release in page.releases]
+                events = [_event(sequence, each) for (sequence, _), each in zip(page.releases, documents, strict=True)]
                 last = page.releases[-1][0] if page.releases else after
                 after = last if page.more else max(last, latest)
             for event in events:

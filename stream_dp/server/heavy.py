@@ -66,11 +66,15 @@ class _Worker:
 
 
 class HeavyReads:
-    """`in_process` is for a ledger in memory, which no other process can read. Its reads run in threads."""
+    """`in_process` is for a ledger in memory, which no other process can read. Its reads run in threads.
 
-    def __init__(self, in_process: bool) -> None:
-        self._in_process = in_process
-        self._turns = asyncio.Semaphore(WORKERS)
+    `lasting` is for work that builds on what the last left in memory: there is one worker, and it is never ended
+    for being idle, or because a client left.
+    """
+
+    def __init__(self, in_process: bool, lasting: bool = False) -> None:
+        self._in_process, self._lasting = in_process, lasting
+        self._turns = asyncio.Semaphore(1 if lasting else WORKERS)
         self._idle: list[_Worker] = []
         self._waiting = 0
 
@@ -103,7 +107,7 @@ class HeavyReads:
         return await self._for_client(receive, work)
 
     async def _for_client(self, receive: Receive, work: Callable[[], R]) -> R:
-        reading, leaving = asyncio.create_task(self._in_turn(work)), asyncio.create_task(_departure(receive))
+        reading, leaving = asyncio.create_task(self.in_turn(work)), asyncio.create_task(_departure(receive))
         self._waiting += 1
         try:
             await asyncio.wait([reading, leaving], return_when=asyncio.FIRST_COMPLETED)
@@ -115,13 +119,14 @@ class HeavyReads:
             reading.cancel()
             leaving.cancel()
 
-    async def _in_turn(self, work: Callable[[], R]) -> R:
+    async def in_turn(self, work: Callable[[], R]) -> R:
+        """The result of the work, for a caller that has limits of its own."""
         await self._turns.acquire()
-        if self._in_process:
-            # A thread cannot be stopped, so it keeps its turn until it ends.
-            thread = asyncio.create_task(anyio.to_thread.run_sync(work))
-            thread.add_done_callback(lambda _: self._turns.release())
-            return await asyncio.shield(thread)
+        if self._in_process or self._lasting:
+            # Work that is not stopped keeps its turn until it ends.
+            task = asyncio.create_task(anyio.to_thread.run_sync(work) if self._in_process else self._in_worker(work))
+            task.add_done_callback(lambda _: self._turns.release())
+            return await asyncio.shield(task)
         try:
             return await self._in_worker(work)
         finally:
@@ -138,7 +143,8 @@ class HeavyReads:
             worker.kill()
             raise
         self._idle.append(worker)
-        worker.retirement = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, worker)
+        if not self._lasting:
+            worker.retirement = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, worker)
         if error is not None:
             raise error
         result: R = value

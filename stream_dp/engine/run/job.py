@@ -6,7 +6,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,6 +68,7 @@ def run(
     checks: Checks,
     progress: Callable[[Sequence[Path]], Progress] | None = None,
     metrics: Collection[str] | None = None,
+    estimates: bool = False,
 ) -> Generator[bytes, None, None]:
     """What both `stream-dp run` and `stream_dp.run` do. `data` is paths, a table or records."""
     for warning in make_plan(spec).warnings:
@@ -83,7 +84,13 @@ def run(
         else:
             options = {"portable": not cluster.is_local, "required": checks.require_input}
             pieces = (piece for path in paths for piece in file_pieces(path, job.fields, **options))
-        yield from job.run(pieces, cluster, checks, progress(paths or ()) if progress else None)
+        with closing(job.run(pieces, cluster, checks, progress(paths or ()) if progress else None)) as documents:
+            if estimates:
+                from stream_dp.reports.estimates import StoredEstimates
+
+                yield from map(StoredEstimates(ReleaseStore(ledger, spec.stream.name)).of, documents)
+            else:
+                yield from documents
 
 
 def _at_least_one(pieces: Iterator[Piece]) -> Iterator[Piece]:

@@ -21,23 +21,47 @@ _COLUMNS = {
 
 
 def add_releases(page: Page, documents: Sequence[bytes], limit: int) -> None:
+    _add_values(page, [msgspec.json.decode(document) for document in documents], limit, "release", _COLUMNS)
+
+
+def add_estimates(page: Page, documents: Sequence[bytes], limit: int) -> None:
+    """A key that changed has a series even if its values are past the limit. One that did not has none."""
+    estimates = [msgspec.json.decode(document) for document in documents]
+    _add_values(page, estimates, limit, "estimate", _COLUMNS | {"value": "An estimate of the true value."})
+    for estimate in estimates:
+        labels, changes = {"stream": estimate["stream"], "metric": estimate["metric"]}, list(_changes(estimate))
+        page.add("estimate_changes", "How many statistics of keys changed in the latest window.", labels, len(changes))
+        for more, sign in changes[: limit // len(estimates)]:
+            page.add("estimate_change", "1 or -1: the key is above or below what was predicted.", labels | more, sign)
+
+
+def _changes(estimate: Mapping[str, Any]) -> Iterator[tuple[dict[str, str], int]]:
+    for level, total, labels in _labelled_levels(estimate) if "stats" in estimate else ():
+        for stat, columns in level["stats"].items():
+            for row, sign in enumerate(columns.get("change", ())):
+                if sign:
+                    key = {labels[name]: values[row] for name, values in level["keys"].items()}
+                    yield total | key | {"stat": stat}, sign
+
+
+def _add_values(page: Page, given: Sequence[Any], limit: int, prefix: str, meanings: Mapping[str, str]) -> None:
     """`limit` series are shared out equally, and what a small release leaves over goes to the larger ones."""
-    releases = sorted((msgspec.json.decode(document) for document in documents), key=_size)
+    releases = sorted(given, key=_size)
     room = limit // len(_COLUMNS)
     for position, release in enumerate(releases):
         labels = {"stream": release["stream"], "metric": release["metric"]}
         shown = min(_size(release), room // (len(releases) - position))
         room -= shown
         for more, numbers in islice(_entries(release), shown):
-            for (column, meaning), number in zip(_COLUMNS.items(), numbers, strict=True):
+            for (column, meaning), number in zip(meanings.items(), numbers, strict=True):
                 if number is not None:
-                    page.add(f"release_{column}", meaning, labels | more, number)
+                    page.add(f"{prefix}_{column}", meaning, labels | more, number)
         end, omitted = parse_instant(release["end"]) / SECOND, (_size(release) - shown) * len(_COLUMNS)
-        page.add("release_end_timestamp_seconds", "The end of the window that the values are for.", labels, end)
+        page.add(f"{prefix}_end_timestamp_seconds", "The end of the window that the values are for.", labels, end)
         page.add(
-            "release_withheld", "1 if that window was withheld, and has no values.", labels, "stats" not in release
+            f"{prefix}_withheld", "1 if that window was withheld, and has no values.", labels, "stats" not in release
         )
-        page.add("release_omitted_series", "Series left out to keep within the limit.", labels, omitted)
+        page.add(f"{prefix}_omitted_series", "Series left out to keep within the limit.", labels, omitted)
 
 
 def _size(release: Mapping[str, Any]) -> int:
@@ -56,13 +80,18 @@ def _label_names(fields: Sequence[str]) -> list[str]:
     return names
 
 
-def _entries(release: Mapping[str, Any]) -> Iterator[tuple[dict[str, str], list[float | None]]]:
+def _labelled_levels(release: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], dict[str, str], dict[str, str]]]:
     """Totals come first, so that a limit cuts them last. Their label `total` has the fields that they add up."""
     labels = dict(zip(release["keys"], _label_names(list(release["keys"])), strict=True))
     for level in levels_of(release)[1:]:
         total = {"total": ",".join(name for name in labels if name not in level["keys"])}
+        yield level, total, labels
+    yield release, {}, labels
+
+
+def _entries(release: Mapping[str, Any]) -> Iterator[tuple[dict[str, str], list[float | None]]]:
+    for level, total, labels in _labelled_levels(release):
         yield from ((total | more, numbers) for more, numbers in _level_entries(level, labels))
-    yield from _level_entries(release, labels)
 
 
 def _level_entries(

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from stream_dp.reports.budgets import budget_statuses
 from stream_dp.reports.operator_status import OperatorStatus, read_operator_status
-from stream_dp.server import heavy_work
+from stream_dp.server import heavy_work, release_reads
 from stream_dp.server.context import Context
 from stream_dp.server.prometheus import exposition, service
 
@@ -43,17 +43,22 @@ def routes(context: Context) -> APIRouter:
         stream: str | None = None,
         metric: str | None = None,
         limit: Annotated[int, Query(ge=0, le=100_000, description="The most series of noisy values.")] = 3000,
+        estimates: Annotated[bool, Query(description="Estimates and changes, in place of noisy values.")] = False,
     ) -> Response:
         """The noisy values of each metric's latest window, for Prometheus."""
         chosen = [
-            (each.releases, name)
+            (context.source(each.registration.name, estimates), name)
             for each in (context.streams(request).values() if stream is None else [context.stream(stream)])
             for name in each.registration.spec.metrics
             if metric in (None, name)
         ]
         if metric is not None and not chosen:
             raise HTTPException(404, f"no metric {metric[:64]!r} is served here; /v1/streams lists those that are")
-        return context.heavy.response(partial(heavy_work.latest_values, chosen, limit), exposition.CONTENT_TYPE)
+        if estimates:
+            work = partial(release_reads.latest_estimates, chosen, limit)
+        else:
+            work = partial(heavy_work.latest_values, [(source.store, name) for source, name in chosen], limit)
+        return context.reader(estimates).response(work, exposition.CONTENT_TYPE)
 
     router = APIRouter()
     router.include_router(read)

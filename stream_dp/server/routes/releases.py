@@ -10,21 +10,31 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from stream_dp.analysis.rollup import Selection
-from stream_dp.errors import BacklogError
+from stream_dp.errors import BacklogError, UsageError
 from stream_dp.reports.rollups import stored_rollup
+from stream_dp.server import release_reads
 from stream_dp.server.context import Context
 from stream_dp.server.heavy_work import as_json
 
 Sequence = Annotated[int, Query(ge=0, lt=2**53, description="Only releases with a higher sequence number.")]
 Names = Annotated[list[str] | None, Query()]
+Start = Annotated[str | None, Query(alias="from", description="Only windows that start at or after this time.")]
+End = Annotated[str | None, Query(alias="to", description="Only windows that end at or before this time.")]
+Estimates = Annotated[bool, Query(description="Estimates of the true values, in place of the noisy releases.")]
 
 
 class _Subscription(StreamingResponse):
     """Counts as a subscriber for exactly as long as it is being sent. It ends if its token is withdrawn."""
 
-    def __init__(self, context: Context, request: Request, stream: str, after: int, metric: str | None) -> None:
+    def __init__(
+        self, context: Context, request: Request, stream: str, after: int, metric: str | None, estimates: bool
+    ) -> None:
+        async def estimated(documents: list[bytes]) -> list[bytes]:
+            work = partial(release_reads.converted, context.source(stream, estimates), documents)
+            return await context.reader(estimates).in_turn(work)
+
         async def events() -> AsyncIterator[bytes | memoryview]:
-            async for chunk in context.feeds[stream].events(after, metric):
+            async for chunk in context.feeds[stream].events(after, metric, estimated if estimates else None):
                 if not context.access.allows(request.scope, "read", stream):
                     return
                 yield chunk
@@ -56,11 +66,24 @@ def routes(context: Context) -> APIRouter:
 
     @router.get("/releases")
     def list_releases(
-        stream: str, metric: str | None = None, after: Sequence = 0, limit: Annotated[int, Query(ge=1)] = 100
+        stream: str,
+        metric: str | None = None,
+        after: Sequence = 0,
+        limit: Annotated[int, Query(ge=1)] = 100,
+        start: Start = None,
+        end: End = None,
+        estimates: Estimates = False,
     ) -> Response:
         """A page of releases, oldest first. `next` is the `after` of the next page, or null at the end."""
         check_metric(stream, metric)
-        page = context.stream(stream).releases.page(after, min(limit, 1000), metric)
+        source, reader, limit = context.source(stream, estimates), context.reader(estimates), min(limit, 1000)
+        if start is not None or end is not None:
+            metrics = source.store.metrics() if metric is None else [metric]
+            ranges = {name: release_reads.windows_between(source.store, name, start, end) for name in metrics}
+            return reader.response(partial(release_reads.listing, source, ranges, after, limit))
+        if estimates:
+            return reader.response(partial(release_reads.converted_listing, source, metric, after, limit))
+        page = source.store.page(after, limit, metric)
         body = {
             "releases": [msgspec.Raw(document) for _, document in page.releases],
             "next": page.releases[-1][0] if page.more else None,
@@ -74,23 +97,29 @@ def routes(context: Context) -> APIRouter:
         metric: str | None = None,
         after: Sequence = 0,
         last_event_id: Annotated[int | None, Header(ge=0, lt=2**53)] = None,
+        estimates: Estimates = False,
     ) -> Response:
         """Server-sent events: every release so far, then each new one. An event's id is its sequence number."""
         check_metric(stream, metric)
-        return _Subscription(context, request, stream, after if last_event_id is None else last_event_id, metric)
+        return _Subscription(
+            context, request, stream, after if last_event_id is None else last_event_id, metric, estimates
+        )
 
     @router.get("/rollup")
     def roll_up(
         stream: str,
         metric: str,
-        start: Annotated[str | None, Query(alias="from")] = None,
-        end: Annotated[str | None, Query(alias="to")] = None,
+        start: Start = None,
+        end: End = None,
         by: Names = None,
         stats: Names = None,
         where: Names = None,
+        estimates: Annotated[bool, Query(include_in_schema=False)] = False,
     ) -> Response:
         """Add up a metric's releases over windows, and over the key fields that `by` leaves out. It is free."""
         check_metric(stream, metric)
+        if estimates:
+            raise UsageError("a roll-up adds the releases themselves, in which noise averages out; drop `estimates`")
         selection = Selection.parse(by, stats, where)
         store = context.stream(stream).releases
         return context.heavy.response(partial(as_json, stored_rollup, store, metric, start, end, selection))

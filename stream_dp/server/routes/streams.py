@@ -4,29 +4,40 @@ import json
 from functools import partial
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from stream_dp.engine.serve.service import ServedStream
 from stream_dp.server.context import Context
 from stream_dp.server.heavy_work import csv_page
-from stream_dp.store.ledger.releases import PAGE_BYTES
+from stream_dp.server.release_reads import csv_of_range, recent, windows_between
+from stream_dp.server.routes.releases import End, Estimates, Sequence, Start
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.pins import Pin, digest, metric_pin, pinned_metric
+from stream_dp.store.ledger.accounts import with_prefix
+from stream_dp.store.ledger.ledger import Ledger
 
-_RECENT_WINDOWS = 120
+
+def _metric_description(name: str, metric: Metric, pin: Pin) -> dict[str, Any]:
+    """`definition` changes whenever the metric does."""
+    optional = {name: str(pin[name]) for name in ("every", "per_user") if name in pin}
+    described = {"name": name, "window": str(metric.window), "by": metric.by, "value": metric.value}
+    return described | {"stats": metric.stats, "definition": digest(pin)[:8]} | optional
 
 
-def _description(stream: ServedStream) -> dict[str, Any]:
+def _description(stream: ServedStream, ledger: Ledger) -> dict[str, Any]:
     spec = stream.registration.spec
-    metrics = [
-        {"name": name, "window": str(metric.window), "by": metric.by, "value": metric.value, "stats": metric.stats}
-        for name, metric in spec.metrics.items()
-    ]
+    [stored] = ledger.read([stream.registration.keys.stream])
+    pins = {name: json.loads(pin) for name, pin in sorted(with_prefix(stored, "metric:").items())}
     return {
         "name": spec.stream.name,
         "budget": spec.budget.name,
+        "timezone": spec.stream.timezone,
         "latest": stream.releases.latest(),
-        "metrics": metrics,
+        "metrics": [_metric_description(name, metric, metric_pin(spec, name)) for name, metric in spec.metrics.items()],
+        "removed": [
+            _metric_description(name, pinned_metric(pin), pin) for name, pin in pins.items() if name not in spec.metrics
+        ],
     }
 
 
@@ -36,27 +47,44 @@ def routes(context: Context) -> APIRouter:
     @router.get("")
     def list_streams(request: Request) -> JSONResponse:
         """The streams served here, each with its metrics and the sequence number of its latest release."""
-        return JSONResponse([_description(stream) for stream in context.streams(request).values()])
+        return JSONResponse(
+            [_description(stream, context.service.ledger) for stream in context.streams(request).values()]
+        )
 
     @router.get("/{stream}/recent")
-    def recent_releases(stream: str, metric: str, after: Annotated[int, Query(ge=0)] = 0) -> Response:
-        """The releases of a metric's latest 120 windows, or as many of the latest as make 8 MiB, oldest first."""
+    def recent_releases(
+        stream: str,
+        metric: str,
+        after: Sequence = 0,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 120,
+        start: Start = None,
+        end: End = None,
+        estimates: Estimates = False,
+    ) -> Response:
+        """A metric's latest windows, of all or of a range, oldest first: `limit` of them, or as many as make 8 MiB."""
         context.check_metric(stream, metric)
-        store, documents, size = context.stream(stream).releases, [], 0
-        for sequence in reversed(store.last_sequences(metric, _RECENT_WINDOWS)):
-            if sequence > after and size < PAGE_BYTES:
-                documents.append(msgspec.Raw(store.get(sequence)))
-                size += len(documents[-1])
-        return Response(msgspec.json.encode({"releases": documents[::-1]}), media_type="application/json")
+        source = context.source(stream, estimates)
+        windows = None if start is None and end is None else windows_between(source.store, metric, start, end)
+        work = partial(recent, source, metric, windows, after, limit)
+        if estimates or windows is not None:
+            return context.reader(estimates).response(work)
+        return Response(work(), media_type="application/json")
 
     @router.get("/{stream}/releases.csv", response_class=StreamingResponse)
-    def download_releases(stream: str, metric: str) -> Response:
-        """Every release of a metric, with a row for each key and statistic."""
+    def download_releases(
+        stream: str, metric: str, start: Start = None, end: End = None, estimates: Estimates = False
+    ) -> Response:
+        """The releases of a metric, with a row for each key and statistic."""
         context.check_metric(stream, metric)
         served = context.stream(stream)
         [pins] = context.service.ledger.read([served.registration.keys.stream])
         fields = json.loads(pins[f"metric:{metric}"])["by"]
-        headers = {"Content-Disposition": f'attachment; filename="{stream}-{metric}.csv"'}
+        name = f"{stream}-{metric}{'-estimates' if estimates else ''}.csv"
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        if estimates or start is not None or end is not None:
+            windows = windows_between(served.releases, metric, start, end)
+            work = partial(csv_of_range, context.source(stream, estimates), metric, fields, windows)
+            return context.reader(estimates).download(work, "text/csv", headers)
         return context.heavy.download(partial(csv_page, served.releases, metric, fields), "text/csv", headers)
 
     return router

@@ -1,0 +1,118 @@
+"""Turns releases into estimates, one by one or all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stream_dp.analysis.estimates.cadence import Cadence
+from stream_dp.analysis.estimates.columns import Belief
+from stream_dp.analysis.estimates.level import Document, LevelEstimate, LevelFilter
+from stream_dp.analysis.estimates.parts import MAX_SERIES
+from stream_dp.analysis.estimates.reconcile import reconcile
+from stream_dp.analysis.estimates.writing import estimated_fields
+from stream_dp.errors import UsageError
+from stream_dp.release import levels_of
+from stream_dp.spec.times import parse_instant
+
+_RUNNING_TOTALS = "running totals are as released: their errors carry over from window to window"
+_TOO_LARGE = f"a statistic with more than {MAX_SERIES:,} numbers is not smoothed over time"
+
+
+def _definition(release: Document) -> object:
+    """Releases that differ in this do not measure the same thing."""
+    columns = {**release.get("parts", {}), **release["stats"]}
+    return (
+        [release.get(name) for name in ("revision", "noise", "range", "dimensions", "per_user", "each")],
+        [list(level["keys"]) for level in levels_of(release)],
+        {name: column.get("edges") for name, column in columns.items()},
+        Cadence.of(release),
+    )
+
+
+class _History:
+    """The filters of a metric's levels, from one release on. Time may run backward."""
+
+    def __init__(self, release: Document) -> None:
+        self._cadence = Cadence.of(release)
+        self._filters = [LevelFilter(self._cadence.seasons) for _ in levels_of(release)]
+        self._end, self._number = parse_instant(release["end"]), 0
+
+    def add(self, release: Document) -> list[LevelEstimate]:
+        end = parse_instant(release["end"])
+        elapsed = self._cadence.steps(end - self._end)
+        self._end, self._number = end, self._number + elapsed
+        pairs = zip(self._filters, levels_of(release), strict=True)
+        return [each.add(level, self._number, elapsed) for each, level in pairs]
+
+
+class Estimator:
+    """Takes one metric's releases, oldest window first. The work for each does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._definition: object = None
+        self._era = 0
+        # The history that began in the era before, which gives the estimates, and the one that began in this era.
+        self._histories: list[_History] = []
+
+    def add(self, release: Document) -> dict[str, Any]:
+        """The release's estimate."""
+        return _written(release, self.learn(release))
+
+    def learn(self, release: Document) -> list[LevelEstimate]:
+        """Takes a release whose estimate need not be written. Returns nothing for one that is passed through."""
+        if release.get("estimated") or "windows" in release:
+            raise UsageError("estimates are made from releases as they were published, not from estimates or roll-ups")
+        if release["status"] != "published" or release.get("cumulative"):
+            return []
+        definition, era = _definition(release), Cadence.of(release).era(parse_instant(release["end"]))
+        if definition != self._definition or abs(era - self._era) > 1:
+            self._histories = [_History(release)]
+        elif era != self._era:
+            self._histories = [self._histories[-1], _History(release)]
+        self._definition, self._era = definition, era
+        levels, *_ = [history.add(release) for history in self._histories]
+        return levels
+
+
+def _written(release: Document, levels: Sequence[LevelEstimate]) -> dict[str, Any]:
+    estimate = {**release, "estimated": True}
+    if release.get("cumulative"):
+        return estimate | {"note": _RUNNING_TOTALS}
+    if not levels:
+        return estimate
+    if len(levels) > 1 and not (release.get("per_user") or release.get("each")):
+        reconcile(levels)
+    estimate |= estimated_fields(levels[0])
+    if "totals" in release:
+        pairs = zip(release["totals"], levels[1:], strict=True)
+        estimate["totals"] = [released | estimated_fields(level) for released, level in pairs]
+    return estimate | ({"note": _TOO_LARGE} if any(level.passed_through for level in levels) else {})
+
+
+def estimate_all(releases: Iterable[Document], hindsight: bool = False) -> list[dict[str, Any]]:
+    """An estimate for each release, in the order given. They may be of any metrics, and in any order."""
+    given, estimates = list(releases), {}
+    metrics: dict[tuple[str, str], dict[int, int]] = {}
+    for position, release in enumerate(given):
+        windows = metrics.setdefault((release["stream"], release["metric"]), {})
+        if windows.setdefault(parse_instant(release["end"]), position) != position:
+            raise UsageError(f"{release['metric']}'s window that ends at {release['end']} is there twice; give it once")
+    for windows in metrics.values():
+        positions = [windows[end] for end in sorted(windows)]
+        forward, backward = Estimator(), Estimator()
+        later = {position: backward.learn(given[position]) for position in reversed(positions)} if hindsight else {}
+        for position in positions:
+            levels = forward.learn(given[position])
+            for level, other in zip(levels, later.pop(position, ()), strict=False):
+                level.beliefs = {name: _both(belief, other.beliefs[name]) for name, belief in level.beliefs.items()}
+            estimates[position] = _written(given[position], levels)
+    return [estimates[position] for position in range(len(given))]
+
+
+def _both(one: Belief, other: Belief) -> Belief:
+    """From the windows before and after. Both have seen the window itself, so the variance is only the smaller one."""
+    share = one.variance / (one.variance + other.variance)
+    return Belief(one.mean + share * (other.mean - one.mean), np.minimum(one.variance, other.variance))

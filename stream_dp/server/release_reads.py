@@ -1,0 +1,131 @@
+"""Reads of a range of releases, as stored or as estimates. They run in the child processes of `heavy`."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from stream_dp.errors import UsageError
+from stream_dp.release import Release
+from stream_dp.release_csv import csv_header, csv_rows
+from stream_dp.server.heavy_work import Page
+from stream_dp.server.prometheus import exposition, latest
+from stream_dp.spec.times import parse_instant
+from stream_dp.store.ledger.releases import PAGE_BYTES, ReleaseStore
+
+if TYPE_CHECKING:
+    from stream_dp.reports.estimates import StoredEstimates
+
+_NO_END = 2**53
+# Pages of a download grow to about this size, and always hold a release.
+_CSV_PAGE_BYTES = 2**20
+# What this process has worked out for each `Estimated` source. It outlives the request, so that the next is quick.
+_ESTIMATES: dict[str, StoredEstimates] = {}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stream's releases as they were stored."""
+
+    store: ReleaseStore
+
+    def convert(self, document: bytes) -> bytes:
+        return document
+
+    def get(self, sequence: int) -> bytes:
+        return self.convert(self.store.get(sequence))
+
+
+@dataclass(frozen=True)
+class Estimated(Source):
+    """Their estimates."""
+
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def convert(self, document: bytes) -> bytes:
+        from stream_dp.reports.estimates import StoredEstimates
+
+        if self.identity not in _ESTIMATES:
+            _ESTIMATES[self.identity] = StoredEstimates(self.store)
+        return _ESTIMATES[self.identity].of(document)
+
+
+def windows_between(store: ReleaseStore, metric: str, start: str | None, end: str | None) -> range:
+    """Those that lie wholly in the range; of a rolling window, its last step. A date is in the stream's zone."""
+    grid, instants = store.grid(metric), {}
+    for name, text in (("from", start), ("to", end)):
+        try:
+            instants[name] = None if text is None else parse_instant(text, grid.timezone)
+        except ValueError as error:
+            raise UsageError(f"`{name}`: {error}") from None
+    first, last = instants.values()
+    if first is not None and last is not None and first >= last:
+        raise UsageError(f"`from` ({start}) must be before `to` ({end})")
+    return range(
+        0 if first is None or first <= grid.origin else grid.first_from(first),
+        _NO_END if last is None else grid.index(max(last, grid.origin)),
+    )
+
+
+def listing(source: Source, ranges: dict[str, range], after: int, limit: int) -> bytes:
+    """A page of the releases of these metrics' windows, in the order in which they were published."""
+    found = (source.store.released_windows(metric, windows).values() for metric, windows in ranges.items())
+    wanted = sorted(sequence for sequences in found for sequence in sequences if sequence > after)
+    documents, size = [], 0
+    for sequence in wanted[:limit]:
+        documents.append(msgspec.Raw(source.get(sequence)))
+        size += len(documents[-1])
+        if size > PAGE_BYTES:
+            break
+    more = len(documents) < len(wanted)
+    return msgspec.json.encode({"releases": documents, "next": wanted[len(documents) - 1] if more else None})
+
+
+def converted(source: Source, documents: Sequence[bytes]) -> list[bytes]:
+    return [source.convert(document) for document in documents]
+
+
+def converted_listing(source: Source, metric: str | None, after: int, limit: int) -> bytes:
+    page = source.store.page(after, limit, metric)
+    documents = [msgspec.Raw(source.convert(document)) for _, document in page.releases]
+    return msgspec.json.encode({"releases": documents, "next": page.releases[-1][0] if page.more else None})
+
+
+def recent(source: Source, metric: str, windows: range | None, after: int, limit: int) -> bytes:
+    """The latest windows, of all or of a range. `earlier` says whether older ones were left out."""
+    store, documents, size = source.store, [], 0
+    if windows is None:
+        sequences = store.last_sequences(metric, limit + 1)
+    else:
+        sequences = [sequence for _, sequence in sorted(store.released_windows(metric, windows).items())]
+    wanted = [sequence for sequence in sequences[-limit:] if sequence > after]
+    for sequence in reversed(wanted):
+        if size < PAGE_BYTES:
+            documents.append(store.get(sequence))
+            size += len(documents[-1])
+    releases = [msgspec.Raw(source.convert(document)) for document in reversed(documents)]
+    return msgspec.json.encode({"releases": releases, "earlier": len(sequences) > limit or len(releases) < len(wanted)})
+
+
+def csv_of_range(source: Source, metric: str, fields: Sequence[str], windows: range, header: bool = True) -> Page:
+    """The range's first windows, and the work for the rest."""
+    lines, size = [csv_header(fields)] if header else [], 0
+    for window, sequence in sorted(source.store.released_windows(metric, windows).items()):
+        if size > _CSV_PAGE_BYTES:
+            rest = partial(csv_of_range, source, metric, fields, range(window, windows.stop), header=False)
+            return Page("".join(lines).encode(), rest)
+        lines.append(csv_rows(Release.from_json(source.get(sequence)), fields))
+        size += len(lines[-1])
+    return Page("".join(lines).encode(), None)
+
+
+def latest_estimates(metrics: Sequence[tuple[Source, str]], limit: int) -> bytes:
+    page = exposition.Page()
+    documents = [source.get(n) for source, name in metrics for n in source.store.last_sequences(name, 1)]
+    latest.add_estimates(page, documents, limit)
+    return page.encode()
