@@ -53,6 +53,22 @@ def test_shards_spread_over_the_nodes_and_outlive_a_death_a_pause_and_the_loss_o
         assert len(nodes.shards()) == 2
 
 
+def test_streams_share_their_actors_and_all_outlive_the_loss_of_one(redis, tmp_path):
+    names, budget = ["a", "b", "c"], {"start": None, "period": "1h"}
+    specs = [write_spec(tmp_path / f"{n}.toml", None, {"name": n, "grace": "0s"}, budget, window="1s") for n in names]
+
+    def actors_after_more_releases():
+        wanted = {key: redis.client.xlen(key) + 2 for key in (f"stream-dp:stream:{name}:releases" for name in names)}
+        wait_for(lambda: all(redis.client.xlen(key) >= count for key, count in wanted.items()))
+        return [pid for pid, line in descendants(service.process.pid).items() if line.startswith("ray::ShardActor")]
+
+    with ServeProcess(tmp_path / "serve.log", *specs, "--redis", redis.url, "--new-budget", "--shards", 1) as service:
+        [first] = actors_after_more_releases()
+        send_signal(first, signal.SIGKILL)
+        [second] = actors_after_more_releases()
+        assert second != first
+
+
 def test_a_service_whose_own_node_dies_exits_and_frees_the_lease(redis, tmp_path):
     spec = write_spec(tmp_path / "spec.toml", None, {"grace": "0s"}, {"start": None, "period": "1h"}, window="1s")
     options = ["--redis", redis.url, "--new-budget", "--shards", 1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -57,11 +58,13 @@ class _Host:
     def __init__(self, build: Callable[[], Any]) -> None:
         self._build = build
         self._guest: Any = None
+        self._building = threading.Lock()
 
     def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._guest is None:
-                self._guest = self._build()
+            with self._building:
+                if self._guest is None:
+                    self._guest = self._build()
             return getattr(self._guest, method)(*args, **kwargs)
         except StreamDPError as error:
             return error.with_traceback(None)
@@ -72,9 +75,9 @@ class _Host:
 
 
 class _ThreadActor:
-    def __init__(self, build: Callable[[], Any]) -> None:
+    def __init__(self, build: Callable[[], Any], threads: int = 1) -> None:
         self._host = _Host(build)
-        self._thread = ThreadPoolExecutor(1, "shard")
+        self._thread = ThreadPoolExecutor(threads, "shard")
 
     def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
         return self._thread.submit(self._host.call, method.__name__, *args, **kwargs)
@@ -117,7 +120,7 @@ def _own_node_is_lost() -> bool:
 
 
 class _RayActor:
-    def __init__(self, build: Callable[[], Any]) -> None:
+    def __init__(self, build: Callable[[], Any], threads: int = 1) -> None:
         import ray
 
         if not is_running():
@@ -129,6 +132,7 @@ class _RayActor:
             "num_cpus": 0.01,
             "scheduling_strategy": "SPREAD",
             "concurrency_groups": {"health": 1},
+            "max_concurrency": threads,
         }
         self._handle: Any = ray.remote(**options)(ShardActor).remote(build)
         self._started = self._ping()
@@ -191,6 +195,10 @@ class Cluster:
         """An instance of a class that has a `stop` method."""
         build = partial(kind, *args, **kwargs)
         return _ThreadActor(build) if self.ray == NO_RAY else _RayActor(build)
+
+    def start_shared(self, kind: Callable[[], T], threads: int) -> Actor[T]:
+        """The same for several callers: so many calls run at once, and in no set order."""
+        return _ThreadActor(kind, threads) if self.ray == NO_RAY else _RayActor(kind, threads)
 
 
 def first_done(calls: dict[Future[Any], Actor[Any]]) -> Future[Any]:

@@ -17,7 +17,9 @@ from stream_dp.engine.serve.clock import steady
 from stream_dp.engine.serve.log_shard import LogShard, ShardStatus
 from stream_dp.engine.serve.log_shards import LogShards
 from stream_dp.engine.serve.partition import Assignment
-from stream_dp.engine.serve.sealer import SEAL_MARGIN, TICK, ClockJumpError, Sealer
+from stream_dp.engine.serve.sealer import IDLE_SECONDS, SEAL_MARGIN, TICK, ClockJumpError, Sealer
+from stream_dp.engine.serve.shard_pool import ShardPool
+from stream_dp.engine.serve.watch import waking_on_events
 from stream_dp.errors import LeaseError, UnavailableError
 from stream_dp.privacy.noise.sampler import ExactSampler, Sampler
 from stream_dp.privacy.schedule import Schedule, in_release_order
@@ -48,27 +50,49 @@ class Settings:
     elapsed: Callable[[], int] = steady
 
 
+class Team:
+    """What the coordinators of one process share: their actors, and word of each other's releases."""
+
+    def __init__(self, settings: Settings, streams: int) -> None:
+        self.settings = settings
+        self.pool = ShardPool(settings.cluster, streams)
+        self._waiting: dict[threading.Event, str] = {}
+
+    def wake_after(self, stream: str, event: threading.Event) -> None:
+        """Set the event once that stream has released a window, if this process is the one that does so."""
+        self._waiting[event] = stream
+
+    def released(self, stream: str) -> None:
+        for event, awaited in self._waiting.copy().items():
+            if awaited == stream:
+                self._waiting.pop(event, None)
+                event.set()
+
+
 class Coordinator:
     """`state` is starting, standby, leading, or why closing is held up."""
 
     def __init__(
-        self, registration: Registration, ledger: Ledger, logs: tuple[Log, ...], sealer: Sealer, settings: Settings
+        self, registration: Registration, ledger: Ledger, logs: tuple[Log, ...], sealer: Sealer, team: Team
     ) -> None:
         self._registration = registration
         self._ledger = ledger
         self._logs = logs
-        self._settings = settings
+        self._team = team
+        self._settings = team.settings
         self._schedules = {name: Schedule.of(registration.spec, name) for name in registration.spec.metrics}
         self._sealer = sealer
         self._stopping = threading.Event()
         self._lease: Lease | None = None
         self._full: bool | None = None
         self._reported = 0.0
+        self._busy_until = 0.0
         self.state = "starting"
 
     def stop(self) -> None:
         """The lease is left at once. Waiting for a release would let its data set the next leader's extension."""
         self._stopping.set()
+        self._sealer.news.set()
         if (lease := self._lease) is not None:
             lease.leave()
 
@@ -110,9 +134,15 @@ class Coordinator:
         with contextlib.ExitStack() as stack:
             stack.callback(self._sealer.lead, None)
             self._sealer.lead(lease.epoch)
-            shards = LogShards(self._settings.cluster, assignment)
+            shards = LogShards(self._team.pool, assignment)
             stack.callback(shards.stop)
+            news = self._sealer.news
+            stack.enter_context(waking_on_events(self._logs, news, TICK))
+            news.set()
             while not self._stopping.is_set():
+                if news.is_set():
+                    news.clear()
+                    self._stay_busy()
                 lease.check()
                 try:
                     upcoming = next_windows(self._ledger, self._registration)
@@ -120,8 +150,8 @@ class Coordinator:
                     if self.state != "leading":
                         # Redis may have come back with other settings.
                         self._ledger.server.check_durable()
-                    if not self._release_next(releaser, shards, upcoming):
-                        self._sealer.wait()
+                    if not self._release_next(releaser, shards, upcoming) and not self._stopping.is_set():
+                        news.wait(TICK if time.monotonic() < self._busy_until else IDLE_SECONDS)
                     continue
                 except ShardsRecoveringError:
                     self._note("recovering a shard")
@@ -131,9 +161,15 @@ class Coordinator:
                     self._note("waiting for Redis", str(error))
                 self._stopping.wait(TICK)
 
+    def _stay_busy(self) -> None:
+        """After any change, look once a tick until the shards have caught up and their figures are recorded."""
+        self._busy_until = time.monotonic() + _REPORT_SECONDS + 2 * TICK
+
     def _watch(self, epoch: int, statuses: list[ShardStatus]) -> None:
         """A full shard refuses senders. It never drops events: one user could then crowd out another."""
         full = any(status.cells >= self._settings.limits.cells for status in statuses)
+        if full or any(status.lag for status in statuses):
+            self._stay_busy()
         if full != self._full:
             # A fault halfway through leaves it unknown which logs were told.
             self._full = None
@@ -154,6 +190,9 @@ class Coordinator:
         metric, window = following
         sealed, end = self._sealer.is_sealed(metric, window), self._schedules[metric].end(window)
         ahead = stream_ahead(self._ledger, spec.budget.name, spec.stream.name, end) if sealed else None
+        if ahead:
+            self._stay_busy()
+            self._team.wake_after(ahead, self._sealer.news)
         if ahead and self._ledger.server.now() > end + spec.stream.grace.typical + _LONG_WAIT:
             self._note("waiting for another stream", f"waiting for {ahead}, which shares the budget and is due first")
             return False
@@ -161,4 +200,5 @@ class Coordinator:
         if ahead or not sealed:
             return False
         releaser.release(metric, window, shards)
+        self._team.released(spec.stream.name)
         return True

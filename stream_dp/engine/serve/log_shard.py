@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.serve.partition import Assignment, Partition
+from stream_dp.engine.serve.sealer import IDLE_SECONDS
+from stream_dp.engine.serve.watch import waking_on_events
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import UnavailableError
 from stream_dp.privacy.bounding.open_windows import layouts_of
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder
 
-_IDLE_SECONDS = 0.05
+# Events gather for this long between readings. With none, the follower sleeps until it is woken.
+_GATHER_SECONDS = 0.05
+_RETRY_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,21 +43,25 @@ class LogShard(Shard):
         self._fault: Exception | None = None
         # `_state` guards the partitions. A call holds `_turn` while it waits for that, which keeps the follower out.
         self._state, self._turn = threading.Lock(), threading.Lock()
-        self._stopped = threading.Event()
+        self._stopped, self._wake = threading.Event(), threading.Event()
+        self._next_save = 0.0
         self._follower = threading.Thread(target=self._follow, name="follower", daemon=True)
         self._follower.start()
 
     def _follow(self) -> None:
-        pause = 0.0
-        while not self._stopped.wait(pause):
-            try:
-                self._step()
-                pause = 0 if self._lag else _IDLE_SECONDS
-            except UnavailableError:
-                pause = 0.5
-            except Exception as error:
-                self._fault = error
-                return
+        with waking_on_events(self._logs, self._wake, _GATHER_SECONDS):
+            while not self._stopped.is_set():
+                self._wake.clear()
+                try:
+                    self._step()
+                except UnavailableError:
+                    self._stopped.wait(_RETRY_SECONDS)
+                    continue
+                except Exception as error:
+                    self._fault = error
+                    return
+                if not self._lag and not self._stopped.wait(_GATHER_SECONDS):
+                    self._wake.wait(_RETRY_SECONDS if time.monotonic() < self._next_save else IDLE_SECONDS)
 
     def _heads(self) -> list[dict[int, int]]:
         return [log.heads({each.index: each.offset(log) for each in self._partitions}) for log in self._logs]
@@ -69,8 +78,16 @@ class LogShard(Shard):
                         partition.read(log, head[partition.index])
                     lag += max(head[partition.index] - partition.offset(log), 0)
                 partition.forget_before(self._first_unreleased)
-                partition.maintain()
+                self._maintain(partition)
         self._lag = lag
+
+    def _maintain(self, partition: Partition) -> None:
+        """Storage can be away while Redis is not. The shard then goes on reading, so that windows close on time."""
+        if time.monotonic() >= self._next_save:
+            try:
+                partition.maintain()
+            except UnavailableError:
+                self._next_save = time.monotonic() + _RETRY_SECONDS
 
     def _check(self) -> None:
         if self._fault is not None:
@@ -79,7 +96,9 @@ class LogShard(Shard):
     def status(self, first_unreleased: Mapping[str, int]) -> ShardStatus:
         """Also learns which windows are released, and so may be forgotten."""
         self._check()
-        self._first_unreleased = first_unreleased
+        if first_unreleased != self._first_unreleased:
+            self._first_unreleased = first_unreleased
+            self._wake.set()
         if (held := self._cells()) >= self._max_cells:
             with self._turn, self._state:
                 for partition in self._partitions:
@@ -110,4 +129,5 @@ class LogShard(Shard):
 
     def stop(self) -> None:
         self._stopped.set()
+        self._wake.set()
         self._follower.join()

@@ -13,10 +13,11 @@ from typing import NoReturn
 
 from stream_dp.engine.cluster.actors import NO_RAY
 from stream_dp.engine.serve.clock import Clock
-from stream_dp.engine.serve.coordinator import Coordinator, Settings
+from stream_dp.engine.serve.coordinator import Coordinator, Settings, Team
 from stream_dp.engine.serve.deadlines import Deadlines
 from stream_dp.engine.serve.intake import Intake
 from stream_dp.engine.serve.sealer import Sealer
+from stream_dp.engine.serve.watch import Watch
 from stream_dp.engine.warm_up import warm_up, warm_up_samplers
 from stream_dp.errors import ServiceError, StreamDPError, UnavailableError, UsageError
 from stream_dp.privacy.schedule import Schedule
@@ -68,7 +69,7 @@ class Service:
         self.streams: dict[str, ServedStream] = {}
         self._failures: queue.SimpleQueue[StreamDPError] = queue.SimpleQueue()
 
-    def start(self, worker: Coordinator | Sealer, stack: ExitStack) -> None:
+    def start(self, worker: Coordinator | Sealer | Watch, stack: ExitStack) -> None:
         """Run it in a thread until the stack is closed."""
         role = type(worker).__name__.lower()
 
@@ -92,8 +93,7 @@ class Service:
             raise self._failures.get(timeout=seconds)
         # A process that only ingests has no coordinator to notice any of this.
         with suppress(UnavailableError):
-            for name in self.streams:
-                note_ingesting(self.ledger, name)
+            note_ingesting(self.ledger, *self.streams)
             logs = [each for stream in self.streams.values() for each in stream.logs]
             for each in logs:
                 each.check_current()
@@ -128,6 +128,8 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             stack.enter_context(storage_upkeep(ledger, [spec.stream.name for spec in specs]))
         warm_up()
         service = Service(ledger, settings, Capacity(ledger, servers))
+        team = Team(settings, len(specs))
+        service.start(watch := Watch(ledger.server), stack)
         for registration in registrar_for(ledger, settings).register(specs):
             logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
             if settings.cluster.size > registration.partitions:
@@ -138,8 +140,9 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             deadlines.extension_due = note_ingesting(ledger, name) > _RESTART_SECONDS
             intake, coordinator = Intake(registration, logs, deadlines, settings.limits), None
             service.start(sealer := Sealer(spec, ledger.server, logs.logs, deadlines, settings.seal_margin), stack)
+            watch.add(sealer, logs.logs)
             if not options.ingest_only:
-                service.start(coordinator := Coordinator(registration, ledger, logs.logs, sealer, settings), stack)
+                service.start(coordinator := Coordinator(registration, ledger, logs.logs, sealer, team), stack)
             releases = ReleaseStore(ledger, name)
             service.streams[name] = ServedStream(registration, logs.logs, deadlines, intake, releases, coordinator)
         yield service

@@ -69,10 +69,10 @@ class Lease:
                 self._ask("leave")
 
 
-def note_ingesting(ledger: Ledger, stream: str) -> float:
-    """Keep `run` off the windows that are open now. Returns the seconds since any `serve` last said this."""
-    keys = StreamKeys(stream)
-    _, [silence] = ledger.script("lease", [keys.stream, keys.lease], ["ingest", "", int(LEASE_SECONDS * 1000), 1])
+def note_ingesting(ledger: Ledger, *streams: str) -> float:
+    """Keep `run` off the windows that are open now. Returns the seconds since any `serve` said this of the first."""
+    keys = [StreamKeys(stream).stream for stream in streams]
+    _, [silence] = ledger.script("lease", keys, ["ingest", "", int(LEASE_SECONDS * 1000), 1])
     return int(silence) / 1000
 
 

@@ -3,21 +3,24 @@ local stream, lease = KEYS[2], KEYS[3]
 local refusal = doubt()
 if refusal then return refusal end
 local action, holder, lifetime, serving = arg(), arg(), arg(), arg()
-local current = redis.call('GET', lease)
-local mine = redis.call('HGET', stream, 'holder') == holder
 
-local function note_served()
-  if serving == '1' then redis.call('HSET', stream, 'served_until', text(milliseconds() + tonumber(lifetime))) end
+local function note_served(key)
+  if serving == '1' then redis.call('HSET', key, 'served_until', text(milliseconds() + tonumber(lifetime))) end
 end
 
--- A process without the lease takes events too, and so opens windows.
+-- A process without the lease takes events too, and so opens windows. For this, all further KEYS are streams too.
 if action == 'ingest' then
   local silence = milliseconds() - number(stream, 'ingesting_at')
   even_if_full()
-  note_served()
-  redis.call('HSET', stream, 'ingesting_at', text(milliseconds()))
+  for i = 2, #KEYS do
+    note_served(KEYS[i])
+    redis.call('HSET', KEYS[i], 'ingesting_at', text(milliseconds()))
+  end
   return {'noted', silence}
 end
+
+local current = redis.call('GET', lease)
+local mine = redis.call('HGET', stream, 'holder') == holder
 if action == 'leave' then
   if current == holder then redis.call('DEL', lease) end
   return {'left'}
@@ -32,5 +35,5 @@ if not mine then
   redis.call('HSET', stream, 'holder', holder, 'epoch', text(epoch))
 end
 redis.call('SET', lease, holder, 'PX', lifetime)
-note_served()
+note_served(stream)
 return {'held', redis.call('HGET', stream, 'epoch')}
