@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,8 @@ from stream_dp.export.target import Item, Position
 # PostgreSQL cuts longer names short, and an index's name is a little longer than its table's.
 _NAME_BYTES = 54
 _ROWS_AT_ONCE = 5000
+# PostgreSQL's codes for a table, and for its type, that someone else has just created.
+_EXISTS = ("42P07", "42710")
 _TIME = sa.DateTime(timezone=True)
 _RELEASES = sa.Table(
     "stream_dp_releases",
@@ -74,7 +76,7 @@ class SqlTarget:
             published = [item.release for item in items if item.release.status == "published"]
             for metric in dict.fromkeys(release.metric for release in published):
                 rows = one_table(rows_of(release) for release in published if release.metric == metric)
-                _insert(connection, self._tables[metric], rows)
+                _insert(connection, _table_for(connection, self._tables[metric], rows.schema), rows)
 
     def start_over(self) -> str:
         return f"drop its tables and delete the rows of {_RELEASES.name} whose stream is {self._name!r}"
@@ -101,9 +103,10 @@ class SqlTarget:
         try:
             with self._engine.begin() as connection:
                 yield connection
-        except sa.exc.IntegrityError:
-            raise UnavailableError("another exporter writes this stream to the same database") from None
         except sa.exc.DBAPIError as error:
+            is_taken = isinstance(error, sa.exc.IntegrityError) or getattr(error.orig, "sqlstate", "") in _EXISTS
+            if is_taken and _RELEASES.name in (error.statement or ""):
+                raise UnavailableError("another exporter writes this stream to the same database", 0) from None
             passing = error.connection_invalidated or isinstance(error, sa.exc.OperationalError)
             cause = str(error.orig).partition("\n")[0]
             raise (UnavailableError if passing else ServiceError)(f"the database cannot be used: {cause}") from None
@@ -127,12 +130,12 @@ def _sql_kind(column: sa.types.TypeEngine[Any]) -> str:
     return "list" if isinstance(column, sa.JSON | sa.ARRAY) else "text" if isinstance(column, sa.String) else "number"
 
 
-def _insert(connection: sa.Connection, name: str, rows: pa.Table) -> None:
+def _table_for(connection: sa.Connection, name: str, schema: pa.Schema) -> sa.Table:
     """Creates the table, or adds the columns that an amended metric has gained. SQLite ignores the case of names."""
     inspector = sa.inspect(connection)
     existing = {c["name"].lower(): c for c in inspector.get_columns(name)} if inspector.has_table(name) else {}
     columns: dict[str, sa.Column[Any]] = {}
-    for number, field in enumerate(rows.schema):
+    for number, field in enumerate(schema):
         title, kind = field.name, kind_of(field.type)
         while True:
             if len(title.encode()) > _NAME_BYTES or title.lower() in columns:
@@ -149,6 +152,39 @@ def _insert(connection: sa.Connection, name: str, rows: pa.Table) -> None:
     for column in (column for title, column in columns.items() if existing and title not in existing):
         definition = sa.schema.CreateColumn(column).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {connection.dialect.identifier_preparer.quote(name)} ADD {definition}")
-    for part in rows.combine_chunks().rename_columns(table.columns.keys()).to_batches(_ROWS_AT_ONCE):
-        if len(part):
-            connection.execute(table.insert(), part.to_pylist())
+    return table
+
+
+def _insert(connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        cells = zip(*map(_cells, rows.slice(start, _ROWS_AT_ONCE).columns), strict=True)
+        if connection.dialect.driver == "psycopg":
+            _copy(connection, table, cells)
+        else:
+            keys = table.columns.keys()
+            connection.execute(table.insert(), [dict(zip(keys, row, strict=True)) for row in cells])
+
+
+def _cells(column: pa.ChunkedArray) -> list[Any]:
+    """Arrow is slow to convert a time with a zone, and a window's rows all have the same."""
+    if not pa.types.is_timestamp(column.type):
+        return list(column.to_pylist())
+    coded = column.combine_chunks().dictionary_encode()
+    times = coded.dictionary.to_pylist()
+    return [times[index] for index in coded.indices.to_pylist()]
+
+
+def _copy(connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
+    """PostgreSQL's bulk load, which SQLAlchemy lacks. It is part of the connection's transaction."""
+    import psycopg
+    from psycopg.sql import SQL, Identifier
+
+    names = SQL(", ").join(Identifier(column.name) for column in table.columns)
+    statement = SQL("COPY {} ({}) FROM STDIN").format(Identifier(table.name), names)
+    driver: Any = connection.connection.driver_connection
+    try:
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row(row)
+    except psycopg.Error as error:
+        raise sa.exc.DBAPIError.instance(None, None, error, psycopg.Error) from None

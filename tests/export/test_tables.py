@@ -13,7 +13,7 @@ from tests.support.ledgers import stored_releases
 from tests.support.processes import PROGRAM, wait_for
 from tests.support.served import live_spec, served
 
-ZIPS = ["007", "1e3", "=SUM(A1)", "Zoë's; --"]
+ZIPS = ["007", "1e3", "=SUM(A1)", "Zoë's;\t\\N --"]
 METRICS = {
     "cells": {
         "by": ["zip", "os"],
@@ -50,7 +50,7 @@ def test_releases_arrive_once_with_their_totals_their_times_and_their_keys_as_te
     assert [(row["sequence"], row["metric"], row["reason"]) for row in withheld(destination)] == kept_back != []
 
 
-# Kills itself just after the Nth write: a file that is full but has no name yet, or an INSERT that is not committed.
+# Kills itself just after the Nth write: a file that is full but has no name yet, or rows that are not committed.
 DYING = """
 import os, signal, sys
 from stream_dp.cli.main import main
@@ -65,8 +65,8 @@ def count(*_):
         os.kill(os.getpid(), signal.SIGKILL)
 
 if "://" in sys.argv[-1]:
-    import sqlalchemy as sa
-    sa.event.listen(sa.Engine, "after_cursor_execute", lambda *args: args[2].startswith("INSERT") and count())
+    from stream_dp.export import sql
+    insert, sql._insert = sql._insert, lambda *args: (insert(*args), count())
 else:
     os.fsync = lambda descriptor: os.path.isfile(f"/dev/fd/{descriptor}") and count()
 main()
@@ -77,7 +77,7 @@ main()
 def test_an_exporter_that_is_killed_in_mid_write_leaves_whole_releases_and_resumes(cli, release, destination):
     metrics = {"a": METRICS["cells"], "b": {}}
     documents, sizes = release(1, 10, metrics=metrics), []
-    for writes in (2, 5, 6):
+    for writes in (2, 3, 4):
         command = [sys.executable, "-c", DYING, str(writes), "export", "s", "--to", destination]
         assert subprocess.run(command, timeout=120).returncode == -9
         if writes > 2:
@@ -113,6 +113,19 @@ def test_two_followers_of_a_service_ride_out_a_restart_of_the_database(ledger, p
                 follower.terminate()
         assert [follower.wait(60) for follower in followers] == [0, 0]
         assert exported(destination, "m") == expected(stored_releases(ledger)[: latest()], "m")
+
+
+@into("postgres")
+def test_rows_that_the_database_refuses_stop_the_export_at_their_release(cli, release, destination):
+    documents = release(1, 1)
+    cli("export", "s", "--to", destination)
+    documents += release(2, 2)
+    query(destination, "ALTER TABLE s_m ADD CONSTRAINT first_only CHECK (sequence = 1)")
+    result = cli("export", "s", "--to", destination)
+    assert (result.code, "first_only" in result.err) == (1, True)
+    query(destination, "ALTER TABLE s_m DROP CONSTRAINT first_only")
+    cli("export", "s", "--to", destination)
+    assert exported(destination, "m") == expected(documents, "m")
 
 
 @into("folder", "sqlite")
