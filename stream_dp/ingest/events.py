@@ -118,18 +118,22 @@ class EventReader:
             by_windows = defaultdict(list)
             for name in names:
                 first_step = admission.first_steps.get(name, 0)
-                by_windows[admission.first_in_time.get(name), admission.first_open.get(name), first_step].append(name)
-            for (first_in_time, first_open, first_step), metrics in by_windows.items():
+                windows = admission.first_in_time.get(name), admission.first_open.get(name), first_step
+                by_windows[*windows, admission.spans.get(name)].append(name)
+            for (first_in_time, first_open, first_step, span), metrics in by_windows.items():
                 interval = Interval.of(admission, reading.grid, reading.end, first_in_time, first_open)
                 if reading.steps > 1 and first_open is not None:
                     oldest = max(first_open - reading.steps + 1, first_step)
                     interval = interval.reaching_back(reading.grid.start(oldest))
+                interval = interval.within(*span) if span else interval
                 cut = interval if timing.cuts(interval) else None
                 if (selected := made.get((reading.selection, cut))) is None:
                     rows = timing.inside(cut) if cut else timing.in_range
                     selected = made[reading.selection, cut] = reading.selection.select(rows, texts)
+                    if cut:
+                        selected.reach["window"] = int(np.count_nonzero(timing.in_range & ~rows))
                 for name in metrics:
-                    report.add_reach(name, selected.reach, selected.near_key)
+                    report.add_reach(name, selected.reach, selected.near_misses)
                 yield _Found(tuple(metrics), reading, selected, first_open if cut and reading.steps > 1 else None)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.columns import MAX_ERRORS, RowError
@@ -24,19 +24,35 @@ OUT_OF_RANGE = "skipped:out_of_range"
 UNREADABLE = "rejected:unreadable"
 AHEAD = "rejected:ahead"
 
+# What each metric makes of a row in range. It leaves the row out for the first of these reasons that holds: the row's
+# window is closed or is not being released; it fails `where`; it has no value; it has no key that the metric takes.
+USED = "used"
+REASONS = ("window", "where", "value", "key")
+
+
+class NearMiss(NamedTuple):
+    """A text of the input that was left out, and the listed one that it resembles."""
+
+    seen: str
+    listed: str
+
+
+def reach_counter(metric: str, reason: str) -> str:
+    return f"metric:{metric}:{reason}"
+
 
 @dataclass
 class Report:
-    """`reach` counts, by (metric, reason), how far accepted rows got: "where", "value", "key" or "used".
+    """`reach` counts rows by (metric, `USED` or one of `REASONS`). With `each`, it counts a row's elements.
 
-    `near_keys` has a key of the input and the listed key that it resembles. `outside` is the earliest and
+    `near_misses` has an example for each (metric, reason). `outside` is the earliest and
     latest time among rows out of range. If `lines` is given, it collects the lines of accepted and late rows, by fate.
     """
 
     rows: Counter[str] = field(default_factory=Counter)
     errors: list[RowError] = field(default_factory=list)
     reach: Counter[tuple[str, str]] = field(default_factory=Counter)
-    near_keys: dict[str, tuple[str, str]] = field(default_factory=dict)
+    near_misses: dict[tuple[str, str], NearMiss] = field(default_factory=dict)
     outside: tuple[int, int] | None = None
     lines: defaultdict[str, list[Integers]] | None = None
 
@@ -44,7 +60,7 @@ class Report:
         self.rows.update(other.rows)
         self.reach.update(other.reach)
         self.errors = [*self.errors, *other.errors][:MAX_ERRORS]
-        self.near_keys = other.near_keys | self.near_keys
+        self.near_misses = other.near_misses | self.near_misses
         if other.outside:
             self.widen_outside(*other.outside)
 
@@ -52,11 +68,15 @@ class Report:
         ends = (first, last, *(self.outside or ()))
         self.outside = min(ends), max(ends)
 
-    def add_reach(self, metric: str, reach: Mapping[str, int], near_key: tuple[str, str] | None) -> None:
+    def add_reach(self, metric: str, reach: Mapping[str, int], near_misses: Mapping[str, NearMiss]) -> None:
         for reason, rows in reach.items():
             self.reach[metric, reason] += rows
-        if near_key:
-            self.near_keys.setdefault(metric, near_key)
+        for reason, miss in near_misses.items():
+            self.near_misses.setdefault((metric, reason), miss)
+
+    def counters(self) -> dict[str, int]:
+        """Both kinds of count under one set of names, as the log adds them up."""
+        return +self.rows | Counter({reach_counter(*name): rows for name, rows in self.reach.items() if rows})
 
     def count(self, fate: str) -> int:
         return sum(rows for name, rows in self.rows.items() if name.partition(":")[0] == fate)

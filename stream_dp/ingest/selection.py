@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from stream_dp.ingest.arrays import Mask
 from stream_dp.ingest.columns import Columns
 from stream_dp.ingest.keys import Coded, Listed, joined
 from stream_dp.ingest.other import Other
+from stream_dp.ingest.report import USED, NearMiss
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
@@ -61,16 +62,15 @@ class Selected:
     key: NDArray[np.int32]
     texts: Texts | None
     reach: Counter[str]
-    near_key: tuple[str, str] | None = None
+    near_misses: dict[str, NearMiss] = field(default_factory=dict)
 
     def keep(self, reason: str, passes: Mask, listed: Listed | None = None, column: Coded | None = None) -> None:
         """Leave out the rows that do not pass, and count them."""
         kept = self.rows & passes
-        left = int(np.count_nonzero(kept))
-        lost = int(np.count_nonzero(self.rows)) - left
-        self.reach[reason] += lost
-        if listed and column and lost > left:
-            self.near_key = listed.near_miss(column, np.flatnonzero(self.rows & ~kept)) or self.near_key
+        if lost := int(np.count_nonzero(self.rows)) - int(np.count_nonzero(kept)):
+            self.reach[reason] += lost
+            if listed and column and (miss := listed.near_miss(column, np.flatnonzero(self.rows & ~kept))):
+                self.near_misses.setdefault(reason, miss)
         self.rows = kept
 
 
@@ -112,7 +112,7 @@ class Selection:
             column = texts.coded(metric.by, distinct=True)
             found.key, found.texts = column.by_row(np.arange(len(column.texts), dtype=np.int32)), column.texts
             found.keep("key", column.by_row(np.diff(column.texts.offsets) > 0))
-        found.reach["used"] = int(np.count_nonzero(found.rows))
+        found.reach[USED] = int(np.count_nonzero(found.rows))
         return found
 
 
@@ -121,7 +121,7 @@ def selections_of(spec: Spec, secret: bytes) -> dict[str, Selection]:
     made: dict[object, Selection] = {}
     found = {}
     for name, metric in spec.metrics.items():
-        fields = repr([getattr(metric, field) for field in Metric.model_fields if field not in _NO_BEARING])
+        fields = repr([getattr(metric, each) for each in Metric.model_fields if each not in _NO_BEARING])
         alike = fields, spec.key_files.get(name), str(spec.conditions.get(name))
         if alike not in made:
             made[alike] = Selection(spec, name, secret)

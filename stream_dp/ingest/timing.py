@@ -24,6 +24,7 @@ class Admission:
     passed then, and the earliest that still takes events. They differ only if the request was held up past a seal.
     `first_steps` has the step in which each metric with rolling windows was first served.
     If several requests are read as one, `arrivals` has the time of arrival of each line, and `now` is the earliest.
+    `run` gives `spans`: for each metric, the start and end of the windows that it releases.
     """
 
     start: int
@@ -33,6 +34,7 @@ class Admission:
     first_open: Mapping[str, int] = field(default_factory=dict)
     arrivals: Integers | None = field(default=None, compare=False)
     first_steps: Mapping[str, int] = field(default_factory=dict)
+    spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
 class Interval(NamedTuple):
@@ -53,6 +55,10 @@ class Interval(NamedTuple):
         """`end` is that of the metric's last window, and the other two are its windows in `admission`."""
         in_time, start = (admission.start if w is None else grid.start(w) for w in (first_in_time, first_open))
         return cls(in_time, start, min(end, admission.end), start)
+
+    def within(self, start: int, end: int) -> Interval:
+        """Times outside these are left out, and are not late."""
+        return self._replace(overdue=max(self.overdue, start), end=min(self.end, end))
 
     def reaching_back(self, instant: int) -> Interval:
         """After the last window there is none left to hold an overdue time."""
@@ -83,7 +89,7 @@ class Timing:
 
     def cuts(self, interval: Interval) -> bool:
         """Whether any of these times lies outside the interval."""
-        return self._first < interval.start or self._last >= interval.end
+        return self._first < max(interval.start, interval.overdue) or self._last >= interval.end
 
     def inside(self, interval: Interval) -> Mask:
         """The rows in range that a metric takes. Those that are too old for it are noted as late."""

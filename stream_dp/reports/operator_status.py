@@ -38,6 +38,15 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class MetricRows:
+    """`left_out` counts rows by reason. `near_misses` has, by reason, a text seen lately and the listed one like it."""
+
+    used: int
+    left_out: dict[str, int]
+    near_misses: dict[str, dict[str, str]]
+
+
+@dataclass(frozen=True)
 class OperatorStatus:
     """`time` is Redis's, in seconds. `overdue` is how long each metric's next release has been due, in seconds."""
 
@@ -48,11 +57,12 @@ class OperatorStatus:
     shards: list[dict[str, int]]
     lease: str | None
     overdue: dict[str, float]
+    metrics: dict[str, MetricRows]
 
 
 def read_operator_status(ledger: Ledger, registration: Registration, logs: Sequence[Log]) -> OperatorStatus:
     states, now, spec = [log.state() for log in logs], ledger.server.now(), registration.spec
-    counts = Counter(dict.fromkeys(_FATES, 0))
+    counts = Counter[str]()
     for state in states:
         counts.update(state.rows)
     overdue = {}
@@ -63,9 +73,26 @@ def read_operator_status(ledger: Ledger, registration: Registration, logs: Seque
     return OperatorStatus(
         registration.name,
         now / SECOND,
-        [Rows(name.partition(":")[0], name.partition(":")[2], count) for name, count in counts.items()],
+        [Rows(name.partition(":")[0], name.partition(":")[2], counts[name]) for name in _FATES],
         sum(state.bytes for state in states),
         recorded_shards(ledger, registration),
         lease_holder(ledger, registration.name),
         overdue,
+        _metric_rows(list(spec.metrics), counts, logs),
     )
+
+
+def _metric_rows(metrics: list[str], counts: Counter[str], logs: Sequence[Log]) -> dict[str, MetricRows]:
+    found = {
+        metric: MetricRows(
+            counts[report.reach_counter(metric, report.USED)],
+            {reason: counts[report.reach_counter(metric, reason)] for reason in report.REASONS},
+            {},
+        )
+        for metric in metrics
+    }
+    lost = [(metric, reason) for metric in metrics for reason, rows in found[metric].left_out.items() if rows]
+    for log in logs:
+        for (metric, reason), (seen, listed) in log.near_misses(lost).items():
+            found[metric].near_misses[reason] = {"seen": seen, "listed": listed}
+    return found

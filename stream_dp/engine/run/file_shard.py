@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from stream_dp.engine.cluster.actors import Parcel
 from stream_dp.engine.cluster.shard import Shard
@@ -16,6 +17,7 @@ from stream_dp.privacy.bounding.open_windows import WAITING_NUMBERS, OpenWindows
 from stream_dp.privacy.bounding.parts import total_width
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder, Layout
+from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.model import Spec
 
 # Tables, each with its partition.
@@ -40,11 +42,18 @@ def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int)
     )
 
 
+def _span(spec: Spec, name: str, admission: Admission) -> tuple[int, int]:
+    """The start and end of a metric's whole windows. Rows of a window that the range cuts through are not kept."""
+    schedule = Schedule.of(spec, name)
+    windows = schedule.within(admission.start, admission.end)
+    return schedule.start(windows.start), schedule.end(windows.stop - 1)
+
+
 class FileShard(Shard):
     def __init__(self, spec: Spec, secret: bytes, admission: Admission, place: tuple[int, int], cells: int) -> None:
         """`place` is (this shard, how many there are)."""
         self._reader = EventReader(spec, secret)
-        self._admission = admission
+        self._admission = replace(admission, spans={name: _span(spec, name, admission) for name in spec.metrics})
         self._index, self._shards = place
         self._max_cells = cells
         self._layouts = layouts_of(spec, secret)

@@ -7,8 +7,8 @@ import logging
 from stream_dp.errors import InputError
 from stream_dp.ingest import report as fates
 from stream_dp.ingest.columns import RowError
-from stream_dp.ingest.report import Report
-from stream_dp.spec.model import KEY_SEPARATOR, Spec
+from stream_dp.ingest.report import REASONS, USED, Report
+from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,16 @@ def check_input(spec: Spec, report: Report, allow_empty: bool, dry_run: bool) ->
         )
     faults: list[str] = []
     for name in spec.metrics:
-        if reason := _most_rows_lost(spec, name, report, quote):
-            (faults if name in report.near_keys else doubts).append(reason)
-    if not any(report.reach[name, "used"] for name in spec.metrics):
+        log.info("%s", _account(spec, name, report))
+        reason, message = _most_rows_lost(spec, name, report) or (None, "")
+        if reason:
+            is_near = (name, reason) in report.near_misses
+            (faults if is_near else doubts).append(f"metrics.{name}: {message}{_near(name, reason, report, quote)}")
+        for other in REASONS:
+            if other != reason and (near := _near(name, other, report, quote)):
+                lost = f"{report.reach[name, other]:,} {_left_out(spec, name)[other]}"
+                doubts.append(f"metrics.{name}: it leaves out {lost}{near}")
+    if not any(report.reach[name, USED] for name in spec.metrics):
         faults.insert(0, "the input has no usable row in the range")
     if faults and not allow_empty:
         reasons = "; ".join([*faults, *doubts])
@@ -52,19 +59,41 @@ def check_input(spec: Spec, report: Report, allow_empty: bool, dry_run: bool) ->
         log.warning("%s", doubt)
 
 
-def _most_rows_lost(spec: Spec, name: str, report: Report, quote: bool) -> str | None:
+def _left_out(spec: Spec, name: str) -> dict[str, str]:
+    """Each reason, as it follows a number of rows."""
     metric = spec.metrics[name]
-    used, no_key, no_value, filtered = (report.reach[name, step] for step in ("used", "key", "value", "where"))
-    near = ""
-    if name in report.near_keys:
-        seen, listed = (text.replace(KEY_SEPARATOR, ", ") for text in report.near_keys[name])
-        near = f": the input has {seen!r} where the spec lists {listed!r}"
-        near = near if quote else ": some differ from a listed one only in spelling, which --dry-run shows"
+    return {
+        "window": "in windows that this run does not release",
+        "where": "that fail `where`",
+        "value": f"with no value in {metric.value}",
+        "key": f"with no {'listed ' * bool(metric.listed_by)}key in {', '.join(metric.by) or metric.each}",
+    }
+
+
+def _account(spec: Spec, name: str, report: Report) -> str:
+    used, each = report.reach[name, USED], spec.metrics[name].each
+    lost = [f"{rows:,} {why}" for reason, why in _left_out(spec, name).items() if (rows := report.reach[name, reason])]
+    unit = f"element{'s' * (used != 1)} of {each}" if each else f"row{'s' * (used != 1)}"
+    return f"{name}: used {used:,} {unit}{'; left out ' * bool(lost)}{', '.join(lost)}"
+
+
+def _near(name: str, reason: str, report: Report, quote: bool) -> str:
+    if (miss := report.near_misses.get((name, reason))) is None:
+        return ""
+    if quote:
+        return f": the input has {miss.seen!r} where the spec lists {miss.listed!r}"
+    return ": some differ from a listed one only in spelling, which --dry-run shows"
+
+
+def _most_rows_lost(spec: Spec, name: str, report: Report) -> tuple[str, str] | None:
+    """The reason for which a metric lost most of its rows, if there is one, and a message about it."""
+    metric = spec.metrics[name]
+    used, no_key, no_value, filtered = (report.reach[name, step] for step in (USED, "key", "value", "where"))
     if no_key > used:
         kind = "a key" if metric.discover else "a listed key"
-        return f"metrics.{name}: {no_key:,} of {no_key + used:,} rows lack {kind} in {', '.join(metric.by)}{near}"
+        return "key", f"{no_key:,} of {no_key + used:,} rows lack {kind} in {', '.join(metric.by)}"
     if filtered and not used + no_key + no_value:
-        return f"metrics.{name}: none of {filtered:,} rows passes `where`{near}"
+        return "where", f"none of {filtered:,} rows passes `where`"
     if no_value > used:
-        return f"metrics.{name}: {no_value:,} of {no_value + used + no_key:,} rows have no value in {metric.value}"
+        return "value", f"{no_value:,} of {no_value + used + no_key:,} rows have no value in {metric.value}"
     return None

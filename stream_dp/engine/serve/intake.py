@@ -18,6 +18,7 @@ import numpy as np
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.serve import merged
 from stream_dp.engine.serve.deadlines import Deadlines
+from stream_dp.engine.serve.near_misses import NearMisses
 from stream_dp.errors import BacklogError, InputError, ServiceError
 from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.columns import Columns, Fields
@@ -80,6 +81,7 @@ class Intake:
         self._limits = limits
         self._fields = fields_of(registration.spec)
         self._reader = EventReader(registration.spec, registration.secret)
+        self._near_misses = NearMisses()
         self._turns = itertools.cycle(logs.logs)
         # What was last seen of each log's seals and extension. The log itself has the last word.
         self._states = {log.id: log.state() for log in logs.logs}
@@ -231,6 +233,7 @@ class Intake:
         """No row is called late before the log has been asked whether its deadline was extended."""
         admission = self._shared_admission(arrived, arrivals, log)
         append, report = self._events(columns, admission)
+        self._near_misses.note(report.near_misses, log)
         if report.count(LATE) or report.rows[PARTLY_LATE]:
             # In this order, an extension that is recorded meanwhile is seen either as due or in the log.
             extension_due = self._deadlines.extension_due
@@ -263,7 +266,7 @@ class Intake:
         report = Report(lines=None if admission.arrivals is None else defaultdict(list))
         tables = (table for each in columns for table in self._reader.tables(each, admission, report))
         envelopes, earliest = pack_events(tables, self._registration.partitions)
-        return Append(envelopes, earliest, +report.rows), report
+        return Append(envelopes, earliest, report.counters()), report
 
 
 def _answer_repeats(group: list[_Member], earlier: dict[bytes, Earlier]) -> list[_Member]:

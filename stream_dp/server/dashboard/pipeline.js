@@ -20,6 +20,18 @@ const CAUSES = {
   "rejected:ahead": "Rejected: too far in the future",
 };
 
+const REASONS = { window: "late", where: "fail the filter", value: "have no value", key: "have no listed key" };
+
+function leftOut({ left_out: counts, near_misses: misses }) {
+  const reasons = Object.entries(counts).filter(([, count]) => count);
+  if (!reasons.length) return html("span", { class: "quiet" }, "none");
+  return reasons.map(([reason, count]) => {
+    const miss = misses[reason];
+    const text = `${format.whole(count)} ${REASONS[reason]}${miss ? ` (“${miss.seen}” for “${miss.listed}”)` : ""}`;
+    return html("div", { class: miss && "warning" }, text);
+  });
+}
+
 function paintRate(rates, width, height) {
   const [first, last] = [rates[0][0], rates.at(-1)[0]];
   const up = numberAxis(0, Math.max(...rates.map(([, rate]) => rate)) * 1.1);
@@ -91,7 +103,8 @@ export class PipelineCard {
       html(count ? "strong" : "span", { class: !count && "quiet" }, format.whole(count)),
       html("span", { class: "quiet" }, format.percent(count / (total || 1))),
     ]);
-    fill(this.#rows, table(["Rows so far", "Count", "Of all"], rows));
+    const metrics = Object.entries(figures.metrics).map(([name, own]) => [name, format.whole(own.used), leftOut(own)]);
+    fill(this.#rows, table(["Rows so far", "Count", "Of all"], rows), table(["Metric", "Used", "Left out"], metrics));
     if (this.#rates.length > 1) this.#chart.draw((width, height) => paintRate(this.#rates, width, height));
     else this.#chart.say("Measuring the rate");
   }

@@ -63,6 +63,13 @@ def add_pipeline(page: Page, pipeline: OperatorStatus) -> None:
     for rows in pipeline.rows:
         labels = stream | {"fate": rows.fate, "cause": rows.cause}
         page.add("rows_total", "Rows received, by what became of them.", labels, rows.count)
+    for metric, counted in pipeline.metrics.items():
+        labels = stream | {"metric": metric}
+        page.add("metric_rows_used_total", "Rows that the metric counted.", labels, counted.used)
+        for reason, count in counted.left_out.items():
+            page.add("metric_rows_left_out_total", "Rows that it did not, and why.", labels | {"reason": reason}, count)
+        meaning = "1 if, in the last hour, a row was left out whose text is a listed one in another spelling."
+        page.add("metric_near_miss", meaning, labels, bool(counted.near_misses))
     page.add("log_bytes", "Events in the log that no checkpoint covers yet.", stream, pipeline.log_bytes)
     page.add("lease_held", "1 if some process holds the right to close windows.", stream, pipeline.lease is not None)
     for index, shard in enumerate(pipeline.shards):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from stream_dp.store.redis.connection import Server
 
 # Lua's numbers cannot hold nanoseconds.
 _MILLISECOND = 10**6
+_NEAR_MISS_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,20 @@ class Log:
         extendable = {name: max(window, passed.get(name, 0)) for name, window in first_open.items()}
         size, until = int(fields.get("bytes", 0)), int(fields.get("extended_until", 0)) * _MILLISECOND
         return LogState(offsets[0], offsets[1], first_open, rows, size, until, extended, extendable)
+
+    def note_near_miss(self, metric: str, reason: str, seen: str, listed: str) -> None:
+        """`seen` is a sender's text, so it is kept for an hour only."""
+        with self.server.commands() as client:
+            client.set(self._near_miss_key(metric, reason), json.dumps([seen, listed]), ex=_NEAR_MISS_SECONDS)
+
+    def near_misses(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], list[str]]:
+        """The latest [seen, listed] for those of these (metric, reason) that have one."""
+        with self.server.commands() as client:
+            found = client.mget([self._near_miss_key(*each) for each in wanted]) if wanted else []
+        return {each: json.loads(text) for each, text in zip(wanted, found, strict=True) if text}
+
+    def _near_miss_key(self, metric: str, reason: str) -> str:
+        return f"{self.keys.log}:near-miss:{metric}:{reason}"
 
     def heads(self, reached: Mapping[int, int]) -> dict[int, int]:
         """The length of each partition. None may be shorter than what has been read of it already."""

@@ -17,6 +17,7 @@ from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.ledger import Ledger, check_verdict
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.releases import ReleaseStore
+from stream_dp.store.log.gaps import report_gaps
 from stream_dp.store.log.log import Log
 from stream_dp.store.redis.connection import Server
 
@@ -73,6 +74,7 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
         changes = {(keys.stream, name): new for name, new in wanted.items() if stored.get(name, "") != new}
         if not changes or ledger.amend({field: stored.get(field[1], "") for field in changes}, changes):
             break
+    report_gaps(ledger, registration, with_prefix(stored, "next:"), now)
 
     # 1. The new fingerprint stops any process that has other logs or an older format. 2. Every log then catches up
     # with the furthest seal, before any takes an event, so none is accepted for a window being released.
