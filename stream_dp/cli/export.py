@@ -31,6 +31,9 @@ def export(
     stream: Annotated[str, typer.Argument(metavar="STREAM", help="The stream's name.")],
     to: Annotated[str, typer.Option("--to", metavar="DEST", envvar="STREAM_DP_EXPORT_TO", help=_DESTINATIONS)],
     follow: Annotated[bool, typer.Option("--follow", help="Keep running, and export each new release.")] = False,
+    estimates: Annotated[
+        bool, typer.Option("--estimates", help="Export estimates of the true values, under the name STREAM_estimates.")
+    ] = False,
     retry_for: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long to keep trying while either end is away.")
     ] = 300,
@@ -57,7 +60,6 @@ def export(
     options.check_one_source(url)
     if any(re.search(r"://[^/@]*:[^/@]*@|[?&]password=", word) for word in sys.argv):
         terminal.say("warning: other users can see a password on the command line; put the URL in the environment")
-    estimates = False
     name = f"{stream}_estimates" if estimates else stream
     location = partial(Location, state, redis, storage=storage, assume_durable=assume_durable)
     with (
@@ -70,7 +72,7 @@ def export(
         except terminal.Stopped:
             if not follow:
                 raise
-    terminal.say(f"exported {exporter.written:,} new releases of {stream}; the destination has {exporter.through:,}")
+    terminal.say(f"exported {exporter.written:,} new releases of {name}; the destination has {exporter.through:,}")
 
 
 @contextmanager
@@ -79,11 +81,12 @@ def _from_service(stream: str, url: str) -> Iterator[Source]:
 
     # The exporter does the retrying.
     with Client(url, retry_for=0) as client:
-        yield lambda after, estimates: client.releases(stream, after=after)
+        yield lambda after, estimates: client.releases(stream, after=after, estimates=estimates)
 
 
 @contextmanager
 def _from_ledger(stream: str, location: Location) -> Iterator[Source]:
+    from stream_dp.reports.estimates import StoredEstimates
     from stream_dp.store.ledger.releases import ReleaseStore
 
     if location.is_unused:
@@ -92,4 +95,10 @@ def _from_ledger(stream: str, location: Location) -> Iterator[Source]:
         store = ReleaseStore(ledger, stream)
         if not store.metrics():
             raise UsageError(f"the ledger has no stream {stream[:64]!r}; `stream-dp budget` lists those that it has")
-        yield lambda after, estimates: map(Release.from_json, store.all(after=after))
+        estimator = StoredEstimates(store)
+
+        def releases(after: int, estimates: bool) -> Iterator[Release]:
+            for document in store.all(after=after):
+                yield Release.from_json(estimator.of(document) if estimates else document)
+
+        yield releases

@@ -43,7 +43,7 @@ def _kafka(to: Destination) -> Target:
     from stream_dp.export.kafka import KafkaTarget
     from stream_dp.ingest.sources.kafka.settings import given_settings
 
-    return KafkaTarget(to.address, to.cursor(), given_settings(to.kafka_config, to.kafka_options))
+    return KafkaTarget(to.address, to.name, to.cursor(), given_settings(to.kafka_config, to.kafka_options))
 
 
 def _webhook(to: Destination) -> Target:

@@ -28,14 +28,14 @@ _DEFAULTS = {
 
 
 class KafkaTarget:
-    def __init__(self, url: str, cursor: Cursor, settings: Mapping[str, str]) -> None:
+    def __init__(self, url: str, name: str, cursor: Cursor, settings: Mapping[str, str]) -> None:
         if not (address := _ADDRESS.fullmatch(url)):
             raise UsageError("write Kafka as kafka://HOST:PORT,HOST:PORT/TOPIC, with any password in --kafka-config")
         # The cursor moves on the word of delivery reports, so the broker must acknowledge.
         if "0" in (settings.get("acks"), settings.get("request.required.acks")):
             raise UsageError("with the Kafka setting acks=0 releases could be lost: remove it")
         self._brokers, self._topic = address.groups()
-        self._cursor, self._settings = cursor, settings
+        self._name, self._cursor, self._settings = name, cursor, settings
         self._last_fault = ""
         try:
             own = {"bootstrap.servers": self._brokers, "logger": log, "error_cb": self._note}
@@ -53,7 +53,7 @@ class KafkaTarget:
                 self._producer.produce(
                     self._topic,
                     release.to_json().encode(),
-                    f"{release.stream}/{release.metric}".encode(),
+                    f"{self._name}/{release.metric}".encode(),
                     headers={"sequence": str(release.sequence)},
                     on_delivery=lambda fault, _: faults.append(fault),
                 )

@@ -32,6 +32,9 @@ def rows_of(release: Release, labels: Mapping[str, str] = {}) -> pa.Table:
         if "change" in columns:
             changes = [change for level in levels for change in level.stats[stat]["change"]]
             after[f"{stat}_change"] = pa.array(changes, pa.int64())
+        if "kept" in columns:
+            kept = [level.stats[stat]["kept"] for level in levels for _ in level.stats[stat]["value"]]
+            after[f"{stat}_kept"] = pa.array(kept, pa.float64())
     after["revision"] = same(release.to_dict().get("revision", 1), pa.int64())
     own: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):

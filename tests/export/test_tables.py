@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from stream_dp import Release, estimate
 from tests.support.exports import expected, exported, query, withheld
 from tests.support.ledgers import stored_releases
 from tests.support.processes import PROGRAM, wait_for
@@ -48,6 +49,31 @@ def test_releases_arrive_once_with_their_totals_their_times_and_their_keys_as_te
     assert {(row["start"], row["end"]) for row in first} == {tuple(datetime(2024, 1, d, tzinfo=UTC) for d in (1, 2))}
     kept_back = [(each["sequence"], "greedy", each["reason"]) for each in documents if each["status"] == "withheld"]
     assert [(row["sequence"], row["metric"], row["reason"]) for row in withheld(destination)] == kept_back != []
+
+
+@into("folder", "postgres")
+def test_estimates_have_tables_of_their_own_and_go_on_from_the_whole_history(cli, release, destination):
+    auto = {"by": ["zip"], "keys": {"zip": ZIPS}, "totals": [[]], "bounds": "auto"}
+    metrics, documents = METRICS | {"auto": auto, "rolling": {"window": "3d", "every": "1d"}}, []
+    for days in ((1, 4), (5, 10)):
+        documents += release(*days, metrics=metrics)
+        assert cli("export", "s", "--to", destination, "--estimates").code == 0
+    cli("export", "s", "--to", destination)
+    estimates = [each.to_dict() for each in estimate(map(Release, documents))]
+    for metric in metrics:
+        assert exported(destination, metric, "s_estimates") == expected(estimates, metric)
+        assert exported(destination, metric) == expected(documents, metric)
+    assert {"count_change", "count_kept"} <= exported(destination, "auto", "s_estimates")[0].keys()
+
+
+def test_a_service_gives_the_same_estimates_as_its_ledger(cli, ledger, redis):
+    with served(ledger, live_spec("0.5s", budget={"epsilon": 1})) as service:
+        service.releases(3)
+        assert cli("export", "s", "--to", "asked", "--estimates", "--url", service.url).code == 0
+    cli("export", "s", "--to", "read", "--estimates", "--redis", redis.url)
+    asked, read = (exported(folder, "m", "s_estimates") for folder in ("asked", "read"))
+    assert asked == read[: len(asked)]
+    assert "count_change" in asked[5]
 
 
 # Kills itself just after the Nth write: a file that is full but has no name yet, or rows that are not committed.

@@ -64,6 +64,7 @@ def expected(documents, metric):
                         f"{stat}_{name}": columns[name][at] for name in ("low", "high", "change") if name in columns
                     }
                     row |= {f"{stat}_edges": columns["edges"]} if "edges" in columns else {}
+                    row |= {f"{stat}_kept": columns["kept"]} if "kept" in columns else {}
                 rows.append(row)
     columns = dict.fromkeys(name for row in rows for name in row)
     return [columns | row for row in rows]
