@@ -98,7 +98,9 @@ class Compiler:
         if node.op == LITERAL and isinstance(node.value, str) and want in (TIME, DATE):
             step = self._step("constant", (), (TIME.name, parse_instant(node.value, self._timezone)))
             return self._step("date", [step]) if want is DATE else step
-        have = _type_of(node, self._time) or (NUMBER if node.op in ("least", "greatest") and want is TEXT else want)
+        # As a key, the least of two fields is still a number.
+        is_ordered_key = cast and want is TEXT and node.op in ("least", "greatest")
+        have = _type_of(node, self._time) or (NUMBER if is_ordered_key else want)
         way = () if have is want else _IMPLIED.get((have, want)) or (_ON_REQUEST.get((have, want)) if cast else None)
         if way is None:
             advice = "use date(…), hour(…) or epoch(…)" if have in (TIME, DATE) else "compare it, or cast it"
