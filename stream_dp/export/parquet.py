@@ -24,6 +24,7 @@ from stream_dp.filesystem import is_s3, open_filesystem
 
 _WITHHELD = "_withheld"
 _DIGEST = b"stream-dp.digest"
+_FOLDER = re.compile(r"\w[\w.-]*")
 _FILE = re.compile(r"\d{12}\.parquet")
 
 
@@ -53,8 +54,8 @@ class ParquetTarget:
     def write(self, items: Sequence[Item]) -> None:
         for item in items:
             release = item.release
-            if release.metric == _WITHHELD:
-                raise UsageError(f"a metric named {_WITHHELD} cannot go to Parquet, which keeps withheld windows there")
+            if release.metric == _WITHHELD or not _FOLDER.fullmatch(release.metric):
+                raise UsageError(f"a metric named {release.metric[:64]!r} cannot have a folder; export it to SQL")
             published = release.status == "published"
             table, content = rows_of(release) if published else withheld_row(release), pa.BufferOutputStream()
             pq.write_table(table.replace_schema_metadata({_DIGEST: item.position.digest}), content, compression="zstd")

@@ -72,3 +72,11 @@ def test_subscribe_gives_one_csv_table_also_with_a_metric_that_was_removed(cli, 
         ("page", "", "", "007", "count"),
     }
     assert one.startswith("stream,metric,start,end,status,region,stat,index,value,low,high\ns,region,")
+
+
+def test_serve_warns_of_proxies_at_the_start_unless_it_has_tokens(cli, monkeypatch):
+    arguments = ["serve", write_spec("spec.toml"), "--port", "0", "--state", "memory"]
+    assert "through a proxy" in cli(*arguments).err
+    monkeypatch.setenv("STREAM_DP_READ_TOKENS", "read")
+    assert "proxy" not in cli(*arguments).err
+    assert "not an origin" in cli(*arguments, "--allow-origin", "shop.example").err

@@ -90,6 +90,7 @@ def test_no_route_tells_a_streams_token_of_another_stream(ledger, tmp_path):
         for method, path in sorted(routes):
             urls = {re.sub(r"\{.*?\}", name, path) for name in ("ours", "company", "nothing")}
             queries = [{}, {"metric": "taps"}, {"metric": "nothing"}, {"stream": "nothing"}]
+            queries.append({"metric": "taps", "estimates": "true"})
             for url, query in product(urls, queries):
                 for token in ("ours-read",) if query else ("ours-read", "ours-ingest", "wrong"):
                     status, text = ask(http, method, url, token, **query)

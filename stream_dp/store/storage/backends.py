@@ -47,13 +47,13 @@ class Folder:
         except OSError:
             path.unlink(missing_ok=True)
             raise
-        _sync(path.parent)
+        sync_folder(path.parent)
 
     def _make(self, folder: Path, private: bool) -> None:
         if not folder.is_dir():
             self._make(folder.parent, private)
             folder.mkdir(0o700 if private and self._root in folder.parents else 0o777, exist_ok=True)
-            _sync(folder.parent)
+            sync_folder(folder.parent)
 
     def read(self, name: str) -> bytes:
         return (self._root / name).read_bytes()
@@ -70,7 +70,7 @@ class Folder:
         (self._root / name).unlink(missing_ok=True)
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
