@@ -9,6 +9,7 @@ import argparse
 import sys
 
 from benchmarks import audit_attacks as attacks
+from benchmarks import audit_auto as auto
 from benchmarks import audit_periods as periods
 from benchmarks import audit_questions as questions
 from stream_dp.privacy.noise.sampler import ExactSampler
@@ -32,17 +33,14 @@ def _heading(*names: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40_000, help="for each input; planted faults get a quarter")
-    names = [*attacks.METRICS, "threshold", "questions", "periods"]
+    names = [*attacks.METRICS, "threshold", "questions", "periods", "auto"]
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     options = parser.parse_args()
     trials = options.trials
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
-    sampler, error, passed = (
-        ExactSampler(),
-        ERROR / (len(attacks.CASES) + len(GATES) + len(periods.METRICS) + len(questions.METRICS) + 1),
-        [],
-    )
+    bounds = sum(map(len, (attacks.CASES, GATES, periods.METRICS, questions.METRICS, auto.METRICS))) + 2
+    sampler, error, passed = ExactSampler(), ERROR / bounds, []
     print(f"Lower bounds from {trials:,} trials. Those of the real code hold together with {1 - ERROR:.1%} confidence.")
 
     faults = (attacks.SMALL_NOISE, attacks.NO_CLIPPING, attacks.REPEATED_NOISE)
@@ -77,6 +75,19 @@ def main() -> int:
     if "periods" in options.only:
         real, planted = (periods.audit_late_key(trials // 4, error, sampler, f) for f in ("", periods.NO_EARLIER_NOISE))
         passed.append(_row(["running, discovered"], periods.LATE_KEY_EPSILON, real, [planted], 2))
+
+    faults = (attacks.SMALL_NOISE, auto.CREDIT_TWICE, auto.FORGOTTEN_SPEND)
+    _heading("automatic bounds", "claimed ε", "real code", *faults)
+    for name in auto.METRICS if "auto" in options.only else ():
+        real = auto.audit_spending(name, trials, error, sampler)
+        faulty = [auto.audit_spending(name, trials // 2, error, sampler, fault) for fault in faults]
+        passed.append(_row([name], attacks.EPSILON["gaussian"], real, faulty, 2))
+
+    faults = (auto.EXACT_PROFILE, auto.EXACT_CHOICE)
+    _heading("their profile", "claimed ε", "real code", *faults)
+    if "auto" in options.only:
+        real, *faulty = (auto.audit_profile(max(trials // 200, 60), error, sampler, fault) for fault in ("", *faults))
+        passed.append(_row(["automatic, count"], auto.PROFILE_EPSILON, real, faulty, 2))
     return 0 if all(passed) else 1
 
 

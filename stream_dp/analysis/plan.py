@@ -2,58 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import time
 from dataclasses import asdict, dataclass, field
-from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-
-from stream_dp.analysis.statistics import estimate
-from stream_dp.analysis.statistics.intervals import reach
+from stream_dp.analysis.outcome import TYPICAL_EVENTS, RulePlan, noise_by_activity, outcome_of
+from stream_dp.analysis.plan_advice import advice
 from stream_dp.analysis.straddling import straddling_warning
 from stream_dp.privacy.accounting.cost import UNITS
-from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.accounting.rules import PREPAID_RULES, RULES
-from stream_dp.privacy.bounding.parts import MAX_VALUES, STEP, Gate, parts_of, total_width
-from stream_dp.privacy.noise.noisy import in_units
+from stream_dp.privacy.bounding.parts import MAX_VALUES, parts_of, total_width
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.factorisation import MAX_WINDOWS
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
 from stream_dp.spec.expressions.advice import likely_mistakes
-from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
-
-# Intervals of means, variances and quantiles depend on the data. The plan shows them for a key this large.
-TYPICAL_EVENTS = 1000
-
-
-@dataclass(frozen=True)
-class Discovery:
-    """`users_50` and `users_95`: how many users, with one event each, show a key with that chance."""
-
-    statistic: str
-    threshold: float
-    users_50: int
-    users_95: int
-
-
-@dataclass(frozen=True)
-class RulePlan:
-    """A metric under one composition rule.
-
-    `windows` is how many the metric's share pays for. `stddev` is the noise of each unbiased statistic.
-    `margin` is half the width of each 95% interval: for a mean, variance or quantile, that of a key with
-    1,000 events spread evenly over the range.
-    """
-
-    windows: int
-    stddev: dict[str, float]
-    margin: dict[str, float]
-    discovery: Discovery | None
 
 
 @dataclass(frozen=True)
@@ -65,7 +30,11 @@ class TotalPlan(RulePlan):
 
 @dataclass(frozen=True)
 class MetricPlan(RulePlan):
-    """`scheduled` is the number of windows in a period, and `values` the noisy numbers in a release."""
+    """`scheduled` is the number of windows in a period, and `values` the noisy numbers in a release.
+
+    `typical_events` is the size of the key that `margin` is for. With automatic bounds, `activity` has the `stddev`
+    for each of several kinds of user.
+    """
 
     window: str
     scheduled: int
@@ -76,6 +45,9 @@ class MetricPlan(RulePlan):
     mode: str | None
     note: str | None
     totals: list[TotalPlan] = field(default_factory=list)
+    typical_events: int = TYPICAL_EVENTS
+    activity: dict[str, dict[str, float]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     every: str | None = None
 
 
@@ -126,9 +98,10 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         mechanism = spending.mechanism(Share.unspent(budget, scheduled, reserved))
         if spending.can_draw(mechanism):
             windows = scheduled if spending.prepaid else min(reserved // mechanism.cost.largest, scheduled)
-            rules[rule] = _outcome(metric, mechanism, windows)
+            rules[rule] = outcome_of(metric, mechanism, windows)
             totals[rule] = [
-                TotalPlan(**vars(_outcome(level, mechanism, windows)), by=list(level.by)) for level in metric.levels[1:]
+                TotalPlan(**vars(outcome_of(level, mechanism, windows)), by=list(level.by))
+                for level in metric.levels[1:]
             ]
     chosen = rules.get(spec.budget.composition)
     if chosen is None:
@@ -155,41 +128,9 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         note=spending.note(scheduled),
         every=str(metric.every) if metric.every else None,
         totals=totals[spec.budget.composition],
+        activity=noise_by_activity(metric, chosen),
+        warnings=list(advice(metric, spending.mechanism(Share.unspent(spec.budget, scheduled, reserved)), chosen)),
     )
-
-
-def _outcome(metric: Metric, mechanism: Mechanism, windows: int) -> RulePlan:
-    parts = parts_of(metric)
-    widths = np.diff(metric.edges)
-    typical = {
-        "count": 1.0,
-        "users": 1.0,
-        "centred_squares": -1 / 3,
-        "histogram": widths / (widths.sum() or 1),
-    }
-    steps = {
-        part: np.ones((1, 1 if name == "vector" else part.width)) * typical.get(name, 0) * TYPICAL_EVENTS * STEP
-        for name, part in parts.items()
-    }
-    noisy = in_units(metric, mechanism, steps)
-    estimates = {stat: estimate(stat, noisy) for stat in metric.stats}
-    stddev: dict[str, float] = {
-        name: noisy.parts[name].stddev for name in ("count", "users", "histogram") if name in parts
-    }
-    stddev |= {stat: found["stddev"] for stat, found in estimates.items() if "stddev" in found}
-    margin = {
-        stat: reach(metric.noise) * stddev[stat]
-        if stat in stddev
-        else float(np.max(np.subtract(found["high"], found["low"]))) / 2
-        for stat, found in estimates.items()
-    }
-    discovery = None
-    if metric.discover:
-        gate = Gate.of(metric, parts)
-        threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) / STEP
-        likely = threshold + NormalDist().inv_cdf(0.95) * stddev[gate.part.name]
-        discovery = Discovery(gate.part.name, threshold, math.ceil(threshold), math.ceil(likely))
-    return RulePlan(windows, stddev, margin, discovery)
 
 
 def _gain(plan: MetricPlan, rule: str) -> float:
@@ -216,4 +157,4 @@ def _warnings(spec: Spec, metrics: dict[str, MetricPlan]) -> list[str]:
         for name, plan in metrics.items()
         if plan.windows < plan.scheduled
     ]
-    return warnings
+    return warnings + [f"metrics.{name}: {warning}" for name, plan in metrics.items() for warning in plan.warnings]

@@ -41,8 +41,6 @@ def plan(
 
 
 def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
-    from stream_dp.analysis.plan import TYPICAL_EVENTS
-
     every = f", one every {metric.every}" if metric.every else ""
     terminal.show()
     terminal.show(
@@ -71,10 +69,16 @@ def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
     ]
     terminal.show_table(["  composition", "windows", f"σ of {first}", *metric.margin], rows)
     ratios = [stat for stat in metric.margin if stat not in metric.stddev]
-    about = f"; for {', '.join(ratios)}, that of a key with {TYPICAL_EVENTS:,} events" if ratios else ""
+    about = f"; for {', '.join(ratios)}, that of a key with {metric.typical_events:,} events" if ratios else ""
     terminal.show(f"  ± is half a 95% interval{about}.", "dim")
     for line in textwrap.wrap(metric.note or "", 100):
         terminal.show(f"  {line}")
+    if metric.activity:
+        kinds = [
+            [f"  {kind}", *(rounded(stddev, stddev / 10) for stddev in stddevs.values())]
+            for kind, stddevs in metric.activity.items()
+        ]
+        terminal.show_table(["  if users have", *(f"σ of {stat}" for stat in metric.stddev)], kinds)
     keys = [("A key", metric.discovery), *((f"A total by {', '.join(t.by)}", t.discovery) for t in metric.totals)]
     for key, found in keys:
         if found:

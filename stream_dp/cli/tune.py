@@ -71,7 +71,10 @@ def tune(
         )
     checked, events = _events(checked, _read(checked, files, skip_bad_rows))
     for name in checked.metrics:
-        if name not in events:
+        if checked.metrics[name].bounding:
+            advice = 'to tune fixed bounds, remove bounds = "auto"'
+            terminal.say(f"warning: metrics.{name} chooses its own bounds, and is left as it is; {advice}", "yellow")
+        elif name not in events:
             terminal.say(f"warning: metrics.{name} has no event in the sample, and is left as it is", "yellow")
 
     tunings = search.tune(checked, events, scale)

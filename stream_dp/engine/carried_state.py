@@ -28,12 +28,9 @@ from stream_dp.privacy.spending.auto.steering import Steering
 from stream_dp.privacy.spending.auto.terms import Watch
 from stream_dp.privacy.spending.base import Spending
 from stream_dp.store.ledger.accountant import Price
-from stream_dp.store.ledger.journal import Journal, JournalLostError, JournalStep
+from stream_dp.store.ledger.journal import DEBITS, NOISE, STEERING, Journal, JournalLostError, JournalStep
 
 log = logging.getLogger(__name__)
-
-# The kinds of record in a journal, by their stored names.
-_DEBITS, _NOISE, _STEERING = "debits", "totals", "steering"
 
 T = TypeVar("T")
 
@@ -83,7 +80,7 @@ class _Copies:
     def _load(self) -> None:
         self.token = secrets.token_hex(8)
         self._shards.ask(Shard.load_debits, self._metric, None, self.token, np.empty((0, 3), np.int64))
-        for record in self._journal.records(_DEBITS) if self._journal else ():
+        for record in self._journal.records(DEBITS) if self._journal else ():
             was, self.token = self.token, secrets.token_hex(8)
             self._shards.ask(Shard.load_debits, self._metric, was, self.token, record["rows"])
 
@@ -108,7 +105,7 @@ class CarriedState:
             raise WithholdError("a later window of the period is released, and this metric's go in order")
         try:
             steering, afresh = self._steering(price, journal)
-            snapshots = () if price.is_last else {_DEBITS, _STEERING} if afresh else head.due_for_snapshot()
+            snapshots = () if price.is_last else {DEBITS, STEERING} if afresh else head.due_for_snapshot()
             if self._swept != sum(head.first.values()):
                 journal.sweep()
                 self._swept = sum(head.first.values())
@@ -119,7 +116,7 @@ class CarriedState:
                     return reduce(np.add, copies.change(Shard.survey, window, watch))
 
                 terms, calibration = steering.open_window(price.share, price.mechanism, survey, self._sampler)
-            debited = copies.change(Shard.debit, window, _DEBITS in snapshots, terms)
+            debited = copies.change(Shard.debit, window, DEBITS in snapshots, terms)
             noise = self._carried_noise(price, journal)
         except JournalLostError:
             log.warning("%s: the period's state is gone from the ledger; its windows are withheld", self._metric)
@@ -131,15 +128,15 @@ class CarriedState:
         """Store the window's debits and noise. They take effect only when the release commits."""
         if price.is_last:
             return journal.last_step()
-        records: dict[str, list[Record]] = {_DEBITS: [{"rows": each.rows} for each in collected.debited]}
-        snapshot_bytes = {_DEBITS: sum(8 * each.rows.shape[1] * each.size for each in collected.debited)}
+        records: dict[str, list[Record]] = {DEBITS: [{"rows": each.rows} for each in collected.debited]}
+        snapshot_bytes = {DEBITS: sum(8 * each.rows.shape[1] * each.size for each in collected.debited)}
         if (noise := collected.noise) is not None:
-            records[_NOISE] = [noise.record(_NOISE in collected.snapshots)]
-            snapshot_bytes[_NOISE] = sum(array.nbytes for array in noise.record(snapshot=True).values())
+            records[NOISE] = [noise.record(NOISE in collected.snapshots)]
+            snapshot_bytes[NOISE] = sum(array.nbytes for array in noise.record(snapshot=True).values())
             self._noise = collected.token, noise
         if collected.steering is not None:
             record = collected.steering.close_window(release, price.share.windows)
-            records[_STEERING], snapshot_bytes[_STEERING] = [record], sum(array.nbytes for array in record.values())
+            records[STEERING], snapshot_bytes[STEERING] = [record], sum(array.nbytes for array in record.values())
             self._steered = collected.token, record
         return journal.stage(collected.token, price.window, records, collected.snapshots, snapshot_bytes)
 
@@ -156,7 +153,7 @@ class CarriedState:
         """
         head, (token, record) = journal.head, self._steered
         if token != head.token:
-            record = next(iter(deque(journal.records(_STEERING), 1)), None) if _STEERING in head.first else None
+            record = next(iter(deque(journal.records(STEERING), 1)), None) if STEERING in head.first else None
         steering = self._spending.steering(record)
         if steering is None:
             if price.share.spent and head.through != price.through:
@@ -173,6 +170,6 @@ class CarriedState:
         if noise is None or token != journal.head.token:
             noise = self._spending.carried_noise(price.share.windows, journal.head.steps)
             if noise is not None:
-                for record in journal.records(_NOISE):
+                for record in journal.records(NOISE):
                     noise.apply(record)
         return noise

@@ -6,6 +6,7 @@ from functools import partial
 
 from stream_dp.engine.carried_state import CarriedState, Collected, WithholdError
 from stream_dp.engine.cluster.shards import Shards
+from stream_dp.engine.cut_off import CutOff
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
 from stream_dp.privacy.noise.sampler import Sampler
@@ -17,6 +18,7 @@ class Releaser:
 
     def __init__(self, accountant: Accountant, sampler: Sampler) -> None:
         self._accountant = accountant
+        self.cut_off = CutOff()
         self._noisers = {name: Noiser(accountant.spec, name, sampler) for name in accountant.spec.metrics}
         self._carried = {
             name: CarriedState(name, way, sampler, partial(accountant.latest_published, name))
@@ -55,6 +57,8 @@ class Releaser:
             # 4. Charge, publish and move the journal on, all at once. If the price has changed meanwhile, nothing
             # is written, and this noise is dropped unseen.
             outcome = accountant.commit(price, release, step)
+            if outcome and outcome.fresh and isinstance(release, NoisyRelease):
+                self.cut_off.add(metric, release.metric, collected.totals)
             if carried and price.is_last:
                 carried.forget(shards)
         return outcome

@@ -19,8 +19,8 @@ from stream_dp.release import levels_of
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 
-# Two draws that are pooled each round their noise up. With a huge ε that adds this much.
-_PROFILE_TOLERANCE = 1e-6
+# A stated noise is a float that was rounded up, by far less than this.
+_PROFILE_TOLERANCE = 1e-9
 # A threshold is rounded up to whole steps, which leaves a little of its δ unused.
 _THRESHOLD_TOLERANCE = 0.01
 
@@ -35,8 +35,9 @@ def implied_range(
     added = now["credit"] + now["saved"] - was["credit"] - was["saved"]
     least = most = added
     if profile := now.get("profile"):
-        least += _profile_units(budget, metric, profile["stddev"] * (1 + _PROFILE_TOLERANCE)) - 1
-        most += max(_profile_units(budget, metric, profile["stddev"]), profile["cost"])
+        for stddev in profile["stddev_of_draws"]:
+            least += _profile_units(budget, metric, stddev * (1 + _PROFILE_TOLERANCE))
+            most += _profile_units(budget, metric, stddev * (1 - _PROFILE_TOLERANCE))
     if not metric.discover:
         return Cost(least), Cost(most)
     units = _threshold_chance(budget, metric, release) / budget.threshold_delta * UNITS

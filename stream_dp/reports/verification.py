@@ -13,6 +13,7 @@ import msgspec
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.reports.implied_cost import FREE, CostRange, ImpliedCosts
+from stream_dp.reports.user_spends import check_spends
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.keys import BudgetKeys, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, with_prefix
@@ -83,6 +84,7 @@ class _Audit:
         schedules = {metric: Schedule(store.grid(metric), periods, budget.renew) for metric in pins}
         implied_costs = {metric: ImpliedCosts(budget, json.loads(pins[metric]), schedules[metric]) for metric in pins}
         last, found, windows = int(fields.get("sequence", 0)), 0, set()
+        credits: dict[tuple[str, int], int] = {}
         for sequence, document in self._stored(store, last):
             found, label = found + 1, f"release {sequence} of {stream}"
             charge = self._unmatched.pop((stream, sequence), None)
@@ -100,12 +102,17 @@ class _Audit:
             if (metric, window) in windows:
                 self._problems.append(f"{label} is a second release of its window")
             windows.add((metric, window))
+            if "bounds" in release:
+                credits[metric, period] = release["bounds"]["credit"]
             if charge is None:
                 self._problems.append(f"{label} has no charge")
             elif charge.cost not in implied:
                 self._problems.append(
                     f"{label} was charged {_units(charge.cost)}, but its noise costs about {_units(implied.most)}"
                 )
+        for (metric, period), credit in credits.items():
+            charged = self._accounts.spent(period, f"{stream}/{metric}").loss
+            self._problems += check_spends(self._ledger, stream, metric, period, charged, credit)
         if found != last or length > last:
             self._problems.append(f"{stream} counts {last:,} releases, but {max(found, length):,} are stored")
 

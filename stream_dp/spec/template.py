@@ -68,17 +68,19 @@ period = "365d"
 [metrics.daily]
 window = "1d"
 stats = {'["count", "mean"]' if "value" in guessed else '["count"]'}
-# A user counts in full up to this many keys and this many events a key in one window.
-# Higher limits keep more of heavy users, and add more noise.
-max_keys = 1
-max_events = 1
+# How much one user may count is chosen privately as the stream goes, and what a user leaves unused rolls over.
+bounds = "auto"
 
 {by_off}by = [{by}]
-# {"" if by_off else "FILL IN: "}The keys to report, from public knowledge and not from the data.
-# Or put `discover = true` in their place, to show whichever keys have enough users.
-{by_off}keys.{key} = []
+# A key is shown once it has enough users, and from then on in every window.
+{by_off}discover = true
+{by_off}remember = true
+# In one window a user counts for at most 16 times this many keys.
+{by_off}max_keys = 4
+# If the keys are public knowledge, list them in place of those three lines. Small keys are then shown too.
+# keys.{key} = ["a", "b"]
 
 {value_off}value = {value}
-# {"" if value_off else "FILL IN: "}[low, high]. Values are clamped to it; choose it without looking at the data.
+# {"" if value_off else "FILL IN: "}[low, high]. Values are clamped to it. Do not look at the data: too wide is fine.
 {value_off}range = []
 """.lstrip()

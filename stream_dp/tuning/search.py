@@ -58,12 +58,12 @@ class Tuning:
 
 
 def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str, Tuning]:
-    """For each metric that has events. The spec has a start, and has passed `make_plan`."""
+    """For each metric that has events and fixed bounds. The spec has a start, and has passed `make_plan`."""
     reserved = reserve_shares([spec])
     return {
         name: _tune_metric(spec, name, reserved[account_name(spec.stream.name, name)], events[name], scale)
         for name in spec.metrics
-        if name in events
+        if name in events and not spec.metrics[name].bounding
     }
 
 

@@ -5,17 +5,18 @@ from pathlib import Path
 SAMPLE = "Country,userId,latency_ms,created_at\nGB,secret,123,2024-01-01T10:00:00Z\n"
 
 
-def test_the_spec_runs_once_keys_and_range_are_filled_in(cli):
+def test_the_spec_runs_once_the_range_is_filled_in(cli):
     Path("page views.csv").write_text(SAMPLE)
     text = cli("init", "page views.csv").out
     assert not any(value in text for value in ("GB", "secret", "123", "2024"))
     Path("spec.toml").write_text(text)
-    assert "metrics.daily.keys.Country: is empty" in cli("plan", "spec.toml").err
+    assert "metrics.daily.range: must be two numbers" in cli("plan", "spec.toml").err
 
-    Path("spec.toml").write_text(text.replace("Country = []", 'Country = ["GB"]').replace("= []", "= [0, 500]"))
+    Path("spec.toml").write_text(text.replace("= []", "= [0, 500]"))
     span = ["--from", "2024-01-01", "--to", "2024-01-02"]
     result = cli("run", "spec.toml", "page views.csv", *span, "--state", "memory", "--ray", "none", "--format", "jsonl")
     assert (result.code, json.loads(result.out)["stream"]) == (0, "page_views")
+    assert {"bounds", "remember", "threshold"} <= json.loads(result.out).keys()
 
 
 def test_the_user_field_is_left_empty_rather_than_guessed_blindly(cli):
@@ -28,7 +29,7 @@ def test_field_names_cannot_add_to_the_spec(cli):
     Path("a.ndjson").write_text(json.dumps({name: 1, "país region": 2}) + "\n")
     spec = tomllib.loads(cli("init", "a.ndjson").out)
     assert set(spec) == {"stream", "budget", "metrics"}
-    assert (spec["stream"]["user"], spec["metrics"]["daily"]["keys"]) == (name, {"país region": []})
+    assert (spec["stream"]["user"], spec["metrics"]["daily"]["by"]) == (name, ["país region"])
 
 
 def test_an_existing_spec_is_not_overwritten(cli):

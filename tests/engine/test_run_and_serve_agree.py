@@ -14,13 +14,18 @@ from stream_dp.store.redis.connection import Server
 from tests.support.services import START, served_spec
 from tests.support.specs import NoNoise
 
-FIELDS = {None: {}, "allowance": {"max_windows": 2}, "cumulative": {"cumulative": True}}
+FIELDS = {
+    None: {},
+    "allowance": {"max_windows": 2},
+    "cumulative": {"cumulative": True},
+    "auto": {"bounds": "auto", "max_events": 1},
+}
 BOUNDED = {"by": ["k"], "value": "v", "range": [0, 5], "stats": ["count", "sum"], "max_events": 2, "max_keys": 2}
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_run_and_serve_give_the_same_releases_over_two_periods(site, way):
-    keys = {"listed": {"keys": {"k": list("abc")}}, "found": {"discover": True}}
+    keys = {"listed": {"keys": {"k": list("abc")}}, "found": {"discover": True, "remember": 2}}
     spec = served_spec({n: BOUNDED | FIELDS[way] | k for n, k in keys.items()}, period="40s", renew=True, epsilon=1e4)
     random = np.random.default_rng(0)
     rows = [

@@ -38,7 +38,7 @@ def keyed_spec(keys, budget=None, **metric):
     return make_spec(budget=budget, by=["key"], **source, **metric)
 
 
-def batch_of(spec, events, window=0):
+def batch_of(spec, events, window=0, secret=SECRET):
     """Events are (user, key) or (user, key, value), with whole numbers for user and key."""
     metric = spec.metrics["m"]
     user, key = (np.array([event[column] for event in events], np.int64) for column in (0, 1))
@@ -47,7 +47,7 @@ def batch_of(spec, events, window=0):
     texts = None
     if metric.discover:
         names, key = np.unique(key, return_inverse=True)
-        texts = Texts.of(SECRET, list(map(str, names.tolist())))
+        texts = Texts.of(secret, list(map(str, names.tolist())))
     return Batch(user.view(np.uint64), np.full(len(events), window), key.astype(np.int32), value, texts)
 
 

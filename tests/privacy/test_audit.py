@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import audit_attacks as attacks
+from benchmarks import audit_auto as auto
 from benchmarks import audit_periods as periods
 from benchmarks import audit_questions as questions
 from benchmarks.audit_bounds import gaussian_epsilon, least_epsilon, least_rate
@@ -66,6 +67,21 @@ def test_raw_rows_stay_below_the_claim_and_planted_faults_do_not(name):
     planted = [(attacks.SMALL_NOISE, 4000), (attacks.NO_CLIPPING, 1000)]
     faulty = [questions.audit_question(name, trials, 1e-3, SeededNoise(), fault) for fault, trials in planted]
     assert 0.4 * attacks.EPSILON["gaussian"] < real <= attacks.EPSILON["gaussian"] < min(faulty)
+
+
+@pytest.mark.parametrize("name", auto.METRICS)
+def test_automatic_bounds_stay_below_their_claim(name):
+    assert 0.4 < auto.audit_spending(name, 4000, ERROR, ExactSampler()) / attacks.EPSILON["gaussian"] <= 1
+
+
+@pytest.mark.parametrize("fault", [auto.CREDIT_TWICE, auto.FORGOTTEN_SPEND])
+def test_the_audit_catches_a_user_who_spends_too_much(fault):
+    assert auto.audit_spending("automatic, count", 8000, 1e-3, SeededNoise(), fault) > attacks.EPSILON["gaussian"]
+
+
+@pytest.mark.parametrize("fault", ["", auto.EXACT_PROFILE, auto.EXACT_CHOICE])
+def test_a_profile_stays_below_its_claim_unless_exact_data_gets_through(fault):
+    assert (auto.audit_profile(32, 1e-2, SeededNoise(), fault) > auto.PROFILE_EPSILON) == bool(fault)
 
 
 def test_a_running_total_does_not_tell_when_its_key_began_unless_the_earlier_noise_is_left_out():

@@ -37,6 +37,7 @@ class ReleaseGroups:
     def __init__(self, accountant: Accountant, drafts: DraftAccountant, sampler: Sampler, shards: Shards) -> None:
         self._drafts = drafts
         self._releaser, self._drafter = Releaser(accountant, sampler), Releaser(drafts, sampler)
+        self._drafter.cut_off = self._releaser.cut_off
         self._shards, self._kept = shards, _KeptTotals(shards)
         self._drafted: list[tuple[str, int]] = []
 
@@ -52,6 +53,7 @@ class ReleaseGroups:
             if len(self._drafted) == _GROUP_WINDOWS or self._drafts.bytes_held + 8 * self._kept.numbers > _GROUP_BYTES:
                 yield from self._send()
         yield from self._send()
+        self._releaser.cut_off.warn()
 
     def _send(self) -> Iterator[Outcome]:
         written = self._drafts.send()

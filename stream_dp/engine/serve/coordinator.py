@@ -200,5 +200,6 @@ class Coordinator:
         if ahead or not sealed:
             return False
         releaser.release(metric, window, shards)
+        releaser.cut_off.warn(at_most_every=3600)
         self._team.released(spec.stream.name)
         return True

@@ -16,12 +16,15 @@ from stream_dp.privacy.bounding.texts import TextIndex, Texts
 class Totals:
     """A row of steps for each listed key, or for each of `texts` if keys are discovered.
 
-    `coarser` has the same for each level of the metric's `totals`.
+    `coarser` has the same for each level of the metric's `totals`. `offered` and `kept` are the events before and
+    after fixed bounds, for the operator alone.
     """
 
     sums: NDArray[np.int64]
     texts: Texts | None = None
     coarser: tuple[Totals, ...] = ()
+    offered: float = 0.0
+    kept: float = 0.0
 
     @property
     def levels(self) -> tuple[Totals, ...]:
@@ -40,4 +43,5 @@ class Totals:
         for each, at in zip(totals, rows, strict=True):
             sums[at] = np.clip(sums[at] + each.sums, -TOTAL_LIMIT, TOTAL_LIMIT)
         coarser = tuple(map(Totals.merge, zip(*(each.coarser for each in totals), strict=True)))
-        return Totals(sums, None if listed else index.texts, coarser)
+        offered, kept = sum(each.offered for each in totals), sum(each.kept for each in totals)
+        return Totals(sums, None if listed else index.texts, coarser, offered, kept)

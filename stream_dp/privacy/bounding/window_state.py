@@ -15,7 +15,7 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels import bounding, cells
 from stream_dp.privacy.bounding.kernels.grouping import group_users
-from stream_dp.privacy.bounding.parts import Gate, Part, parts_of, total_width
+from stream_dp.privacy.bounding.parts import STEP, Gate, Part, parts_of, total_width
 from stream_dp.privacy.bounding.projection import Projection
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.totals import Totals
@@ -121,20 +121,33 @@ class UserCells:
         return kept
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Tally:
-    """One level of a closing window. A bounder adds users to `sums`, and marks the keys that got anything."""
+    """One level of a closing window. A bounder adds users to `sums`, and marks the keys that got anything.
+
+    With fixed bounds it also notes how many events it `kept`.
+    """
 
     window: UserCells
     texts: Texts | None
     sums: Integers
     touched: NDArray[np.bool_]
+    kept: float = 0.0
 
     @classmethod
     def empty(cls, window: UserCells, texts: Texts | None) -> Tally:
         keys = window.layout.keys if texts is None else len(texts)
         sums = np.zeros((keys, total_width(window.layout.parts)), np.int64)
         return cls(window, texts, sums, np.zeros(keys, np.bool_))
+
+    def offered_and_kept(self) -> tuple[float, float]:
+        """Events, or where only `users` depends on the bounds, a user's keys. Vectors are meant to be clipped."""
+        rows, parts = self.window.cells, self.window.layout.parts
+        if parts.keys() - {"users", "vector"}:
+            return float(rows[:, cells.EVENTS].sum()), self.kept
+        if "users" in parts:
+            return len(rows), float(self.sums[:, parts["users"].offset].sum(dtype=np.float64)) / STEP
+        return 0, 0
 
     def totals(self) -> Totals:
         if self.texts is None:
@@ -150,7 +163,7 @@ Bounder = Callable[[Sequence[Tally]], None]
 
 def bound_by_window(tallies: Sequence[Tally]) -> None:
     for tally in tallies:
-        bounding.add_users(*tally.window.for_kernel, np.empty(0), tally.sums, tally.touched)
+        tally.kept = bounding.add_users(*tally.window.for_kernel, np.empty(0), tally.sums, tally.touched)
 
 
 class WindowState:
@@ -218,7 +231,8 @@ def close_window(layout: Layout, window: Snapshot, bound: Bounder) -> Totals:
     if len(window.cells):
         bound(tallies)
     finest, *coarser = (tally.totals() for tally in tallies)
-    return replace(finest, coarser=tuple(coarser))
+    offered, kept = tallies[0].offered_and_kept()
+    return replace(finest, coarser=tuple(coarser), offered=offered, kept=kept)
 
 
 def tallies_of(layout: Layout, window: Snapshot) -> list[Tally]:

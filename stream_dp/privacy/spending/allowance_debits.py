@@ -31,5 +31,5 @@ class AllowanceDebits(Debits):
         left = (layout.metric.max_windows or 0) * FULL_WINDOW - self._table.find(users, slots)[:, 1]
         scales = np.where(wanted <= left, 1.0, np.sqrt(left / np.maximum(wanted, 1)) / _MARGIN)
         for tally in tallies:
-            bounding.add_users(*tally.window.for_kernel, scales, tally.sums, tally.touched)
+            tally.kept = bounding.add_users(*tally.window.for_kernel, scales, tally.sums, tally.touched)
         self._debit(users, slots, np.minimum(wanted, left))

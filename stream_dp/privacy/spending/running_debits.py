@@ -73,6 +73,7 @@ class RunningDebits(Debits):
         if bounds.sums >= 0:
             np.add.at(sums[:, bounds.sums], keys, (weight * cells[:, MEASURES]).astype(np.int64))
         touched[keys[amounts > 0]] = True
+        tally.kept = float(amounts.sum(dtype=np.float64)) / STEP
         self._debit(users[owner], slots, amounts)
 
 

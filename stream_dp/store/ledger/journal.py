@@ -1,9 +1,10 @@
 """What a metric carries through a period, as a step for each release. A step commits with its release.
 
-A step has records of each kind: what users were debited, and for running totals the window's noise. Its
-records are staged first, under a token of their own. The script that publishes the release then adds the step
-and moves the head, so a crash leaves both or neither. A step may hold a snapshot of a kind, and then the
-earlier records of that kind are deleted. With a storage, a large record is a file, and its pointer is what is staged.
+A step has records of each kind: what users were debited, for running totals the window's noise, and for automatic
+bounds the public counters and what is known of users. Its records are staged first, under a token of their own. The
+script that publishes the release then adds the step and moves the head, so a crash leaves both or neither. A step may
+hold a snapshot of a kind, and then the earlier records of that kind are deleted. With a storage, a large record is a
+file, and its pointer is what is staged.
 """
 
 from __future__ import annotations
@@ -27,6 +28,9 @@ from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.storage.files import LEAST_FILE_BYTES, DamagedFileError, Pointer
 
 log = logging.getLogger(__name__)
+
+# The kinds of record, by their stored names.
+DEBITS, NOISE, STEERING = "debits", "totals", "steering"
 
 # What a step costs Redis beside its records.
 _STEP_BYTES = 256
@@ -97,16 +101,15 @@ def _unpack(data: bytes) -> dict[str, NDArray[Any]]:
     }
 
 
-class Journal:
+class JournalReader:
     """The journal as it stood when this was made. Its format is the ledger's."""
 
-    def __init__(self, ledger: Ledger, registration: Registration, epoch: int, metric: str, period: int) -> None:
+    def __init__(self, ledger: Ledger, stream: str, metric: str, period: int) -> None:
         self._ledger = ledger
-        self._stream, self._epoch, self._metric, self._period = registration.name, epoch, metric, period
-        self._keys = [registration.keys.stream, registration.keys.journal(metric, period)]
+        self._stream, self._metric, self._period = stream, metric, period
+        self._keys = [StreamKeys(stream).stream, StreamKeys(stream).journal(metric, period)]
         [stored] = self._get(["head"])
         self._stored = stored or b""
-        self._fence = [epoch, registration.fingerprint, self._stored]
         self.head = msgspec.json.decode(stored, type=Head) if stored else Head()
 
     def _get(self, fields: Sequence[str]) -> list[bytes | None]:
@@ -135,6 +138,15 @@ class Journal:
         except DamagedFileError as error:
             log.warning("%s: %s", self._stream, error)
             raise JournalLostError from None
+
+
+class Journal(JournalReader):
+    """The journal of the holder of the stream's lease, who may also change it."""
+
+    def __init__(self, ledger: Ledger, registration: Registration, epoch: int, metric: str, period: int) -> None:
+        super().__init__(ledger, registration.name, metric, period)
+        self._epoch = epoch
+        self._fence = [epoch, registration.fingerprint, self._stored]
 
     def _stage_record(self, name: str, data: bytes) -> int | str:
         if len(data) >= LEAST_FILE_BYTES and (storage := self._ledger.storage()):

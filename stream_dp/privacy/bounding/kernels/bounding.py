@@ -166,11 +166,12 @@ def _weigh(cells: Any, order: Any, first: int, stop: int, key_hashes: Any, bound
 @kernel
 def add_users(
     cells: Any, order: Any, starts: Any, key_hashes: Any, bounds: Bounds, scales: Any, totals: Any, touched: Any
-) -> None:
+) -> float:
     """Add every user to `totals`, and mark in `touched` the keys that survive some user's cap.
 
-    `scales` is empty, or has a further factor of at most 1 for each user.
+    `scales` is empty, or has a further factor of at most 1 for each user. Returns the weighted number of events.
     """
+    kept = 0.0
     for user in range(len(starts) - 1):
         scale, first = scales[user] if len(scales) else 1.0, starts[user]
         if scale == 0:
@@ -185,6 +186,7 @@ def add_users(
             key = cells[row, SLOT] if bounds.buckets == 1 else cells[row, SLOT] // bounds.buckets
             touched[key] = True
             weighted = weight * (cells[row, EVENTS] * STEP)
+            kept += weighted / STEP
             if bounds.counts >= 0:
                 _add(totals, key, bounds.counts, weighted)
             if bounds.histogram >= 0:
@@ -196,6 +198,7 @@ def add_users(
             previous = key
         if bounds.vector >= 0:
             _add_vectors(cells, order[first:stop], bounds, scale, totals)
+    return kept
 
 
 @kernel

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from stream_dp.privacy.spending.auto.steering import Steering
     from stream_dp.privacy.spending.debits import Debits
 
+# The part of a charge that is usually saved for profiles.
+SAVED = 0.08
+
 
 class AutoBounds(Spending):
     carries = True
@@ -41,7 +44,8 @@ class AutoBounds(Spending):
         return Steering(self.metric, self.listed_keys, record)
 
     def note(self, windows: int) -> str:
+        values = " A sum's noise follows the real values, which are taken here to be at the ends of the range."
         return (
-            "Bounds are automatic, so the noise will follow the users: the figures are for users with one event in "
-            "every window, whose values may fill the range."
+            "Bounds are automatic, so the noise will follow the users. The figures above are for users with one event "
+            f"in every window.{values if self.metric.range else ''}"
         )

@@ -19,22 +19,22 @@ from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import STEP, value_scale
 from stream_dp.privacy.noise.noiser import Record
 from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts
-from stream_dp.privacy.spending.auto import profile
+from stream_dp.privacy.spending.auto import SAVED, profile
 from stream_dp.privacy.spending.auto.terms import BUCKETS, Block, Watch, blocks_of
 from stream_dp.spec.metric import Metric
 
-# The part of a charge that is saved for profiles: usually, and at most, while too little is known.
-SAVED, _MOST_SAVED = 0.08, 0.5
+# The part of a charge that goes to profiles while too little is known.
+_MOST_SAVED = 0.5
 _PROFILES_A_PERIOD = 6
 # A profile is sharpened from the window's own charge unless it found this many times its noise in users.
 _SHARP, _SHARP_EARLY = 40, 200
-# What noise counts for against clipping. With discovery it also hides keys, which no estimate brings back.
-_NOISE_WEIGHT, _DISCOVERY_NOISE_WEIGHT = 0.25, 1.0
+# What noise counts for against clipping. With discovery it also hides the keys under about six times its size.
+_NOISE_WEIGHT, _DISCOVERY_NOISE_WEIGHT = 0.25, 9.0
 # The keys that a metric with discovery is taken to have, before its first release.
 _DISCOVERED_KEYS = 100
 # Traffic this many times any seen before makes what is known of users out of date.
 _SURGE = 3
-_KEPT_CHOICES = 1 - np.geomspace(0.8, 1e-4, 240)
+_KEPT_CHOICES = 1 - np.geomspace(0.8, 1e-8, 480)
 _CENTRED = ("centred_sum", "centred_squares")
 
 
@@ -138,9 +138,12 @@ class Advisor:
         known.last_profile, known.next_profile = self._step, windows + 1 if too_late else self._step + gap
 
     def choose_noise(self, mechanism: Mechanism, credit: int) -> tuple[list[float], float | None]:
-        """Each block's standard deviation in its own units, and the fraction of events that should be kept."""
+        """Each block's standard deviation in its own units, and the fraction of events that should be kept.
+
+        `credit` is what a user can count on for a window. It is low while profiles take much of each charge.
+        """
         known, charge = self._known, mechanism.charge.loss
-        # The noise at which a user of length 1 in every block spends what each window adds to their credit.
+        # The noise at which a user of length 1 in every block spends that much.
         noise = mechanism.scale(STEP) / STEP * math.sqrt(charge / max(min((1 - SAVED) * charge, credit), 1))
         weight = _DISCOVERY_NOISE_WEIGHT if self._metric.discover else _NOISE_WEIGHT
         lengths = np.empty((len(self._blocks), len(_KEPT_CHOICES)))

@@ -48,20 +48,22 @@ def profile_stddev(rule: Rule, units: int, histograms: int) -> float:
 
 @dataclass(frozen=True)
 class Profile:
-    """Noisy histograms, a row a block, and the units that were paid for them."""
+    """Noisy histograms, a row a block, the units that were paid for them, and the noise of each draw."""
 
     users: Noisy
     cost: int
+    draws: tuple[float, ...]
 
     @classmethod
     def drawn(cls, exact: NDArray[np.int64], rule: Rule, units: int, sampler: Sampler) -> Profile:
         """Every bucket gets noise, whether or not anyone is in it."""
         stddev = profile_stddev(rule, units, len(exact))
         noise = sampler.draw("gaussian", stddev * _STEPS_A_USER, exact.size).reshape(exact.shape)
-        return cls(Noisy((exact * _STEPS_A_USER + np.clip(noise, -(2**62), 2**62)) / _STEPS_A_USER, stddev), units)
+        users = (exact * _STEPS_A_USER + np.clip(noise, -(2**62), 2**62)) / _STEPS_A_USER
+        return cls(Noisy(users, stddev), units, (stddev,))
 
     def pooled(self, other: Profile) -> Profile:
         """Two draws of the same histograms, as one that is as sharp as their costs together would buy."""
         precisions = self.users.stddev**-2, other.users.stddev**-2
         users = np.average([self.users.value, other.users.value], axis=0, weights=precisions)
-        return Profile(Noisy(users, sum(precisions) ** -0.5), self.cost + other.cost)
+        return Profile(Noisy(users, sum(precisions) ** -0.5), self.cost + other.cost, self.draws + other.draws)

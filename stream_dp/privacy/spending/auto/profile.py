@@ -22,14 +22,17 @@ _TAIL = 0.2 ** np.arange(1, 7)
 _GROWTH = 0.55
 
 # Squared bounds, as powers of two above `lowest`.
-LADDER = np.arange(-8, BUCKETS + 2, 0.25)
+LADDER = np.arange(-8, BUCKETS + 24, 0.25)
 # Activity is spread over its bucket, and the windows to come will differ from those so far.
 _SPREAD, _SPREAD_WEIGHTS = 0.35 * np.arange(-2, 3) - 0.5, np.array([1, 4, 6, 4, 1]) / 16
+# There is a small chance that users will grow 2, 4, 8… times as long. Where noise is slight, room for that is cheap.
+_GROWN = 0.003 * 0.25 ** np.arange(10)
+_RUNGS_TO_DOUBLE = 8
 
 
 def believed(noisy: Floats, stddev: float, before: Floats) -> Floats:
     """The users in each bucket, with zero wherever the count could be noise. `before` is the last answer."""
-    rest, trusted = noisy / stddev, np.zeros(BUCKETS, np.bool_)
+    counts, rest, trusted = noisy.copy(), noisy / stddev, np.zeros(BUCKETS, np.bool_)
     runs = [np.ones(length) for length in _RUN_LENGTHS]
     known = [np.convolve(before >= stddev / 2, run, "valid") == len(run) for run in runs]
     needed = [np.where(each, _LIKELY, _CERTAIN) * np.sqrt(len(run)) for each, run in zip(known, runs, strict=True)]
@@ -40,12 +43,15 @@ def believed(noisy: Floats, stddev: float, before: Floats) -> Floats:
             break
         first = int(scores[best].argmax())
         stop = first + _RUN_LENGTHS[best]
+        # A run reaches on over buckets that stand out a little. They were picked for it, so they count for less.
         while first > 0 and rest[first - 1] > 1:
             first -= 1
+            counts[first] -= stddev
         while stop < BUCKETS and rest[stop] > 1:
+            counts[stop] -= stddev
             stop += 1
         trusted[first:stop], rest[first:stop] = True, 0
-    users = np.where(trusted, np.maximum(noisy, 0), 0)
+    users = np.where(trusted, np.maximum(counts, 0), 0)
     for last in np.flatnonzero(trusted[:-1] & ~trusted[1:]):
         tail = users[last + 1 : last + 1 + len(_TAIL)]
         np.maximum(tail, min(users[last], 2 * stddev) * _TAIL[: len(tail)], out=tail)
@@ -58,7 +64,10 @@ def kept_by_bound(users: Floats) -> Floats:
     activity = (buckets[:, None] + _SPREAD).ravel()
     events = (users[buckets, None] * _SPREAD_WEIGHTS).ravel() * 2 ** (_GROWTH * (activity - activity.max()))
     weights = 2 ** (np.minimum(LADDER[:, None] - activity, 0) / 2)
-    kept: Floats = weights @ events / events.sum()
+    steady: Floats = weights @ events / events.sum()
+    kept = steady * (1 - _GROWN.sum())
+    for doublings, chance in enumerate(_GROWN, start=1):
+        kept[doublings * _RUNGS_TO_DOUBLE :] += chance * steady[: -doublings * _RUNGS_TO_DOUBLE]
     return kept
 
 

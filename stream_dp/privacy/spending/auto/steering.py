@@ -54,11 +54,12 @@ class Steering:
             if counters.saved:
                 profile = profile.pooled(Profile.drawn(exact, mechanism.rule, counters.take_savings(), sampler))
             advisor.read_profile(profile.users, share.windows)
+        added = counters.undivided
         counters.credit_the_rest()
 
         # At this sensitivity in every block, the mechanism's noise makes one unit buy `SQUARED_STEPS_A_UNIT`.
         sensitivity = math.sqrt(charge * SQUARED_STEPS_A_UNIT / mechanism.parts)
-        stddevs, kept = advisor.choose_noise(mechanism, counters.credit)
+        stddevs, kept = advisor.choose_noise(mechanism, max(added, counters.credit // self._step))
         terms = Terms(watch, counters.credit, tuple(mechanism.scale(sensitivity) / stddev for stddev in stddevs))
         parts: list[dict[str, Any]] = [{} for _ in self._metric.levels]
         for block, steps in zip(self._blocks, terms.steps, strict=True):
@@ -81,7 +82,8 @@ class Steering:
                 }
                 for block, users in zip(self._blocks, profile.users.value, strict=True)
             ]
-            stated["profile"] = {"cost": profile.cost, "stddev": profile.users.stddev, "histograms": histograms}
+            noise = {"stddev": profile.users.stddev, "stddev_of_draws": list(profile.draws)}
+            stated["profile"] = {"cost": profile.cost, **noise, "histograms": histograms}
         return stated
 
     def close_window(self, release: NoisyRelease, windows: int) -> Record:

@@ -1,0 +1,50 @@
+"""Tells the operator when fixed bounds cut off much of a metric. The figures are exact, so only the log has them."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections import defaultdict
+
+import numpy as np
+
+from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.spec.metric import Metric
+
+log = logging.getLogger(__name__)
+
+_WORTH_TELLING = 0.1
+
+
+class CutOff:
+    def __init__(self) -> None:
+        # For each metric, since the last look: what was offered, and what of it was kept.
+        self._events: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+        self._metrics: dict[str, Metric] = {}
+        self._told: defaultdict[str, float] = defaultdict(lambda: -math.inf)
+
+    def add(self, name: str, metric: Metric, totals: Totals) -> None:
+        if not metric.bounding:
+            self._metrics[name] = metric
+            self._events[name] += totals.offered, totals.kept
+
+    def warn(self, at_most_every: float = 0) -> None:
+        """For each metric, about the windows since it was last looked at. The interval is in seconds."""
+        now = time.monotonic()
+        for name in [name for name in self._events if now - self._told[name] >= at_most_every]:
+            offered, kept = self._events.pop(name)
+            if offered - kept > _WORTH_TELLING * offered * (1 + 1e-6):
+                self._told[name] = now
+                log.warning("metrics.%s: %s", name, _message(self._metrics[name], 1 - kept / offered))
+
+
+def _message(metric: Metric, fraction: float) -> str:
+    of_users = set(metric.stats) == {"users"}
+    limits = ["max_keys", *([] if of_users else ["max_events"]), *(["max_windows"] if metric.max_windows else [])]
+    automatic = metric.noise == "gaussian" and not metric.cumulative and metric.epsilon is None
+    remedy = ('Set bounds = "auto", or raise ' if automatic else "Raise ") + " or ".join(limits)
+    return (
+        f"its bounds cut off {fraction:.0%} of the {'users of its keys' if of_users else 'events'}, which its "
+        f"intervals do not show. {remedy}. This figure is exact: do not publish it"
+    )

@@ -1,0 +1,34 @@
+"""Checks, from the journal of a metric with automatic bounds, that no user has spent more than was charged."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
+from stream_dp.store.ledger.journal import DEBITS, STEERING, JournalLostError, JournalReader
+from stream_dp.store.ledger.ledger import Ledger
+
+# Beside `serve`, a journal may be compacted while it is read.
+_TRIES = 3
+
+
+def check_spends(ledger: Ledger, stream: str, metric: str, period: int, charged: int, credit: int) -> list[str]:
+    """`credit` is what the releases stated once the metric had been `charged` so much. No user's figure is told.
+
+    A journal is deleted at the end of its period, and then there is nothing to check.
+    """
+    label = f"period {period} of {stream}/{metric}"
+    for _ in range(_TRIES):
+        journal = JournalReader(ledger, stream, metric, period)
+        if STEERING not in journal.head.first:
+            return []
+        try:
+            [record] = deque(journal.records(STEERING), 1)
+            most = max((int(each["rows"][:, 1].max(initial=0)) for each in journal.records(DEBITS)), default=0)
+        except JournalLostError:
+            continue
+        held, saved, _, spent = record["counters"].tolist()
+        if held + saved > spent or (spent == charged and held != credit):
+            return [f"{label}: the journal gives users more credit, or other credit, than the releases paid for"]
+        return [f"{label}: a user has spent more than their credit"] if most > held * SQUARED_STEPS_A_UNIT else []
+    return [f"{label}: part of the record of what users have spent is gone"]

@@ -1,0 +1,220 @@
+"""`bounds = "auto"` as its users meet it: accuracy, separate runs, faults, roll-ups and verification."""
+
+import numpy as np
+import pytest
+
+import stream_dp
+from stream_dp.engine.cluster.shard import Shard
+from stream_dp.engine.cluster.shards import ShardsRecoveringError
+from stream_dp.errors import SpecError, UnavailableError
+from stream_dp.privacy.spending.auto.credit import Counters
+from stream_dp.privacy.spending.auto.debits import AutoDebits
+from stream_dp.reports.verification import verify_budget
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.redis.connection import Server
+from tests.engine.test_journal import FAULTS, JOURNAL
+from tests.privacy.driving import SeededNoise, keyed_spec
+from tests.support.ledgers import stored_releases
+from tests.support.specs import NoNoise, document, make_spec
+from tests.support.steered import Steered
+
+BUDGET = {"epsilon": 4, "period": "14d"}
+
+
+def releases(events, windows=14, keys=2, **metric):
+    site = Steered(Ledger(Server(None)), keyed_spec(keys, BUDGET, bounds="auto", **metric), events)
+    return [site.release(window) for window in range(windows)]
+
+
+def column(found, stat, name="value"):
+    return np.array([release["stats"][stat][name] for release in found], float)
+
+
+@pytest.mark.parametrize("each", [1, 12])
+def test_the_noise_follows_how_much_users_send_from_the_first_window(each):
+    found = releases(lambda window: [(user, user % 2) for user in range(600)] * each)
+    # Fixed bounds of exactly this many events would have σ = 4.47 for each, at μ = 0.838 over 14 windows.
+    assert np.all(column(found, "count", "stddev") < 2.5 * 4.47 * each)
+    assert column(found, "count").mean() == pytest.approx(300 * each, rel=0.03)
+    assert column(found, "count", "kept") == pytest.approx(1, abs=0.05)
+
+
+def test_a_few_heavy_users_beside_many_light_ones_are_kept():
+    found = releases(lambda window: [(user, 0) for user in range(2000)] + [(-u, 1) for u in range(1, 81)] * 50, 4)
+    assert column(found, "count")[:, 1].mean() == pytest.approx(4000, rel=0.15)
+
+
+def test_one_user_with_a_flood_moves_neither_the_noise_nor_the_count():
+    found = releases(lambda window: [(user, 0) for user in range(1000)] + [(-1, 0)] * 5000, 5)
+    assert column(found, "count", "stddev").max() < 12
+    assert column(found, "count")[:, 0] == pytest.approx(1000, abs=40)
+
+
+def test_a_stream_that_begins_late_is_profiled_again_at_once():
+    site = Steered(
+        Ledger(Server(None)),
+        keyed_spec(1, {"epsilon": 4, "period": "120d"}, bounds="auto"),
+        lambda window: [(user, 0) for user in range(500)] * 8 * (window >= 8),
+    )
+    found = [site.release(window) for window in range(12)]
+    assert [release["stats"]["count"]["kept"] for release in found[:8]] == [None] * 8
+    assert column(found[9:], "count")[:, 0] == pytest.approx(4000, rel=0.2)
+
+
+def values(window):
+    return [(user, user % 2, 1000 + 10 * (user % 2) + (user // 2 % 3 - 1) * 3) for user in range(3000)]
+
+
+def test_a_range_far_too_wide_costs_nothing_once_the_centre_has_found_the_values():
+    found = releases(values, stats=["count", "sum", "mean", "variance"], value="x", range=[-1e9, 1e9])
+    assert found[-1]["centre"] == pytest.approx(1005, abs=1)
+    assert column(found[-3:], "mean").mean(axis=0) == pytest.approx([1000, 1010], abs=0.2)
+
+
+def test_a_rare_rate_is_not_cut_off_for_want_of_users_in_the_profile():
+    found = releases(
+        lambda w: [(u, 0, (u + 7 * w) % 500 == 0) for u in range(2000)], stats=["sum"], value="x", range=[0, 1]
+    )
+    assert column(found, "sum")[:, 0].mean() > 2
+
+
+def test_releases_with_different_centres_roll_up_to_the_sum_of_their_sums():
+    found = releases(values, 4, stats=["count", "sum", "mean", "variance"], value="x", range=[0, 2000])
+    assert len({release["centre"] for release in found}) > 2
+    total = stream_dp.rollup(map(stream_dp.Release, found)).stats
+    stddev = np.hypot.reduce(column(found, "sum", "stddev"))
+    assert total["sum"]["value"] == pytest.approx(column(found, "sum").sum(axis=0), abs=stddev / 100)
+    assert total["sum"]["stddev"] == pytest.approx(stddev)
+    assert total["count"]["kept"] == pytest.approx(column(found, "count", "kept").mean(), abs=1e-5)
+    later = stream_dp.rollup(map(stream_dp.Release, found[2:]), by=[]).stats["variance"]
+    assert later["low"][0] < 6 + 25 < later["high"][0] < 300
+
+
+def floods(window):
+    """Many users are past their credit, so a spend that is lost or repeated changes a count."""
+    return [(user, 0) for user in range(60) for _ in range(1 + 40 * ((user + window) % 5 == 0))]
+
+
+def steered(ledger):
+    return Steered(ledger, keyed_spec(1, {"epsilon": 4}, bounds="auto"), floods, NoNoise())
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    site = steered(Ledger(Server(None)))
+    return [site.release(window) for window in range(10)]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("restart", [False, True], ids=["same term", "new term"])
+def test_a_fault_in_every_window_changes_no_release(ledger, undisturbed, fault, restart):
+    site = steered(ledger)
+    for window in range(9):
+        with pytest.MonkeyPatch.context() as patch:
+            FAULTS[fault](patch, ledger.server)
+            with pytest.raises(UnavailableError):
+                site.release(window)
+        if restart:
+            site.restart()
+        site.release(window)
+    assert stored_releases(ledger) == undisturbed[:9]
+
+
+def test_a_committed_profile_is_not_drawn_again_after_its_reply_was_lost(ledger, monkeypatch):
+    site = Steered(ledger, keyed_spec(1, bounds="auto"), floods, SeededNoise())
+    FAULTS["a lost reply"](monkeypatch, ledger.server)
+    with pytest.raises(UnavailableError):
+        site.release(0)
+    [committed] = stored_releases(ledger)
+    site.restart()
+    site.draw = None
+    assert "profile" in committed["bounds"]
+    assert site.release(0) == committed
+
+
+def test_a_shard_that_is_replaced_between_the_profile_and_the_debit_is_loaded_again(undisturbed, monkeypatch):
+    site = steered(Ledger(Server(None)))
+    site.release(0)
+    ask = site.ask
+
+    def replacing(method, *args):
+        answers = ask(method, *args)
+        if method is Shard.survey:
+            site.shards[0].drop_debits("m")
+        return answers
+
+    with monkeypatch.context() as patch, pytest.raises(ShardsRecoveringError):
+        patch.setattr(site, "ask", replacing)
+        site.release(1)
+    assert [site.release(window) for window in range(10)] == undisturbed
+
+
+@pytest.mark.parametrize("damage", ["deleted", "restored"])
+def test_with_the_journal_gone_or_old_nothing_is_published(ledger, redis, damage):
+    site = steered(ledger)
+    site.release(0)
+    old = redis.client.hgetall(JOURNAL)
+    site.release(1)
+    redis.client.delete(JOURNAL)
+    if damage == "restored":
+        redis.client.hset(JOURNAL, mapping=old)
+    site.restart()
+    assert [site.release(window)["status"] for window in (2, 3)] == ["withheld"] * 2
+
+
+def credit_twice(counters):
+    counters.credit, counters.undivided = counters.credit + 2 * counters.undivided, 0
+
+
+def spend_too_much(debits, terms):
+    debits._terms = type(terms)(terms.watch, 2 * terms.credit, terms.steps)
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [
+        ((Counters, "credit_the_rest", credit_twice), "release 1 of s was charged"),
+        ((Counters, "take_savings", lambda counters: counters.saved), "release 1 of s was charged"),
+        ((AutoDebits, "follow", spend_too_much), "a user has spent more than their credit"),
+    ],
+    ids=["credit counted twice", "savings spent twice", "a user past their credit"],
+)
+def test_verification_finds_a_planted_fault(monkeypatch, fault, problem):
+    monkeypatch.setattr(*fault)
+    site = steered(Ledger(Server(None)))
+    site.release(0)
+    assert any(problem in found for found in verify_budget(site.ledger, "s")["problems"])
+
+
+def test_separate_runs_go_on_from_each_others_credit_with_rolling_windows(redis):
+    spec = document(budget={"epsilon": 4}, bounds="auto", window="2d", every="1d", stats=["users"])
+    events = [{"user": user, "time": f"2024-01-0{day}T12:00:00Z"} for user in range(800) for day in range(1, 7)]
+    options = {"redis": redis.url, "new_budget": True, "ray": "none", "start": "2024-01-01"}
+    stream_dp.run(spec, [event for event in events if event["time"] < "2024-01-04"], end="2024-01-04", **options)
+    found = [release.to_dict() for release in stream_dp.run(spec, events, end="2024-01-07", **options)]
+    credits = [release["bounds"]["credit"] for release in found]
+    assert len(found) == 6
+    assert credits == sorted(set(credits))
+    assert [release["budget"]["fraction_left"] for release in found] == pytest.approx([0.9, 0.8, 0.7, 0.6, 0.5, 0.4])
+    # More than twenty times the noise.
+    assert column(found, "users")[:, 0] == pytest.approx(800, abs=250)
+
+
+@pytest.mark.parametrize(
+    ("table", "budget", "message"),
+    [
+        ({"bounds": "automatic"}, {}, "metrics.m.bounds: .*auto"),
+        ({"bounding": "auto"}, {}, "did you mean bounds"),
+        ({"bounds": "auto", "max_events": 5}, {}, "metrics.m.max_events: has no use"),
+        ({"bounds": "auto", "max_windows": 5}, {}, "metrics.m.max_windows: has no use"),
+        ({"bounds": "auto", "cumulative": True}, {}, "metrics.m.bounds: cannot be automatic for running totals"),
+        ({"bounds": "auto", "epsilon": 0.1, "delta": 1e-9}, {}, "metrics.m.epsilon: cannot stand beside"),
+        ({"bounds": "auto", "noise": "laplace"}, {}, "metrics.m.bounds: needs Gaussian noise"),
+        ({"bounds": "auto"}, {"composition": "advanced"}, "metrics.m.bounds: needs budget.composition"),
+        ({"remember": True}, {}, "metrics.m.remember: has no use without discover"),
+        ({"remember": 0, "by": ["k"], "discover": True}, {}, "metrics.m.remember: must be true, or"),
+    ],
+)
+def test_a_spec_that_cannot_work_is_refused_with_its_cause(table, budget, message):
+    with pytest.raises(SpecError, match=message):
+        make_spec(budget=budget, **table)
