@@ -33,15 +33,19 @@ METRICS: dict[str, dict[str, Any]] = {
     "per_user": {"stats": ["mean"], "per_user": "sum", **NUMBER},
     "rolling": {"stats": ["count", "users"], "max_events": 2, **_ROLLING},
     "rolling, allowance": {"stats": ["users"], "max_windows": 2, **_ROLLING},
+    "each": {"stats": ["count"], "each": "keys", "by": ["trial", "keys"], "totals": [["trial"]], "max_events": 2},
+    "expressions": {"stats": ["sum"], "where": "x < 0", "by": ["trial", "parity"], "value": "huge", "range": [-7, 2]},
 }
+_FIELDS = {"parity": "(key + 3) % 2", "huge": "x * x * x"}
 
 
 def _rows(trials: int, events: int, one_user_a_row: bool) -> pa.Table:
-    """Each trial's user sends so many events every day, on two keys in turn."""
+    """Each trial's user sends so many events every day, on two keys in turn, and with both in a list."""
     trial, day, event = (each.ravel() for each in np.indices((trials, _DAYS, events)))
     user = np.arange(len(trial)) if one_user_a_row else trial
     columns = {"user": user, "time": _START + day * DAY, "trial": trial, "key": event % 2}
-    return pa.table(columns | {"x": np.full(len(user), FAR)})
+    both = pa.array([[0, 1, 0]]).take(np.zeros_like(user))
+    return pa.table(columns | {"x": np.full(len(user), FAR), "keys": both})
 
 
 def audit_question(name: str, trials: int, error: float, sampler: Sampler, fault: str = "") -> float:
@@ -53,7 +57,8 @@ def audit_question(name: str, trials: int, error: float, sampler: Sampler, fault
         """A row of each trial's published numbers, in standard deviations."""
         keys = {"trial": list(range(trials)), metric["by"][1]: [0, 1]}
         stream = {"name": "audit", "user": "user", "time": "time"}
-        spec = load_spec({"stream": stream, "budget": budget, "metrics": {"m": metric | {"keys": keys}}})
+        fields = {"fields": _FIELDS} if name == "expressions" else {}
+        spec = load_spec({"stream": stream, "budget": budget, "metrics": {"m": metric | {"keys": keys}}, **fields})
         job = Job(spec, Ledger(Server(None)), _START, _START + _DAYS * DAY, sampler)
         pieces = table_pieces(_rows(trials, events, fault == NO_CLIPPING), fields_of(spec))
         releases = map(json.loads, job.run(pieces, Cluster(NO_RAY, 2), Checks(allow_empty=True)))

@@ -4,10 +4,13 @@ import copy
 
 import pytest
 
+from stream_dp import load_spec
+from tests.support import chaos_questions
 from tests.support.chaos import run_chaos
 from tests.support.chaos_audit import audit_counts, audit_ledger, audit_subscriber
 from tests.support.ledgers import charges, spent
 from tests.support.services import events
+from tests.support.specs import document
 
 
 def test_one_fault_of_each_kind_loses_nothing_and_repeats_nothing(tmp_path):
@@ -48,3 +51,20 @@ def test_the_audit_notices(site, slip):
     assert audit(run) == []
     SLIPS[slip](run)
     assert audit(run) != []
+
+
+def test_the_audit_of_questions_notices_a_lost_or_an_unacknowledged_event(site):
+    metric = chaos_questions.METRIC | {"max_events": None}
+    budget = {"epsilon": 1e9, "period": "100s"}
+    spec = load_spec(
+        document({chaos_questions.NAME: metric}, {"grace": "0s"}, budget) | {"fields": chaos_questions.FIELDS}
+    )
+    own = {"metric": chaos_questions.NAME, "region": "asia", "value": 7, "tags": ["a", "c", "a"], "partly_late": False}
+    sent = [event | own for event in events(3, at=1) + events(5, at=4)]
+    with site.serve(spec) as served:
+        served.send(sent)
+        site.seconds = 10
+        releases = served.releases(5)
+    assert chaos_questions.audit_questions(sent, releases) == []
+    assert chaos_questions.audit_questions(sent[:-1], releases) != []
+    assert chaos_questions.audit_questions([*sent, sent[0] | {"user": "lost"}], releases) != []

@@ -9,9 +9,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import tomlkit
+
 from stream_dp.reports.verification import verify_budget
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
+from tests.support import chaos_questions
 from tests.support.chaos_audit import REGIONS, audit_counts, audit_ledger, audit_subscriber, span
 from tests.support.chaos_faults import Deployment
 from tests.support.chaos_traffic import PATIENCE, Traffic
@@ -75,7 +78,7 @@ def _schedule(draw, weights, count):
 
 def _catch_up(deployment, ledger):
     """Wait until every metric has released the window of this moment."""
-    now, ends, read = time.time(), dict.fromkeys(METRICS, 0), []
+    now, ends, read = time.time(), dict.fromkeys([*METRICS, chaos_questions.NAME], 0), []
 
     def done():
         deployment.mend()
@@ -107,11 +110,13 @@ def _audit_storage(storage, findings):
 def run_chaos(folder, faults, seed, kind=Deployment):
     """`kind` is the class of the deployment, which knows its own faults."""
     tables = {name: table | {"where": {"metric": [name]}} for name, table in METRICS.items()}
+    tables[chaos_questions.NAME] = chaos_questions.METRIC
     spec = write_spec(folder / "chaos.toml", tables, {"grace": "2s"}, _BUDGET)
+    spec.write_text(spec.read_text() + tomlkit.dumps({"fields": chaos_questions.FIELDS}))
     draw, findings = random.Random(seed), Findings()
     schedule = [(fault, draw.random(), draw.random(), draw.random()) for fault in _schedule(draw, kind.WEIGHTS, faults)]
     with kind(folder, spec) as deployment, closing(Server(deployment.redises[0].url)) as server:
-        traffic = Traffic(deployment.urls, deployment.token, METRICS, seed)
+        traffic = Traffic(deployment.urls, deployment.token, tables, seed)
         ledger = Ledger(server)
         _catch_up(deployment, ledger)
         for first in range(0, faults, _FAULTS_IN_A_ROUND):
@@ -140,6 +145,7 @@ def run_chaos(folder, faults, seed, kind=Deployment):
             *deployment.problems,
             *traffic.problems,
             *audit_counts(METRICS, traffic.accepted, releases),
+            *chaos_questions.audit_questions(traffic.accepted, releases),
             *audit_ledger(releases, charges(client), spent(client)),
             *verify_budget(ledger, "s")["problems"],
             *_audit_storage(deployment.storage, findings),

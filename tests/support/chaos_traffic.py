@@ -11,6 +11,7 @@ import httpx
 
 from stream_dp import Client
 from tests.support.chaos_audit import REGIONS
+from tests.support.chaos_questions import LEFT_OUT, NAME, TAGS
 from tests.support.processes import wait_for
 
 PATIENCE = 300
@@ -46,12 +47,17 @@ class Traffic:
         shared = {"time": int(time.time() - draw.choice([0, 0, 0, 3])), "metric": draw.choice(self._metrics)}
         # Each user sends for a minute, so that some always have a part of their allowance left.
         users = draw.choices(range(40 * shared["time"], 40 * (shared["time"] + 60)), k=draw.randint(1, most))
-        return [shared | {"user": u, "region": draw.choice(REGIONS), "value": draw.randrange(10)} for u in users]
+        batch = [shared | {"user": u, "region": draw.choice(REGIONS), "value": draw.randrange(10)} for u in users]
+        return [event | {"tags": draw.choices(TAGS, k=draw.randint(1, 3))} for event in batch]
 
     def _note(self, batch, reply):
-        assert len(batch) in (reply["accepted"], reply["late"], reply["skipped"]), reply
+        # A row that its metric's `where` leaves out is late as soon as it is late for any metric.
+        unread = sum(event["metric"] == NAME and event["value"] == LEFT_OUT for event in batch)
+        whole = len(batch) in (reply["accepted"], reply["late"], reply["skipped"])
+        assert whole or (reply["accepted"], reply["late"]) == (len(batch) - unread, unread), reply
         if not reply["skipped"]:
-            (self.accepted if reply["accepted"] else self.late).extend(batch)
+            note = {"partly_late": bool(reply.get("partly_late"))}
+            (self.accepted if reply["accepted"] else self.late).extend(event | note for event in batch)
 
     def _send(self, client, seed):
         draw = random.Random(seed)
