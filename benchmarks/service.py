@@ -98,6 +98,9 @@ class Service:
         with ThreadPoolExecutor(senders) as pool:
             return sum(pool.map(sender, range(senders)))
 
+    def latest(self) -> int:
+        return int(self._redis.hget(StreamKeys("s").stream, "sequence") or 0)
+
     def catch_up(self) -> None:
         """Wait for a fresh report from the shards that shows nothing unread."""
         key = StreamKeys("s").shards
@@ -130,13 +133,13 @@ def ingest_rate(
         return rate, {role: seconds / accepted for role, seconds in used.items()}
 
 
-def _subscribe(port: int, subscribers: int, since: float, until: float) -> list[float]:
+def subscriber_delays(port: int, subscribers: int, since: float, until: float, after: int = 0) -> list[float]:
     """Seconds from each window's close to each subscriber having all of its release."""
     selector, delays = selectors.DefaultSelector(), []
     for _ in range(subscribers):
         connection = socket.create_connection(("127.0.0.1", port))
         # HTTP/1.0, so that the reply comes without chunk markers.
-        connection.sendall(b"GET /v1/streams/s/subscribe HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        connection.sendall(b"GET /v1/streams/s/subscribe?after=%d HTTP/1.0\r\nHost: localhost\r\n\r\n" % after)
         selector.register(connection, selectors.EVENT_READ, bytearray())
     while time.time() < until:
         for key, _ in selector.select(0.1):
@@ -157,7 +160,7 @@ def release_delays(workload: Workload, batches: Sequence[bytes], pause: float, s
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
     ):
         since = time.time() + 8
-        delays = pool.submit(_subscribe, service.port, subscribers, since, since + len(batches) * pause)
+        delays = pool.submit(subscriber_delays, service.port, subscribers, since, since + len(batches) * pause)
         time.sleep(since - time.time())
         service.send(batches, NDJSON, 4, pause)
         return delays.result()

@@ -6,10 +6,11 @@ python -m benchmarks.fleet [SECTION…]
 import argparse
 
 from benchmarks.fleet.idle import idle
+from benchmarks.fleet.neighbours import neighbours
 from benchmarks.fleet.small import receipts, small
 from benchmarks.workload import WORK
 
-SECTIONS = {section.__name__: section for section in (small, receipts, idle)}
+SECTIONS = {section.__name__: section for section in (small, receipts, neighbours, idle)}
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")

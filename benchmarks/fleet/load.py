@@ -35,13 +35,14 @@ class Load:
         return f"{self.rate:,.0f}/s, p99 {self.p99 * 1000:.0f} ms, {self.failed} failed"
 
 
-def single_events() -> list[dict[str, object]]:
+def single_events(ahead: int = 0) -> list[dict[str, object]]:
+    """Their time is so many seconds from now."""
     events = Workload(events=20_000).table().drop_columns("time").to_pylist()
-    return [event | {"time": int(time.time() * 1000)} for event in events]
+    return [event | {"time": int((time.time() + ahead) * 1000)} for event in events]
 
 
-def json_bodies() -> list[bytes]:
-    return [json.dumps(event).encode() for event in single_events()]
+def json_bodies(ahead: int = 0) -> list[bytes]:
+    return [json.dumps(event).encode() for event in single_events(ahead)]
 
 
 def otlp_bodies() -> list[bytes]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,6 +24,7 @@ from stream_dp.server.uploads import SMALL_BYTES, Uploads
 from stream_dp.store.log.log import Log
 
 _THREADS = 8
+_BUSY_RATE = 10
 _MAX_MERGED = 1024
 _MAX_KEY_LENGTH = 256
 
@@ -99,12 +101,17 @@ class _Queue:
 class AdmissionControl:
     def __init__(self, service: Service) -> None:
         self._uploads = Uploads(service.limits.body_bytes)
+        self._latest: deque[float] = deque(maxlen=_BUSY_RATE)
         logs = [(stream, log) for stream in service.streams.values() for log in stream.logs]
         # Threads start as they are needed. Small requests never wait for one behind large ones.
         self._merging = ThreadPoolExecutor(len(logs), "merging")
         self._small, self._large = (ThreadPoolExecutor(_THREADS, "intake") for _ in range(2))
         outages = {log.server: _Outage() for _, log in logs}
         self._queues = {log.id: _Queue(stream.intake, log, outages[log.server], self._merging) for stream, log in logs}
+
+    def has_senders(self) -> bool:
+        """Whether so many requests came in the last second that reads could slow them."""
+        return len(self._latest) == _BUSY_RATE and time.monotonic() - self._latest[0] < 1
 
     def close(self) -> None:
         for threads in (self._merging, self._small, self._large):
@@ -117,6 +124,7 @@ class AdmissionControl:
         declared = headers.get(b"content-length", b"")
         body = await self._uploads.read(receive, int(declared) if declared.isdigit() else 0)
         arrived = into.deadlines.arrive()
+        self._latest.append(time.monotonic())
         try:
             request = Request(body, partial(read, body), arrived, key, partial(cut, body))
             queue = self._queues[into.intake.choose_log(key).id]

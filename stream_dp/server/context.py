@@ -15,6 +15,7 @@ from stream_dp.server.access import Access
 from stream_dp.server.admission import AdmissionControl
 from stream_dp.server.feed import Feed
 from stream_dp.server.heavy import HeavyReads
+from stream_dp.server.read_turns import ReadTurns
 from stream_dp.server.release_reads import Estimated, Source
 from stream_dp.server.tokens import Reach, Role
 
@@ -37,7 +38,10 @@ class Context:
         self.service = service
         self.access = access
         self.admission = AdmissionControl(service)
-        self.feeds = {name: Feed(stream.releases) for name, stream in service.streams.items()}
+        # The operator has turns of their own, so that readers cannot keep Prometheus out.
+        self._turns = {role: ReadTurns(self.admission.has_senders) for role in ("read", "admin")}
+        catching_up = ReadTurns(self.admission.has_senders)
+        self.feeds = {name: Feed(stream.releases, catching_up) for name, stream in service.streams.items()}
         self.heavy = HeavyReads(in_process=service.ledger.server.in_memory)
         self._estimating = HeavyReads(in_process=service.ledger.server.in_memory, lasting=True)
         self._estimates = {name: Estimated(stream.releases) for name, stream in service.streams.items()}
@@ -54,6 +58,8 @@ class Context:
                 if name is not None and name not in reach:
                     raise _no_such_stream(name, self.streams(request))
 
+        if turns := self._turns.get(role):
+            options["route_class"] = turns.route_class(lambda request: self.access.reach(request.scope, role))
         return APIRouter(dependencies=[Depends(check)], tags=[role], **options)
 
     def streams(self, request: Request) -> dict[str, ServedStream]:

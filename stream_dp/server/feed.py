@@ -10,9 +10,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import anyio.to_thread
 
 from stream_dp.errors import ServiceError
+from stream_dp.server.read_turns import ReadTurns
 from stream_dp.store.ledger.releases import ReleaseStore, summary_of
 
 _HEARTBEAT_SECONDS = 10
+# Below the timeout on Redis's replies.
+_BLOCK_SECONDS = 4
 _RECENT_BYTES = 32 * 2**20
 _RECENT_RELEASES = 256
 # Sent in slices, so that a subscriber who stops reading holds a slice in our buffers and not a release.
@@ -28,8 +31,9 @@ def _event(sequence: int, document: bytes) -> bytes:
 class Feed:
     """A thread waits on Redis for all subscribers, and keeps the latest releases for those who are up to date."""
 
-    def __init__(self, store: ReleaseStore) -> None:
+    def __init__(self, store: ReleaseStore, turns: ReadTurns) -> None:
         self._store = store
+        self._turns = turns
         self._recent: dict[int, tuple[str, bytes]] = {}
         self._latest = store.latest()
         self._news = asyncio.Event()
@@ -56,7 +60,7 @@ class Feed:
                 self._latest = max(self._latest, self._store.latest() - _RECENT_RELEASES)
                 for sequence, document in self._store.page(self._latest, _RECENT_RELEASES).releases:
                     self._keep(sequence, document)
-                self._store.wait(self._latest, 1)
+                self._store.wait(self._latest, _BLOCK_SECONDS)
             except ServiceError:
                 self._closed.wait(0.5)
 
@@ -90,7 +94,8 @@ class Feed:
                 after, events = after + 1, [kept[1]] if metric in (None, kept[0]) else []
             else:
                 try:
-                    page = await anyio.to_thread.run_sync(self._store.page, after, 100, metric)
+                    async with self._turns.turn():
+                        page = await anyio.to_thread.run_sync(self._store.page, after, 100, metric)
                     documents = [document for _, document in page.releases]
                     documents = await convert(documents) if convert and documents else documents
                 except ServiceError:
