@@ -144,7 +144,7 @@ def test_a_shard_that_dies_halfway_through_a_checkpoint_leaves_the_last_one_whol
     owners.count(dying)
     run = owners.log.server.script
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(owners.log.server, "script", lambda n, k, a: 1 / 0 if a[-3] == 2 else run(n, k, a))
+        patch.setattr(owners.log.server, "script", lambda n, k, a: 1 / 0 if a[-4] == 2 else run(n, k, a))
         dying.maintain()
     assert owners.count(owners.start()) == 5
 

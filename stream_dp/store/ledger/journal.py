@@ -3,7 +3,7 @@
 A step has records of each kind: what users were debited, for running totals the window's noise, and for automatic
 bounds the public counters and what is known of users. Its records are staged first, under a token of their own. The
 script that publishes the release then adds the step and moves the head, so a crash leaves both or neither. A step may
-hold a snapshot of a kind, and then the earlier records of that kind are deleted. With a storage, a large record is a
+hold a snapshot of a kind, and then the earlier records of that kind are deleted. With a storage, each record is a
 file, and its pointer is what is staged.
 """
 
@@ -25,7 +25,7 @@ from stream_dp.store.keys import CHUNK_BYTES, StreamKeys
 from stream_dp.store.ledger.journal_files import field_of, write_record
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
-from stream_dp.store.storage.files import LEAST_FILE_BYTES, DamagedFileError, Pointer
+from stream_dp.store.storage.files import DamagedFileError, Pointer
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +149,8 @@ class Journal(JournalReader):
         self._fence = [epoch, registration.fingerprint, self._stored]
 
     def _stage_record(self, name: str, data: bytes) -> int | str:
-        if len(data) >= LEAST_FILE_BYTES and (storage := self._ledger.storage()):
+        # Whatever its size: a fault of the storage must not withhold or delay a window only if it had many users.
+        if storage := self._ledger.storage():
             pointer = write_record(self._ledger, storage, self._stream, self._epoch, self._metric, self._period, data)
             self._change("stage", field_of(pointer.name), pointer.encode())
             return pointer.name

@@ -1,4 +1,4 @@
-"""A journal's large records, as files. A file lives as long as the field of the journal that points to it.
+"""A journal's records, as files. A file lives as long as the field of the journal that points to it.
 
 Fields are deleted in several ways: by a snapshot, with a period's last release, with their metric. So files are
 swept by comparing them with Redis, which also covers a crash between the two deletions.

@@ -13,7 +13,10 @@ from stream_dp.store.keys import CHUNK_BYTES
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.envelope import Checkpoint, pack_checkpoint, unpack_checkpoint
-from stream_dp.store.storage.files import LEAST_FILE_BYTES, DamagedFileError, Directory, Pointer, Storage
+from stream_dp.store.storage.files import DamagedFileError, Directory, Pointer, Storage
+
+# A smaller checkpoint, such as an idle partition's, stays in Redis, where it costs less than a file would.
+LEAST_FILE_BYTES = 4096
 
 
 class CheckpointStore:

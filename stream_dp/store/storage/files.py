@@ -14,9 +14,6 @@ import msgspec
 from stream_dp.errors import LedgerError, UnavailableError
 from stream_dp.store.storage.backends import open_backend
 
-# Anything smaller stays in Redis, where it costs less than a file would.
-LEAST_FILE_BYTES = 4096
-
 DISK_IS_FULL = "its disk is full"
 
 

@@ -165,3 +165,26 @@ def test_a_journal_file_without_a_pointer_is_kept_only_while_it_may_still_get_on
     term.release(0) if then == "its release is over" else Term(ledger, make_spec())
     sweep_journal_files(ledger, storage, "s")
     assert folder.named() == []
+
+
+def test_with_the_whole_storage_lost_the_manuals_way_out_releases_no_window_twice(redis, folder):
+    site, spec, client = Site(redis, folder.location), served_spec(ALLOWANCE | {"plain": {}}), redis.client
+    spend_allowances(site, folder, spec)
+    for name in folder.named():
+        folder.damage(name, "missing")
+    client.delete(*client.keys("stream-dp:stream:s:checkpoint:*"), *client.keys("stream-dp:log:s*"))
+    with site.serve(spec, forget_logs=True) as served:
+        served.send(events(5, at=15))
+        site.seconds = 20
+        releases = served.releases(4)
+    assert [release["status"] for release in releases] == ["published", "published", "withheld", "published"]
+    assert releases[-1]["stats"]["count"]["value"] == [5]
+
+
+def test_a_journal_of_one_user_is_in_files_too_so_that_a_fault_does_not_tell_its_size(redis, folder):
+    site = Site(redis, folder.location)
+    with site.serve(served_spec(ALLOWANCE), shards=2) as served:
+        served.send(events(1, at=5))
+        site.seconds = 10
+        served.releases(1)
+    assert len(folder.named("/journals/")) == 2
