@@ -93,7 +93,7 @@ def _bytes_a_cell(fields: dict, times: int) -> dict[str, float]:
         shard.read(piece)
     shard.finish()
     cells = shard.cells
-    shard.close([("m", 0)])
+    shard.totals([("m", 0)])
     return {"bytes": (resident("self", "VmHWM") - before) / cells}
 
 
@@ -108,13 +108,13 @@ with ray_session(None):
 
 
 def start_up(repeats: int) -> tuple[float, float]:
-    """Median seconds, from start to exit, of `stream-dp run` on two rows and of a bare Ray with two actors."""
+    """Median seconds, from start to exit, of `run --ray local` on two rows and of a bare Ray with two actors."""
     ours, bare = [], []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
             write_spec(Path(folder) / "spec.toml", by=["key"], keys={"key": ["a", "b"]})
             (Path(folder) / "a.csv").write_text(f"user,time,key\nann,{START},a\nbob,{START},b\n")
-            options = ["--from", START, "--to", END, "--state", "state", "--shards", "2"]
+            options = ["--from", START, "--to", END, "--state", "state", "--shards", "2", "--ray", "local"]
             for times, args in (
                 (ours, ["-m", "stream_dp", "run", "spec.toml", "a.csv", *options]),
                 (bare, ["-c", _BARE_RAY]),

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks import files, service
+from benchmarks import files, service, whole_run
 from benchmarks.peers.environments import peer_seconds
 from benchmarks.workload import WORK, Workload
 from stream_dp.privacy.noise.sampler import ExactSampler, OpenDPSampler
@@ -36,6 +36,21 @@ def show_costs(costs: dict[str, float]) -> None:
     show("  processor µs an event", ", ".join(f"{role} {seconds * 1e6:.2f}" for role, seconds in sorted(costs.items())))
 
 
+def whole() -> None:
+    ours, duckdb = whole_run.median_seconds([whole_run.ours(FULL), whole_run.duckdb(FULL)], TURNS)
+    show("run, start to exit", f"{ours:.2f} s, {duckdb / ours:.2f} times DuckDB's rate ({duckdb:.2f} s)", "1, aim 1.3")
+    [tiny] = whole_run.median_seconds([whole_run.ours(Workload(events=1000, users=300, keys=10))], TURNS)
+    show("  on 1,000 rows", f"{tiny:.2f} s", "about 1 s")
+
+
+def windows() -> None:
+    workloads = (replace(FULL, window=window, keys=100) for window in ("1d", "1m"))
+    one, many = whole_run.median_seconds(list(map(whole_run.ours, workloads)), TURNS)
+    show(
+        "run, 1,440 windows of 100 keys", f"{many:.2f} s, {one / many:.2f} times one window's rate ({one:.2f} s)", "0.5"
+    )
+
+
 def peers() -> None:
     # In turns, so that a machine whose speed drifts treats both alike.
     runs, duckdb = zip(*((files.run(FULL), peer_seconds("duckdb", FULL)) for _ in range(TURNS)), strict=True)
@@ -55,7 +70,6 @@ def peers() -> None:
 
 def shapes() -> None:
     for name, workload in (
-        ("1,440 windows of 100 keys", replace(FULL, window="1m", keys=100)),
         ("a million discovered keys", replace(FULL, keys=1_000_000, discover=True)),
         ("one user sends half", replace(FULL, whale=True)),
     ):
@@ -78,7 +92,7 @@ def memory() -> None:
 def startup() -> None:
     ours, bare = files.start_up(TURNS)
     show(
-        "run on a tiny file, start to exit",
+        "run --ray local on a tiny file, start to exit",
         f"{ours:.1f} s, {ours / bare:.2f} times a bare Ray's {bare:.1f} s",
         "1.5 times",
     )
@@ -134,7 +148,9 @@ def chart(path: str) -> None:
     figure.savefig(path, dpi=130)
 
 
-SECTIONS = {section.__name__: section for section in (peers, shapes, growth, memory, startup, serve, sampler)}
+SECTIONS = {
+    section.__name__: section for section in (whole, windows, peers, shapes, growth, memory, startup, serve, sampler)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

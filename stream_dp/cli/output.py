@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any
+
+import msgspec
 
 from stream_dp.cli import terminal
 from stream_dp.escaping import json_printable
@@ -38,7 +40,7 @@ class Printer:
         if self._form == Format.JSONL:
             print(json_printable(release.decode() if isinstance(release, bytes) else release.to_json()))
         else:
-            release = Release.from_json(release) if isinstance(release, bytes) else release
+            release = Release(msgspec.json.decode(release)) if isinstance(release, bytes) else release
             if self._form == Format.CSV:
                 self._csv(release)
             else:
@@ -56,12 +58,12 @@ class Printer:
 
 def rounded(value: float, margin: float) -> str:
     """With as many decimals as the margin leaves meaningful."""
-    return _rounding(margin)(value)
+    return _all_rounded([value], margin)[0]
 
 
-def _rounding(margin: float) -> Callable[[float], str]:
+def _all_rounded(values: Sequence[float], margin: float) -> list[str]:
     form = f",.{min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3}f"
-    return lambda value: format(value, form if -1e15 < value < 1e15 else ".4g")
+    return [f"{value:{form}}" if -1e15 < value < 1e15 else f"{value:.4g}" for value in values]
 
 
 def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
@@ -72,14 +74,14 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
         return [f"[{', '.join(f'{x:.4g}' for x in row[:4])}{', …' if len(row) > 4 else ''}]" for row in values]
     margins = [(high - low) / 2 for low, high in zip(lows, highs, strict=True)]
     margin = sorted(margins)[len(margins) // 2] if margins else 0
-    text = _rounding(margin)
     if "stddev" in columns and "change" not in columns:
-        plus_or_minus = f" ± {text(margin)}"
-        return [text(value) + plus_or_minus for value in values]
-    spans = [f"[{text(low)}, {text(high)}]" for low, high in zip(lows, highs, strict=True)]
+        plus_or_minus = f" ± {rounded(margin, margin)}"
+        return [value + plus_or_minus for value in _all_rounded(values, margin)]
+    values, lows, highs = (_all_rounded(column, margin) for column in (values, lows, highs))
+    spans = [f"[{low}, {high}]" for low, high in zip(lows, highs, strict=True)]
     width = max(map(len, spans), default=0)
     marks = [_CHANGES[sign] for sign in columns["change"][:rows]] if "change" in columns else [""] * len(values)
-    return [f"{mark}{text(value)} {span.ljust(width)}" for mark, value, span in zip(marks, values, spans, strict=True)]
+    return [f"{mark}{value} {span.ljust(width)}" for mark, value, span in zip(marks, values, spans, strict=True)]
 
 
 def _level(release: Release) -> None:
