@@ -7,13 +7,16 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from stream_dp.escaping import printable
+
+if TYPE_CHECKING:
+    from stream_dp.ingest.streams import File
 
 _errors = Console(stderr=True, soft_wrap=True, highlight=False)
 _results = Console(soft_wrap=True, highlight=False)
@@ -82,7 +85,7 @@ def bar(fraction: float, width: int = 20) -> str:
 
 
 @contextmanager
-def progress(label: str, paths: Sequence[Path]) -> Iterator[Callable[[int], None]]:
+def progress(label: str, paths: Sequence[File]) -> Iterator[Callable[[int], None]]:
     """A bar over the files' bytes, on a terminal only. Yields the function that moves it on."""
     if not _errors.is_terminal:
         yield lambda size: None

@@ -30,6 +30,7 @@ class Fields:
     """The fields that a spec reads, and how it says they are written.
 
     `program` gives those that are derived, and each `where` that is an expression. `each` is by list field.
+    `from_path` has the values that a file's folders give, for the fields that the file lacks.
     """
 
     user: str
@@ -43,6 +44,9 @@ class Fields:
     program: Program = field(default_factory=Program)
     each: Mapping[str, Each] = field(default_factory=dict)
     ids_as_written: bool = False
+    records: str | None = None
+    quoting: str | None = None
+    from_path: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ _FAULTS = (
     UnicodeError,
     NotImplementedError,
     zlib.error,
+    lzma.LZMAError,
     zipfile.BadZipFile,
     pa.ArrowException,
 )
@@ -41,7 +43,9 @@ class Body:
     places: Sequence[int] = ()
 
     def locate(self, line: int) -> int:
-        return self.places[line + self.line_offset] if self.places else line + self.line_offset
+        """With `stream.records` the service counts elements, of which there may be more than places."""
+        line += self.line_offset
+        return self.places[min(line, len(self.places) - 1)] if self.places else line
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.formats import ndjson
+from stream_dp.ingest.formats.envelopes import Envelopes
+from stream_dp.ingest.formats.otlp import OTLP_MARK
 
 # A body is small up to this size, also once decompressed, and with up to this many rows.
 MAX_BYTES = 32 * 2**10
@@ -40,7 +43,17 @@ def _read_elements(elements: list[bytes], fields: Fields) -> Columns:
     return ndjson.read_block(b"\n".join([*elements, b""]), 1, fields, "request body")
 
 
+def _elements(body: bytes, path: str) -> Rows | None:
+    try:
+        elements = b"".join(Envelopes("request body", path).lines(iter([body]))).split(b"\n")[:-1]
+    except InputError:
+        return None
+    return Rows(elements, _read_elements) if all(map(bytes.strip, elements)) else None
+
+
 def _lines(body: bytes) -> Rows | None:
+    if b"}{" in body or b"} {" in body:
+        return None
     lines = body.rstrip(b" \t\r\n").split(b"\n")
     return Rows(lines, _read_lines) if body.startswith(b'{"') and body.count(b'\n{"') == len(lines) - 1 else None
 
@@ -85,5 +98,7 @@ def body_rows(body: bytes, content_type: str | None, encoding: str | None, field
         return None
     content = gunzipped(body, limit) if body.startswith(_GZIP) else body
     # A NUL could mean UTF-16.
-    rows = cutter(content) if content and b"\0" not in content else None
+    if not content or b"\0" in content or OTLP_MARK in content:
+        return None
+    rows = _elements(content, fields.records) if fields.records else cutter(content)
     return rows if rows and 0 < len(rows.items) <= MAX_ROWS else None

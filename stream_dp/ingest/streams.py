@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 import select
 import stat
@@ -23,6 +25,9 @@ import pyarrow as pa
 
 from stream_dp.errors import InputError, InputTooLargeError, UnsupportedFormatError
 from stream_dp.ingest.pieces import PIECE_BYTES, blaming
+from stream_dp.ingest.s3 import S3File
+
+File = Path | S3File
 
 STANDARD_INPUT = Path("-")
 
@@ -30,6 +35,7 @@ STANDARD_INPUT = Path("-")
 MAX_MALFORMED = 50_000
 
 _LINGER = 0.1
+_SIDECARS = (".csv.metadata", ".txt.metadata", "_$folder$")
 _MAX_LAYERS = 3
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
@@ -38,7 +44,13 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     # A skippable frame, with which pzstd starts.
     b"\x50\x2a\x4d\x18": lambda stream: pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd"),
 }
-_COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd")
+_BY_SUFFIX: dict[str, Callable[[Any], Any]] = {
+    ".bz2": bz2.BZ2File,
+    ".xz": lzma.LZMAFile,
+    ".lz4": lambda stream: pa.CompressedInputStream(pa.PythonFile(stream, "r"), "lz4"),
+    ".br": lambda stream: pa.CompressedInputStream(pa.PythonFile(stream, "r"), "brotli"),
+}
+_COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", *_BY_SUFFIX)
 
 
 class Allowance:
@@ -145,12 +157,18 @@ class Input:
 
 
 def is_hidden(name: str) -> bool:
-    """Hidden files, and the markers that Spark, Hadoop and macOS leave beside data."""
+    """Hidden files, and the markers that Spark, Hadoop, Athena and macOS leave beside data."""
     markers = ("_SUCCESS", "_metadata", "_common_metadata", "_temporary", "__MACOSX")
-    return name.startswith((".", "_started_", "_committed_")) or name in markers
+    return name.startswith((".", "_started_", "_committed_")) or name.endswith(_SIDECARS) or name in markers
 
 
-def file_inputs(path: Path) -> Iterator[Input]:
+def file_inputs(path: File) -> Iterator[Input]:
+    if isinstance(path, S3File):
+        with blaming(str(path)), path.opened() as (content, remote):
+            stream = ByteStream(content.read)
+            progress = Progress(lambda: stream.position)
+            yield from _unpack(Input(str(path), Path(path.name).suffix.lower(), stream, progress, remote))
+        return
     if path == STANDARD_INPUT:
         with blaming("standard input"):
             yield from _unpack(_piped("standard input", "", sys.stdin.buffer))
@@ -200,15 +218,17 @@ def _read_pipe(descriptor: int, size: int) -> bytes:
 
 def _unpack(outer: Input, layers: int = 0) -> Iterator[Input]:
     head = outer.stream.head
-    magic = next((magic for magic in _DECOMPRESSORS if head.startswith(magic)), None)
-    if magic is None and not head.startswith(_ZIP):
+    decompressor = next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+    # Not in a request's zip: these can take much memory for a few bytes.
+    decompressor = decompressor or (None if outer.allowance or not head else _BY_SUFFIX.get(outer.suffix))
+    if decompressor is None and not head.startswith(_ZIP):
         yield outer
     elif layers == _MAX_LAYERS:
         raise InputError(f"{outer.name}: is compressed more than {_MAX_LAYERS} times over")
-    elif magic is None:
+    elif decompressor is None:
         yield from _members(outer, layers)
     else:
-        stream = ByteStream(_DECOMPRESSORS[magic](outer.stream).read, outer.allowance)
+        stream = ByteStream(decompressor(outer.stream).read, outer.allowance)
         suffix = Path(outer.name).with_suffix("").suffix if outer.suffix in _COMPRESSED_SUFFIXES else outer.suffix
         yield from _unpack(replace(outer, suffix=suffix.lower(), stream=stream, file=None, path=None), layers + 1)
 

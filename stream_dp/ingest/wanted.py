@@ -25,6 +25,8 @@ def fields_of(spec: Spec) -> Fields:
         program=by_row.program,
         each={name: _for_metrics(spec, name) for name in dict.fromkeys(m.each for m in metrics) if name},
         ids_as_written=spec.ids_as_written,
+        records=stream.records,
+        quoting=stream.quoting,
     )
 
 

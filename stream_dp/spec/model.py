@@ -49,6 +49,8 @@ class Stream(Table):
     time_format: Annotated[str, AfterValidator(_time_format)] | None = None
     timezone: Timezone = "UTC"
     decimal: Annotated[str, fields.one_of((".", ","))] | None = None
+    records: fields.FieldName | None = None
+    quoting: Annotated[str, fields.one_of(("double", "backslash", "none"))] | None = None
     grace: fields.Wait = Span.parse("30s")
     max_ahead: fields.Wait = Span.parse("5m")
 

@@ -51,8 +51,9 @@ def pinned_budget(name: str, pin: Pin) -> tuple[Budget, str]:
 
 
 def stream_pin(spec: Spec) -> Pin:
-    stream = spec.stream
-    return _plain(stream, ("name", "grace")) | {"budget": spec.budget.name} | _derived(spec, [stream.user, stream.time])
+    # `records` and `quoting` only say how the input is cut into rows, as the choice of a format does.
+    stream, pin = spec.stream, _plain(spec.stream, ("name", "grace", "records", "quoting"))
+    return pin | {"budget": spec.budget.name} | _derived(spec, [stream.user, stream.time])
 
 
 def _derived(spec: Spec, used: Iterable[str | None]) -> Pin:

@@ -74,7 +74,9 @@ def test_a_point_before_three_digits_is_ambiguous_between_semicolons():
 def test_an_unclosed_quote_swallows_no_row():
     outcome = posted('user,key\na,"open\nb,x\nc,5"\n', USER_AND_KEY)
     assert outcome.rows == [("b", "x"), ("c", '5"')]
-    assert outcome.errors == [(2, None, "has a quote that is not closed")]
+    assert [(line, cause.partition(".")[0]) for line, _, cause in outcome.errors] == [
+        (2, "has a quote that is not closed")
+    ]
 
 
 def test_a_quoted_cell_may_span_lines():

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.formats import json as json_format
+from stream_dp.ingest.formats import json_blocks
 from stream_dp.ingest.sources.bodies import file_bodies, table_bodies
 from stream_dp.ingest.sources.inputs import field_names, file_pieces, table_pieces
 from tests.ingest.reading import FIELDS, NEW_YEAR, USER_AND_KEY, as_arrow, as_parquet, posted, read, sent
@@ -121,15 +121,18 @@ def test_added_lines_however_broken_change_no_other_row(suffix, junk):
 @given(st.lists(st.text('\\"[]{},a', max_size=6), max_size=5), st.integers(1, 9))
 def test_a_json_array_may_be_cut_anywhere(keys, size):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_format, "PIECE_BYTES", size)
+        patch.setattr(json_blocks, "PIECE_BYTES", size)
         outcome = posted(json.dumps([{"key": key, "user": 1} for key in keys]), USER_AND_KEY)
     assert outcome.rows == [("1", key or None) for key in keys]
 
 
-def test_a_line_of_ndjson_is_exactly_one_object():
+def test_a_line_of_ndjson_holds_only_whole_objects():
     body = '{"user":1}\n{"user":2}{"user":3}\n{"user":4,"a":\n{"user":5}\n}\n[6]\n\n{"user":7}\r\n'
     outcome = posted(body, Fields("user"))
-    assert outcome.fates == ([("1",), ("5",), ("7",)], [1, 4, 8], 0, 0, 4)
+    assert outcome.fates == ([("1",), ("2",), ("3",), ("5",), ("7",)], [1, 2, 3, 5, 9], 0, 0, 3)
+    # So a Kafka message, which is one line, is never two rows.
+    outcome = posted(" \n" + body, Fields("user"), "application/x-ndjson")
+    assert outcome.fates == ([("1",), ("5",), ("7",)], [2, 5, 9], 0, 0, 4)
 
 
 def test_json_may_hold_bare_nan_and_infinity():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stream_dp.engine.cluster.actors import LOCAL_RAY, NO_RAY, Cluster
 from stream_dp.engine.cluster.runtime import is_running
+from stream_dp.ingest.streams import File
 
 # Formats whose rows may become Python objects, which only one thread can make at a time.
 _PARSED_IN_PYTHON = {".json", ".jsonl", ".ndjson", ".msgpack", ".mpk"}
@@ -17,7 +18,7 @@ _EXPANSION = 8
 _BYTES_OF_START_UP = 400 * 2**20
 
 
-def cluster_for(asked: Cluster, paths: Sequence[Path]) -> Cluster:
+def cluster_for(asked: Cluster, paths: Sequence[File]) -> Cluster:
     """What was asked for, or the Ray that the calling program has started, or else whichever is faster."""
     if asked.ray is not None or is_running():
         return asked
@@ -25,7 +26,7 @@ def cluster_for(asked: Cluster, paths: Sequence[Path]) -> Cluster:
     return replace(asked, ray=LOCAL_RAY if spared > _BYTES_OF_START_UP else NO_RAY)
 
 
-def _bytes_parsed_in_python(path: Path) -> int:
+def _bytes_parsed_in_python(path: File) -> int:
     suffixes = Path(path.name.lower()).suffixes[-2:]
     if _PARSED_IN_PYTHON.isdisjoint(suffixes) or not path.is_file():
         return 0

@@ -75,16 +75,11 @@ class Evaluation:
         return self._rows.read(name, self._result(use, name).column(), kind)
 
     def _result(self, use: Use, name: str, label: str | None = None) -> Any:
-        steps, last = self._program.steps, self._program.results[use, name]
-        needed, waiting = set(), [last]
-        while waiting:
-            if (place := waiting.pop()) not in self._values and place not in needed:
-                needed.add(place)
-                waiting += steps[place].args
         with np.errstate(all="ignore"):
-            for place in sorted(needed):
-                self._values[place] = self._run(steps[place], label or name)
-        return self._values[last]
+            for place in self._program.steps_for(use, name):
+                if place not in self._values:
+                    self._values[place] = self._run(self._program.steps[place], label or name)
+        return self._values[self._program.results[use, name]]
 
     def _run(self, step: Step, name: str) -> Any:
         args = [self._values[place] for place in step.args]

@@ -47,7 +47,7 @@ def locate(field: str, names: Sequence[str], source: str) -> int:
 
 def missing_field(field: str, names: Sequence[str], source: str) -> InputError:
     # Only a near name is shown: in a file with no header, the others would be a user's data.
-    by_fold = {folded(name[:100]): name[:100] for name in names[:10_000]}
+    by_fold = {folded(name[:100]): name[:100] for name in names[:10_000] if name.isprintable()}
     near = difflib.get_close_matches(folded(field), by_fold, n=1, cutoff=0.5)
     advice = f"did you mean {by_fold[near[0]]!r}?" if near else "check the header, and the name in the spec"
     return InputError(f"{source}: there is no column {field!r}; {advice}")

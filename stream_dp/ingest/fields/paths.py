@@ -81,9 +81,11 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def may_hold_fields(kind: pa.DataType) -> bool:
-    kind = usual_layout(pa.nulls(0, getattr(kind, "storage_type", kind))).type
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return bool(kind == pa.string() or pa.types.is_map(kind) or _is_pairs(kind))
+    """Whether a column is text, which may be JSON, or an array of keys and values."""
+    kind = getattr(kind, "storage_type", kind)
+    if pa.types.is_dictionary(kind):
+        return may_hold_fields(kind.value_type)
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()) or _is_pairs(kind)
 
 
 def _is_pairs(kind: pa.DataType) -> bool:

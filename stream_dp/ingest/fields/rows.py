@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,29 @@ from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import MAX_ERRORS, Columns, Each, Elements, Fields, Vectors
 from stream_dp.ingest.expressions.evaluation import Evaluation
 from stream_dp.ingest.fields.column import Cells
+from stream_dp.ingest.fields.completion import completed
 from stream_dp.ingest.fields.tally import ElementTally, Rejections, Tally
 from stream_dp.ingest.fields.vectors import VectorReading, read_vectors, vector_cause
 
 __all__ = ["Rejections", "read_rows"]
 
 
-def read_rows(cells: Mapping[str, Cells], lines: Integers, fields: Fields, broken: Rejections | None = None) -> Columns:
-    """Read the rows on `lines`. `broken` holds the rows that could not be split into cells."""
-    tally = Tally(cells, lines, broken or Rejections())
+def read_rows(
+    cells: Mapping[str, Cells],
+    lines: Integers,
+    fields: Fields,
+    broken: Rejections | None = None,
+    explain: Callable[[Integers], Mapping[int, str]] | None = None,
+) -> Columns:
+    """Read the rows on `lines`. `broken` holds the rows that could not be split into cells.
+
+    `explain` is given the lines that have no user, and answers with a cause for those to reject and not skip.
+    """
+    tally = Tally(completed(cells, fields, len(lines)), lines, broken or Rejections())
     evaluation = Evaluation(fields.program, fields, tally)
     user = evaluation.user(fields.user)
+    if explain and user.null_count and (causes := explain(lines[tally.kept & ~arrays.valid(user)])):
+        tally.reject(None, np.isin(lines, list(causes)), lambda row: causes[int(lines[row])])
     no_user, no_time, time = tally.skip_nulls(user), 0, None
     if fields.time is not None:
         time = evaluation.time(fields.time)

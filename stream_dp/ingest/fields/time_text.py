@@ -6,14 +6,21 @@
 from __future__ import annotations
 
 import re
-from datetime import date
+from datetime import date, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from stream_dp.ingest.fields.values import EPOCH, CellError, Instant, quoted
 from stream_dp.spec.time_format import FLAGS, OFFSET, compile_format
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _FRACTION = r"(?:[.,](?P<f>\d+))?"
-_ZONE = rf"(?: ?{OFFSET}(?: UTC|\[[\w/+-]+\])?)?"
+_NAME = r"[a-z]+(?:/[\w+-]+){1,2}"
+# After an offset, the zone's name or abbreviation adds nothing, and nor does Go's reading of its monotonic clock.
+_ZONE = (
+    rf"(?: ?{OFFSET}(?: (?:[a-z]{{2,5}}|[+-]\d\d(?:\d\d)?|{_NAME})|\[[\w/+-]+\])?(?: m=[+-][\d.]+)?"
+    rf"| (?P<name>{_NAME}))?"
+)
 _ISO = (
     re.compile(
         r"(?P<Y>\d{4})(?P<mark>[-/.])(?P<m>\d\d?)(?P=mark)(?P<d>\d\d?)"
@@ -25,6 +32,7 @@ _ISO = (
         FLAGS,
     ),
 )
+_zone_names = cache(available_timezones)
 _YEAR_LAST = re.compile(r"\d\d?([-/.])\d\d?\1\d\d", FLAGS)
 
 
@@ -69,4 +77,9 @@ def _instant(parts: dict[str, str]) -> Instant:
         if hours > 23 or minutes > 59:
             raise ValueError
         seconds -= (hours * 3600 + minutes * 60) * (-1 if offset[0] == "-" else 1)
-    return Instant(seconds * 10**9 + fraction, local="z" not in parts and "Z" not in parts)
+    if "name" in parts:
+        if parts["name"] not in _zone_names():
+            raise CellError(f"{quoted(parts['name'])} is not the name of a time zone")
+        ahead = ZoneInfo(parts["name"]).utcoffset(EPOCH + timedelta(seconds=seconds))
+        seconds -= (ahead or timedelta()) // timedelta(seconds=1)
+    return Instant(seconds * 10**9 + fraction, local=not parts.keys() & {"z", "Z", "name"})

@@ -17,7 +17,7 @@ from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import Columns, Fields, Piece
-from stream_dp.ingest.fields.names import locate, wanted
+from stream_dp.ingest.fields.names import locate
 from stream_dp.ingest.fields.numbers import EITHER_MARK
 from stream_dp.ingest.fields.rows import Rejections, read_rows
 from stream_dp.ingest.formats.csv_header import (
@@ -29,6 +29,7 @@ from stream_dp.ingest.formats.csv_header import (
     no_header,
 )
 from stream_dp.ingest.formats.csv_rows import Dialect
+from stream_dp.ingest.formats.csv_variants import from_w3c, with_plain_quotes, with_usual_quoting
 from stream_dp.ingest.formats.lines import (
     as_utf8,
     blank_lines,
@@ -49,18 +50,18 @@ _FEW_LINES = 32
 
 
 def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
-    names, blocks = wanted(fields), _blocks(source, PIECE_BYTES)
+    blocks: Iterator[bytes] = (with_usual_quoting(block, fields.quoting) for block in _blocks(source, PIECE_BYTES))
     start, header = b"", None
     for block in blocks:
         start += block
         lines = head_lines(start)
-        if (header := find_header(lines, names)) or len(lines) == HEAD_LINES or len(start) >= HEAD_BYTES:
+        if (header := find_header(lines, fields)) or len(lines) == HEAD_LINES or len(start) >= HEAD_BYTES:
             break
     if header is None:
         if not start.strip() and not any(block.strip() for block in blocks):
             return
-        raise no_header(head_lines(start), names, source.name)
-    places = {name: locate(name, header.names, source.name) for name in names}
+        raise no_header(head_lines(start), fields, source.name)
+    places = {name: locate(name, header.names, source.name) for name in header.needed(fields)}
     if header.delimiter == b";" and fields.decimal is None:
         fields = replace(fields, decimal=EITHER_MARK)
 
@@ -68,7 +69,10 @@ def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
     while count_lines(start) < skipped and (block := next(blocks, b"")):
         start += block
     line = skipped + 1
-    for block in _whole_records(chain([start.split(b"\n", skipped)[-1]], blocks), header.dialect, source.allowance):
+    blocks = chain([start.split(b"\n", skipped)[-1]], blocks)
+    if header.is_w3c:
+        blocks = (from_w3c(block, header.names, source.name) for block in blocks)
+    for block in _whole_records(blocks, header.dialect, source.allowance):
         parse = partial(read_block, block, line, header.dialect, places, fields, source.allowance)
         yield Deferred(source.name, source.progress.advance(), parse)
         line += count_lines(block)
@@ -174,7 +178,8 @@ def read_block(
         for column, more in zip(columns, zip(*rows, strict=True), strict=True):
             joined = pa.concat_arrays([cells[column], arrays.from_strings(more)])
             cells[column] = joined.take(arrays.from_numpy(order))
-    return read_rows({name: cells[at] for name, at in places.items()}, numbers + first_line, fields, broken)
+    named = {name: with_plain_quotes(cells[at], fields.quoting) for name, at in places.items()}
+    return read_rows(named, numbers + first_line, fields, broken)
 
 
 def _plain_lines(block: bytes, offsets: Integers, lines: pa.Array, dialect: Dialect) -> Mask:

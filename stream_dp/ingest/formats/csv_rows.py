@@ -22,7 +22,9 @@ MAX_RECORD_LINES = 200
 MAX_SPANNING_CELLS = 5
 
 _LOOK_BACK = 1000
-_UNCLOSED = "has a quote that is not closed"
+_QUOTING = 'Set stream.quoting = "backslash" if quotes are escaped as \\", or "none" if they are ordinary text'
+_UNCLOSED = f"has a quote that is not closed. {_QUOTING}"
+_AFTER_QUOTE = f"has text after a closing quote. {_QUOTING}"
 
 
 @cache
@@ -84,7 +86,7 @@ class Dialect:
             return Record()
         parts = split(line, self.delimiter, self.width)
         if parts is None:
-            return Record(cause=TOO_LONG if line.startswith(LONG_LINE) else "has text after a closing quote")
+            return Record(cause=TOO_LONG if line.startswith(LONG_LINE) else _AFTER_QUOTE)
         cells, is_open = parts
         if is_open:
             return self._spanning(line_at, first, count, len(cells))

@@ -47,7 +47,8 @@ Run = tuple[int, bytes]
 def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
     line = 1
     for runs in _runs(source, PIECE_BYTES):
-        yield Deferred(source.name, source.progress.advance(), partial(_read, runs, line, fields, source.allowance))
+        parse = partial(_read, runs, line, fields, source.name, source.allowance)
+        yield Deferred(source.name, source.progress.advance(), parse)
         line += sum(count for count, _ in runs)
 
 
@@ -171,5 +172,5 @@ def _decode_singly(count: int, data: bytes) -> Iterator[Any]:
             yield None
 
 
-def _read(runs: list[Run], first_line: int, fields: Fields, allowance: Allowance | None) -> Columns:
-    return read_records(_decode(runs, allowance), fields, first_line)
+def _read(runs: list[Run], first_line: int, fields: Fields, source: str, allowance: Allowance | None) -> Columns:
+    return read_records(_decode(runs, allowance), fields, first_line, source)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -29,6 +29,8 @@ from stream_dp.ingest.fields.names import wanted
 from stream_dp.ingest.fields.paths import outer_names, pluck
 from stream_dp.ingest.fields.rows import Rejections, read_rows
 from stream_dp.ingest.fields.values import CellError
+from stream_dp.ingest.formats.envelopes import Envelopes, envelope_cause
+from stream_dp.ingest.formats.json_blocks import ONE_A_LINE, event_blocks
 from stream_dp.ingest.formats.lines import (
     LONG_LINE,
     TOO_LONG,
@@ -39,6 +41,7 @@ from stream_dp.ingest.formats.lines import (
     line_offsets,
     text_chunks,
 )
+from stream_dp.ingest.formats.otlp import OTLP_MARK
 from stream_dp.ingest.formats.records import NOT_AN_OBJECT, record_names
 from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
 from stream_dp.ingest.streams import Allowance, Input
@@ -54,46 +57,50 @@ _COMPILED_LINES = 512
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
-def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
-    return block_pieces(line_blocks(text_chunks(source.stream, PIECE_BYTES)), source, fields)
-
-
-def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
-    return block_bodies(line_blocks(text_chunks(source.stream, read_size(max_bytes))), source)
-
-
-def names(source: Input) -> list[str]:
-    return block_names(line_blocks(text_chunks(source.stream, PIECE_BYTES)))
-
-
-def read_size(max_bytes: int) -> int:
-    """How much to read for one body, leaving room for the end of a line that the read before cut."""
-    return max(1, max_bytes * 7 // 8)
-
-
-def block_pieces(blocks: Iterable[bytes], source: Input, fields: Fields, *, document: bool = False) -> Iterator[Piece]:
+def pieces(source: Input, fields: Fields, *, expects_lines: bool = True) -> Iterator[Piece]:
+    if fields.records:
+        elements = Envelopes(source.name, fields.records).lines(text_chunks(source.stream, PIECE_BYTES))
+        blocks, document = line_blocks(elements), True
+    else:
+        blocks, document = event_blocks(source, PIECE_BYTES, expects_lines=expects_lines)
     line = 1
     for block in blocks:
+        if OTLP_MARK in block:
+            # Imported here, since it loads protobuf.
+            from stream_dp.ingest.formats.otlp.lines import read_requests, without_requests
+
+            yield Deferred(source.name, 0, partial(read_requests, block, line, fields, source.allowance))
+            block = without_requests(block)
         parse = partial(read_block, block, line, fields, source.name if document else None, source.allowance)
         yield Deferred(source.name, source.progress.advance(), parse)
         line += count_lines(block)
 
 
-def block_bodies(blocks: Iterable[bytes], source: Input) -> Iterator[Body]:
+def bodies(source: Input, max_bytes: int, *, expects_lines: bool = True) -> Iterator[Body]:
+    blocks, document = event_blocks(source, read_size(max_bytes), expects_lines=expects_lines)
     line = 0
     for block in blocks:
-        # The blank line keeps the service from taking a broken first row for a sign of another encoding.
-        lead = b"" if block.startswith(b'{"') else b" \n"
-        yield Body(lead + block, "application/x-ndjson", source.progress.advance(), line - bool(lead))
+        if document:
+            elements = block[:-1].replace(LONG_LINE, b'"too long"').replace(b"\n", b",")
+            yield Body(b"[%s]" % elements, "application/json", source.progress.advance(), line)
+        else:
+            # This keeps the service from taking a broken first row for a sign of another encoding or format.
+            lead = b"" if block.startswith(b'{"') and block.partition(b"\n")[0].rstrip().endswith(b"}") else ONE_A_LINE
+            yield Body(lead + block, "application/x-ndjson", source.progress.advance(), line - bool(lead))
         line += count_lines(block)
 
 
-def block_names(blocks: Iterator[bytes]) -> list[str]:
-    records = []
+def names(source: Input, *, expects_lines: bool = True) -> list[str]:
+    blocks, records = event_blocks(source, PIECE_BYTES, expects_lines=expects_lines)[0], []
     for line in as_utf8(next(blocks, b"")).split(b"\n", SAMPLE)[:-1]:
         with suppress(CellError):
             records.append(_decode_leniently(line))
     return record_names(records)
+
+
+def read_size(max_bytes: int) -> int:
+    """How much to read for one body, leaving room for the end of a line that the read before cut."""
+    return max(1, max_bytes * 7 // 8)
 
 
 class _Decoder:
@@ -185,9 +192,10 @@ def read_block(
     block, broken, field_names = as_utf8(block), Rejections(allowance), wanted(fields)
     offsets = line_offsets(block)
     lines = np.arange(first_line, first_line + len(offsets) - 1)
+    explain = partial(_envelopes, block, offsets, first_line, fields)
     if len(lines) < _COMPILED_LINES or fields.vectors or fields.each:
         has_row, cells = _parse(block, offsets, lines, field_names, document, broken)
-        return read_rows(cells, lines[has_row], fields, broken)
+        return read_rows(cells, lines[has_row], fields, broken, explain)
 
     # Imported here, since programs that only send need no compiler.
     from stream_dp.ingest.formats.flat_json import read_flat
@@ -204,7 +212,21 @@ def read_block(
             name: [(row[at], group) for at, group in (*groups[name], (rest[has_row[rest]], cells[name]))]
             for name in field_names
         }
-    return read_rows({name: Scattered(each) for name, each in groups.items()}, lines[has_row], fields, broken)
+    scattered = {name: Scattered(each) for name, each in groups.items()}
+    return read_rows(scattered, lines[has_row], fields, broken, explain)
+
+
+def _envelopes(block: bytes, offsets: Integers, first_line: int, fields: Fields, lines: Integers) -> dict[int, str]:
+    """Of these lines, which have no user, those that are envelopes of events."""
+    if fields.records or b"[" not in block:
+        return {}
+    texts = arrays.from_bytes(block, offsets, pa.binary()).take(arrays.from_numpy(lines - first_line))
+    causes = {}
+    for at in np.flatnonzero(arrays.true(pc.match_substring_regex(texts, r"\[\s*\{"))).tolist():
+        with suppress(CellError):
+            if cause := envelope_cause(_decode_leniently(texts[at].as_py()), fields):
+                causes[int(lines[at])] = cause
+    return causes
 
 
 def _parse(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -59,14 +59,28 @@ class _Run:
     def batches(self, file: Any, metadata: pq.FileMetaData | None, rows: int) -> Iterator[pa.RecordBatch]:
         buffer = 1 << 20 if self.is_buffered else 0
         reader = _open(file, metadata=metadata, read_dictionary=self.encoded, buffer_size=buffer).reader
+        columns = (reader.metadata.schema.column(leaf) for leaf in self.leaves)
+        instants = {column.path for column in columns if column.physical_type == "INT96"}
         count = 0
         # One group at a time: Arrow cannot join the dictionaries of a nested column.
         for group in self.groups:
             for batch in reader.iter_batches(rows, [group], self.leaves, use_threads=False):
                 count += len(batch)
-                yield batch
+                yield batch.cast(pa.schema(_in_utc(batch.schema, instants))) if instants else batch
         if count != self.rows:
             raise pa.ArrowInvalid("its pages and its footer differ in the number of rows")
+
+
+def _in_utc(members: Iterable[pa.Field], instants: set[str], above: str = "") -> list[pa.Field]:
+    """Spark's 96-bit times are in UTC, but the file cannot say so, and Arrow takes them for local times."""
+    found = []
+    for member in members:
+        if pa.types.is_struct(member.type):
+            member = member.with_type(pa.struct(_in_utc(member.type, instants, f"{above}{member.name}.")))
+        elif above + member.name in instants and pa.types.is_timestamp(member.type):
+            member = member.with_type(pa.timestamp(member.type.unit, "UTC"))
+        found.append(member)
+    return found
 
 
 def pieces(source: Input, fields: Fields) -> Iterator[Piece]:

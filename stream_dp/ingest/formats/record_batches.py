@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from stream_dp.ingest import arrays
 from stream_dp.ingest.columns import Columns, Fields, Piece
 from stream_dp.ingest.fields.column import decoded, usual_layout
+from stream_dp.ingest.fields.completion import columns_needed
 from stream_dp.ingest.fields.names import locate, wanted
-from stream_dp.ingest.fields.paths import descend
+from stream_dp.ingest.fields.paths import descend, is_list, may_hold_fields
 from stream_dp.ingest.fields.rows import read_rows
 from stream_dp.ingest.pieces import Body, Deferred
 
@@ -25,15 +26,21 @@ BATCH_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Place:
-    """Where a field is: a column, the members of structs within it, and last perhaps the key of a map."""
+    """Where a field is: a column, the members of structs within it, and last perhaps the key of a map.
+
+    An `envelope` is a list, whose elements are the rows.
+    """
 
     path: tuple[str, ...]
     key: str | None = None
+    envelope: bool = False
 
     def cells(self, table: pa.Table) -> pa.Array:
         cells = arrays.joined(table[self.path[0]])
         for member in self.path[1:]:
             cells = pc.struct_field(cells, [member])
+        if self.envelope:
+            return cells.flatten()
         return cells if self.key is None else descend(cells, self.key)
 
 
@@ -51,8 +58,13 @@ def schema_names(schema: pa.Schema) -> list[str]:
 
 def find_places(schema: pa.Schema, fields: Fields, source: str) -> dict[str, Place]:
     columns, names = list(_columns(schema)), schema_names(schema)
+    for name, (place, kind) in zip(names, columns, strict=True):
+        if name == fields.records and is_list(kind):
+            return {name: Place(place.path, envelope=True)}
+    maps = tuple(f"{name}." for name, (_, kind) in zip(names, columns, strict=True) if pa.types.is_map(kind))
+    holders = [name for name, (_, kind) in zip(names, columns, strict=True) if may_hold_fields(kind)]
     places = {}
-    for field in wanted(fields):
+    for field in columns_needed(fields, [*names, *(name for name in wanted(fields) if name.startswith(maps))], holders):
         in_maps = [
             Place(place.path, field[len(name) + 1 :])
             for name, (place, kind) in zip(names, columns, strict=True)

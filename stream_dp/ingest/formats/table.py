@@ -73,6 +73,6 @@ def reader_for(source: Input) -> Reader:
     if head.startswith(_UNREAD_STARTS) or "\0" in text.partition("\n")[0]:
         raise UnsupportedFormatError(
             f"{source.name}: is not CSV, TSV, NDJSON, JSON, msgpack, Parquet or Arrow, "
-            "either plain or in gzip, zstd or zip"
+            "either plain, or in gzip, zstd or zip, or in a file that ends in .bz2, .xz, .lz4 or .br"
         )
     return csv

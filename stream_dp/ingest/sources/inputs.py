@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from stream_dp.errors import InputError, UnsupportedFormatError
+from stream_dp.filesystem import is_s3
 from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.formats.table import BY_CONTENT_TYPE, USUAL_CONTENT_TYPES, reader_for
 from stream_dp.ingest.pieces import blaming
-from stream_dp.ingest.sources import tables
-from stream_dp.ingest.streams import STANDARD_INPUT, body_inputs, file_inputs, is_hidden
+from stream_dp.ingest.s3 import S3File, objects_at
+from stream_dp.ingest.sources import partitions, tables
+from stream_dp.ingest.sources.lakes import refuse_lake_tables
+from stream_dp.ingest.streams import STANDARD_INPUT, File, body_inputs, file_inputs, is_hidden
 
 # Types that say nothing about the format. The third is what curl sends unless told otherwise.
 _VAGUE_TYPES = (
@@ -42,22 +45,33 @@ _CHARSETS = (
 )
 
 
-def expand(names: Sequence[str | os.PathLike[str]]) -> list[Path]:
+def expand(names: Sequence[str | os.PathLike[str]]) -> list[File]:
     """The files that these names, globs and folders stand for, each once. `-` is standard input."""
-    files: dict[object, Path] = {}
+    files: dict[object, File] = {}
     for name in [os.fspath(each) for each in names]:
         if name == "-":
             files[name] = STANDARD_INPUT
+            continue
+        if is_s3(name):
+            files |= {file: file for file in _in_s3(name)}
             continue
         with blaming(name):
             for path in _matches(name):
                 status = path.stat()
                 identity = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
                 files.setdefault(identity, path.absolute() if path == STANDARD_INPUT else path)
+    refuse_lake_tables(list(files.values()))
     return list(files.values())
 
 
-def paths_in(data: object) -> list[Path] | None:
+def _in_s3(url: str) -> list[S3File]:
+    files = [file for file, parts in objects_at(url) if not any(map(is_hidden, parts))]
+    if not files:
+        raise InputError(f"{url}: there is no such object, and no file in such a folder")
+    return files
+
+
+def paths_in(data: object) -> list[File] | None:
     """The files that `data` names, or None if it is itself a table or records."""
     names: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     if names and all(isinstance(name, str | os.PathLike) for name in names):
@@ -88,11 +102,12 @@ def _files_in(path: Path, above: frozenset[Path]) -> Iterator[Path]:
                 yield from _files_in(child, above | {real})
 
 
-def file_pieces(path: Path, fields: Fields, *, portable: bool = False, required: bool = False) -> Iterator[Piece]:
+def file_pieces(path: File, fields: Fields, *, portable: bool = False, required: bool = False) -> Iterator[Piece]:
     """Stream a file. A `portable` piece carries its data, for a worker that cannot open the file.
 
     A `required` file must have a byte in it, once it is unpacked.
     """
+    fields = partitions.in_folders(fields, partitions.folders_of(path))
     for source in file_inputs(path):
         if required and not source.stream.head:
             raise InputError(f"{source.name}: has no bytes, so whatever makes it may have failed. Nothing was spent")
@@ -115,6 +130,7 @@ def body_pieces(
     for encoding in (content_encoding or "").lower().replace(",", " ").split():
         if encoding not in _ENCODINGS:
             raise UnsupportedFormatError(f"Content-Encoding {encoding[:40]!a} is not read: use gzip or zstd")
+    fields = partitions.in_folders(fields, partitions.from_parameter(parameters.get(partitions.PARAMETER, "")))
     pieces: list[Piece] = []
     for source in body_inputs(body, limit, parameters):
         with blaming(source.name):
@@ -128,7 +144,7 @@ def table_pieces(table: object, fields: Fields) -> Iterator[Piece]:
         yield from tables.pieces(table, fields)
 
 
-def field_names(path: Path) -> list[str]:
+def field_names(path: File) -> list[str]:
     """The fields of a file, dotted where they are nested. JSON and msgpack are judged by their start."""
     for source in file_inputs(path):
         with blaming(source.name):

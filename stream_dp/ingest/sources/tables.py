@@ -28,6 +28,8 @@ _ROWS = 1 << 16
 
 
 def pieces(table: Any, fields: Fields) -> Iterator[Piece]:
+    if _is_pandas(table) and fields.records in table.columns:
+        table = _frame_records(_series(table))
     if _is_pandas(table):
         columns = _wanted_series(_series(table), fields)
         if any(series.dtype == object for _, series in columns):

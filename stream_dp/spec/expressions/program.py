@@ -57,6 +57,17 @@ class Program:
         """The fields of the input that it reads."""
         return [step.constants[0] for step in self.steps if step.op == "cell"]
 
+    def steps_for(self, use: Use, name: str) -> list[int]:
+        """The places of the steps that one result needs, in order."""
+        needed = {self.results[use, name]} if (use, name) in self.results else set()
+        for place in range(max(needed, default=-1), -1, -1):
+            if place in needed:
+                needed.update(self.steps[place].args)
+        return sorted(needed)
+
+    def fields_of(self, use: Use, name: str) -> list[str]:
+        return Program(tuple(self.steps[place] for place in self.steps_for(use, name))).fields
+
 
 class Compiler:
     """Work that two expressions share becomes one step. `time` is the input's field that is known to be a time."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -64,7 +64,7 @@ class Export:
         while chunk := list(islice(rows, _CHUNK)):
             if line + len(chunk) - 1 > MAX_RECORDS:
                 raise InputTooLargeError(f"the request has more than {MAX_RECORDS:,} records: export smaller batches")
-            yield _read(chunk, fields, line, allowance)
+            yield read_records(chunk, fields, range(line, line + len(chunk)), allowance)
             line += len(chunk)
 
     def rows(self, fields: Fields) -> Iterator[Row]:
@@ -90,12 +90,15 @@ def export_rows(body: bytes, encoding: Encoding, compression: str | None, fields
     if content is None:
         return None
     rows = list(islice(Export(content, encoding, None, limit).rows(fields), small.MAX_ROWS + 1))
-    return Rows(rows, _read) if 0 < len(rows) <= small.MAX_ROWS else None
+    return Rows(rows, read_records) if 0 < len(rows) <= small.MAX_ROWS else None
 
 
-def _read(records: list[Row], fields: Fields, first_line: int = 1, allowance: Allowance | None = None) -> Columns:
+def read_records(
+    records: list[Row], fields: Fields, numbers: Sequence[int] = (), allowance: Allowance | None = None
+) -> Columns:
+    """`numbers` are the records' lines, which otherwise count from 1."""
     lines, rows, broken = [], [], Rejections(allowance)
-    for line, row in enumerate(records, first_line):
+    for line, row in zip(numbers or range(1, len(records) + 1), records, strict=True):
         if isinstance(row, str):
             broken.add(line, row)
         else:

@@ -1,0 +1,87 @@
+"""Objects in S3 as input files. They are read by the process that names them, so only it needs the keys."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import PurePosixPath
+from types import SimpleNamespace
+from typing import Any
+
+from stream_dp.errors import InputError
+from stream_dp.filesystem import open_filesystem
+
+_BUFFER_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class S3File:
+    """Has as much of `Path` as the readers and the progress bar use. `key` starts with the bucket."""
+
+    key: str
+    size: int = field(compare=False)
+    filesystem: Any = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"s3://{self.key}"
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.key).name
+
+    def is_file(self) -> bool:
+        return True
+
+    def stat(self) -> SimpleNamespace:
+        return SimpleNamespace(st_size=self.size)
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Any, Any]]:
+        """The bytes as a stream, and as a file that can be read in any order."""
+        with _reaching(str(self)):
+            stream = self.filesystem.open_input_stream(self.key, compression=None, buffer_size=_BUFFER_BYTES)
+            file = self.filesystem.open_input_file(self.key)
+        with stream, file:
+            yield stream, file
+
+
+@contextmanager
+def _reaching(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(f"{url}: cannot be read: {error}. Check the name, and the AWS_* variables") from None
+
+
+def objects_at(url: str) -> list[tuple[S3File, Sequence[str]]]:
+    """What an object's name, a folder or a glob stands for, each with the parts of its name that `url` left open."""
+    from pyarrow.fs import FileSelector, FileType
+
+    filesystem, path = open_filesystem(url)
+    parts = path.split("/")
+    fixed = list(takewhile(lambda part: glob.escape(part) == part, parts))
+    if not fixed:
+        raise InputError(f"{url}: a bucket's name cannot be a glob")
+    with _reaching(url):
+        if (info := filesystem.get_file_info(path)).type == FileType.File:
+            return [(S3File(path, info.size, filesystem), ())]
+        infos = filesystem.get_file_info(FileSelector("/".join(fixed), recursive=True, allow_not_found=True))
+    files = sorted((info.path.split("/"), info.size) for info in infos if info.type == FileType.File)
+    return [
+        (S3File("/".join(key), size, filesystem), [part for part in key[len(fixed) :] if part not in parts])
+        for key, size in files
+        if _matches(key[len(fixed) :], parts[len(fixed) :])
+    ]
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As for local files, a glob that matches a folder takes all that is in it."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])

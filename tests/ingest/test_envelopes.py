@@ -1,0 +1,104 @@
+import json
+import random
+from dataclasses import replace
+
+import msgpack
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from stream_dp.errors import InputError
+from stream_dp.ingest.formats.envelopes import Envelopes
+from stream_dp.ingest.small import body_rows
+from stream_dp.ingest.sources.bodies import file_bodies
+from stream_dp.ingest.sources.inputs import table_pieces
+from tests.ingest.reading import USER_AND_KEY, as_parquet, posted, read, sent
+
+BATCH = replace(USER_AND_KEY, records="batch")
+EVENTS = [{"user": "a", "key": "x"}, {"user": "b", "key": 'y"],}{\\'}, {"user": "c", "key": "z"}]
+ROWS = [tuple(event.values()) for event in EVENTS]
+ENVELOPES = [{"at": 1, "batch": EVENTS[:2]}, {"at": 2, "batch": []}, {"at": 3, "batch": EVENTS[2:]}]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        json.dumps(ENVELOPES),
+        "".join(json.dumps(envelope, indent=2) for envelope in ENVELOPES),
+        "\n".join(map(json.dumps, ENVELOPES)),
+        b"".join(map(msgpack.packb, ENVELOPES)),
+        as_parquet(pa.Table.from_pylist(ENVELOPES)),
+    ],
+    ids=["array", "joined", "lines", "msgpack", "parquet"],
+)
+def test_the_events_are_the_elements_in_every_format_that_nests(body, tmp_path):
+    (path := tmp_path / "events").write_bytes(body.encode() if isinstance(body, str) else body)
+    assert posted(body, BATCH).rows == sent(file_bodies(path), BATCH).rows == ROWS
+
+
+@pytest.mark.parametrize("table", [ENVELOPES, pd.DataFrame(ENVELOPES), pa.Table.from_pylist(ENVELOPES)])
+def test_and_in_tables(table):
+    assert read(table_pieces(table, BATCH)).rows == ROWS
+
+
+def test_only_the_array_at_the_path_is_opened_wherever_the_text_is_cut():
+    decoys = {"batch": [1], "x": {"data": {"batch": [2]}}, "note": '"data":{"batch":[', 'a,"data': {"batch": [3]}}
+    text = json.dumps(decoys | {"data": {"more": [[4]], "batch": EVENTS, "z": {}}, "last": [5]}).encode() * 2
+    rng = random.Random(0)
+    for size in (1, 2, 3, 7, *rng.sample(range(8, len(text)), 10)):
+        chunks = (text[at : at + size] for at in range(0, len(text), size))
+        lines = b"".join(Envelopes("text", "data.batch").lines(chunks)).splitlines()
+        assert list(map(json.loads, lines)) == EVENTS * 2
+
+
+def test_limits_decoding_and_errors_are_each_elements_own():
+    odd = [
+        b'{"user": "big", "pad": "%s"}' % (b"x" * 9 * 2**20),
+        b'{"user": "deep", "pad": %s}' % (b"[" * 5000 + b"]" * 5000),
+        b"7",
+        b'{"user": "Jos\xe9", "key": "k", "pad": NaN}',
+        '{"user": "Zoë", "key": "k"}'.encode(),
+    ]
+    outcome = posted(b'{"batch": [%s]}' % b",".join(odd), BATCH)
+    assert outcome.rows == [("José", "k"), ("Zoë", "k")]
+    assert [line for line, _, _ in outcome.errors] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "bad", ['{"batch": [{"user": "a"}', '{"batch": {"user": "a"}}', '{"user": "a"}', "7", '{"batch": [{"user": a}]}']
+)
+def test_an_envelope_that_cannot_be_split_refuses_the_whole_input(bad):
+    with pytest.raises(InputError):
+        posted(json.dumps(ENVELOPES[0]) + "\n" + bad, BATCH)
+
+
+def test_so_does_a_decoded_one():
+    with pytest.raises(InputError, match=r"stream\.records"):
+        read(table_pieces([*ENVELOPES, EVENTS[0]], BATCH))
+
+
+@pytest.mark.parametrize("encode", [json.dumps, msgpack.packb])
+def test_without_records_an_envelope_is_rejected_with_the_remedy(encode):
+    [(_, _, cause)] = posted(encode({"data": ENVELOPES[0]}), USER_AND_KEY).errors
+    assert 'stream.records = "data.batch"' in cause
+
+    logs = encode({"logEvents": [{"id": "1", "message": json.dumps(event)} for event in EVENTS]})
+    [(_, _, cause)] = posted(logs, USER_AND_KEY).errors
+    assert 'stream.records = "logEvents"' in cause
+    assert "'message.'" in cause
+    assert posted(logs, replace(BATCH, user="message.user", texts=("message.key",), records="logEvents")).rows == ROWS
+
+
+def test_an_event_with_no_user_is_still_skipped_if_it_has_a_list_of_other_things():
+    outcome = posted(json.dumps({"items": [{"sku": 1}]}), USER_AND_KEY)
+    assert (outcome.no_user, outcome.rejected) == (1, 0)
+
+
+def test_a_small_request_is_cut_into_the_same_elements():
+    rows = body_rows(json.dumps(ENVELOPES[0]).encode(), "application/json", None, BATCH, 2**20)
+    assert rows.read(rows.items, BATCH).user.to_pylist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("body", [b'{"user": "a"}{"user": "b"}', b'{"resourceLogs": []}'])
+def test_a_small_request_whose_line_is_not_one_row_is_read_alone(body):
+    assert body_rows(body, "application/json", None, USER_AND_KEY, 2**20) is None
