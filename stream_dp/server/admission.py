@@ -25,6 +25,7 @@ from stream_dp.store.log.log import Log
 
 _THREADS = 8
 _BUSY_RATE = 10
+_GATHER_SECONDS = 0.02
 _MAX_MERGED = 1024
 _MAX_KEY_LENGTH = 256
 
@@ -80,6 +81,7 @@ class _Queue:
 
     async def _work(self) -> None:
         while self._waiting:
+            await self._gather()
             taken, self._waiting = self._waiting[:_MAX_MERGED], self._waiting[_MAX_MERGED:]
             requests = [request for request, _ in taken]
             outcomes = await asyncio.get_running_loop().run_in_executor(self._threads, self._accept, requests)
@@ -87,6 +89,15 @@ class _Queue:
                 if not answer.done():
                     answer.set_result(outcome)
         self._worker = None
+
+    async def _gather(self) -> None:
+        """Let the event loop take the requests that have come already. It waits for none that has not."""
+        until, seen = time.monotonic() + _GATHER_SECONDS, 0
+        while seen < len(self._waiting) < _MAX_MERGED and time.monotonic() < until:
+            seen = len(self._waiting)
+            # One round of the loop to parse them, and one to start their tasks.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
 
     def _accept(self, requests: list[Request]) -> list[Outcome]:
         try:

@@ -12,15 +12,18 @@ _TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\nconnection: 
 
 
 class BoundedConnection(HttpToolsProtocol):
-    """The timer runs while bytes are awaited that no route is reading. `uploads` times those that one is."""
+    """The timer runs until a request's body begins, and over a body that is answered already.
+
+    `uploads` times the rest of a body, and uvicorn the silence between requests.
+    """
 
     _timer: asyncio.TimerHandle | None = None
-    _in_headers = True
+    _before_body = False
     _header_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._timer = self.loop.call_later(HEADER_SECONDS, self._time_out)
+        self._start_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
@@ -31,22 +34,30 @@ class BoundedConnection(HttpToolsProtocol):
         super().data_received(data)
         if self._header_bytes > _HEADER_BYTES:
             self.send_400_response(f"The request's headers are longer than {_HEADER_BYTES:,} bytes.")
-        elif self._timer is None and (self.cycle is None or self.cycle.response_complete):
-            self._timer = self.loop.call_later(HEADER_SECONDS, self._time_out)
+        elif self._before_body or self.cycle is None or self.cycle.response_complete:
+            self._start_timer()
 
-    def on_headers_complete(self) -> None:
-        self._in_headers, self._header_bytes = False, 0
-        self._stop_timer()
-        super().on_headers_complete()
+    def on_message_begin(self) -> None:
+        self._before_body = True
+        super().on_message_begin()
 
     def on_body(self, body: bytes) -> None:
-        # Headers can also follow a body that comes in chunks.
-        self._header_bytes = 0
+        self._note_body()
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._in_headers = True
+        self._note_body()
         super().on_message_complete()
+
+    def _note_body(self) -> None:
+        # Headers can also follow a body that comes in chunks.
+        self._header_bytes = 0
+        if self._before_body:
+            self._before_body = False
+            self._stop_timer()
+
+    def _start_timer(self) -> None:
+        self._timer = self._timer or self.loop.call_later(HEADER_SECONDS, self._time_out)
 
     def _stop_timer(self) -> None:
         if self._timer is not None:
@@ -54,6 +65,7 @@ class BoundedConnection(HttpToolsProtocol):
             self._timer = None
 
     def _time_out(self) -> None:
-        if self._in_headers and self._header_bytes and not self.transport.is_closing():
+        is_replying = self.cycle is not None and self.cycle.response_started and not self.cycle.response_complete
+        if self._before_body and not is_replying and not self.transport.is_closing():
             self.transport.write(_TIMED_OUT)
         self.transport.close()

@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import dataclass
 
 from starlette.exceptions import HTTPException
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
 from stream_dp.errors import BacklogError, InputTooLargeError
 
@@ -44,25 +44,37 @@ class Uploads:
     async def read(self, receive: Receive, declared: int) -> bytes:
         """The whole body. Give it back with `release`."""
         self._check_size(declared)
+        # The connection times the wait for the first bytes, so a body that comes whole needs no timer.
+        message = await receive()
+        body: bytes = message.get("body", b"")
+        if message["type"] != "http.request" or message.get("more_body") or len(body) > SMALL_BYTES:
+            body = await self._read_on(message, receive)
+        if len(body) <= SMALL_BYTES:
+            self._check_size(len(body))
+            if self._small > _SMALL_ROOM:
+                raise BacklogError(_BUSY.format("small"))
+            self._small += len(body)
+        return body
+
+    async def _read_on(self, message: Message, receive: Receive) -> bytes:
         clock, chunks, size = asyncio.get_running_loop().time, [], 0
         began = clock()
-        upload = _Upload(asyncio.timeout_at(began + LAG_SECONDS), began)
+        upload = _Upload(asyncio.timeout(None), began)
         try:
             async with upload.timeout:
-                while True:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise TimeoutError
+                while message["type"] == "http.request":
                     chunks.append(chunk := message.get("body", b""))
                     size += len(chunk)
                     self._check_size(size)
                     if size > SMALL_BYTES:
                         self._hold(upload, size, clock())
                     if not message.get("more_body"):
-                        break
+                        return b"".join(chunks)
                     earned = len(chunk) / max(BYTES_A_SECOND, size / BODY_SECONDS)
                     upload.paid_until = min(upload.paid_until + earned, clock())
                     upload.timeout.reschedule(min(upload.paid_until + LAG_SECONDS, began + BODY_SECONDS))
+                    message = await receive()
+                raise TimeoutError
         except BaseException as error:
             self._large -= upload.held
             if isinstance(error, TimeoutError):
@@ -70,11 +82,6 @@ class Uploads:
             raise
         finally:
             self._arriving.discard(upload)
-        if size <= SMALL_BYTES:
-            if self._small > _SMALL_ROOM:
-                raise BacklogError(_BUSY.format("small"))
-            self._small += size
-        return b"".join(chunks)
 
     def release(self, body: bytes) -> None:
         if len(body) <= SMALL_BYTES:
