@@ -23,7 +23,7 @@ from stream_dp.ingest.selection import Selected, Selection, TextColumns, selecti
 from stream_dp.ingest.timing import Admission, Interval, Timing
 from stream_dp.ingest.wanted import fields_of
 from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, View
+from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, Keys, View
 from stream_dp.privacy.bounding.labels import labelled
 from stream_dp.privacy.schedule import Grid, Schedule
 from stream_dp.spec.model import Spec
@@ -163,17 +163,22 @@ def _table(
         span = spans[found.reading.value] if found.reading.value else (0, 0)
         text = text_numbers.get(id(found.selected.texts))
         views[grids[found.reading.grid, found.first_open], selected[found.selected], span, text].extend(found.metrics)
-    keys = [
-        each.key[rows] if len(selected) == 1 else np.where(each.rows, each.key, LEFT_OUT)[rows] for each in selected
-    ]
     return EventTable(
         tuple(View(tuple(metrics), *place) for place, metrics in views.items()),
         user,
         _side_by_side([labelled(grid.indices(time), first_open) for grid, first_open in grids], len(user), np.int64),
-        _side_by_side(keys, len(user), np.int32),
+        _keys(list(selected), rows),
         values,
         tuple(texts.values()),
     )
+
+
+def _keys(selected: list[Selected], rows: Integers | slice) -> Keys:
+    if len(selected) == 1:
+        return selected[0].key[rows, None]
+    # There can be hundreds of these columns, and most lists of keys are short.
+    narrowest = np.min_scalar_type(-1 - max(int(each.key.max(initial=0)) for each in selected))
+    return np.stack([np.where(each.rows, each.key, LEFT_OUT)[rows].astype(narrowest) for each in selected], axis=1)
 
 
 def _numbered(items: list[Any]) -> dict[Any, int]:

@@ -10,7 +10,7 @@ from stream_dp.errors import BacklogError, UnavailableError
 from stream_dp.store.log import checkpoints
 from stream_dp.store.log.envelope import unpack_entry
 from tests.support.ledgers import lose_reply
-from tests.support.services import events
+from tests.support.services import events, served_spec
 
 # A user's hash.
 EVENT_BYTES = 8
@@ -128,6 +128,15 @@ def test_senders_are_let_in_again_even_if_the_reply_to_shutting_them_out_was_los
         served.until(lambda: lost)
         served.look()
         assert served.send(events(1, at=5))["accepted"] == 1
+
+
+@pytest.mark.parametrize(("metrics", "full"), [(1, False), (10, True)])
+def test_unread_log_counts_towards_the_limit_of_cells_once_for_each_metric(site, monkeypatch, metrics, full):
+    spec = served_spec({f"m{number}": {} for number in range(metrics)})
+    monkeypatch.setattr(LogShards, "ask", lambda *_: [ShardStatus(cells=0, lag=1000 * EVENT_BYTES)])
+    with site.serve(spec, limits=Limits(cells=5000, backlog_bytes=10_000)) as served:
+        served.until(lambda: site.redis.client.hexists("stream-dp:log:s", "full"))
+        assert is_marked_full(site) == full
 
 
 def test_a_full_redis_refuses_senders_but_still_closes_windows_and_shrinks_the_log(site):

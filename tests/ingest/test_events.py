@@ -9,6 +9,7 @@ import pytest
 
 from stream_dp.ingest.events import Admission, EventReader, fields_of
 from stream_dp.ingest.sources.inputs import body_pieces, table_pieces
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.texts import Texts
 from tests.privacy.driving import SECRET, release_of, totals_of
 from tests.support.specs import make_spec
@@ -66,7 +67,7 @@ def test_ids_that_a_number_would_merge_stay_apart():
 @pytest.mark.parametrize("shards", [2, 7])
 def test_each_user_goes_to_one_shard_and_the_shards_are_even(shards):
     batch = read(make_spec(), [{"user": i % 1400} for i in range(2800)])[0]["m"]
-    users = [set(part.user.tolist()) for _, part in batch.by_partition(shards)]
+    users = [set(part.user.tolist()) for _, part in EventTable.of("m", batch).by_partition(shards)]
     assert sum(map(len, users)) == 1400
     assert [len(each) for each in users] == pytest.approx([1400 / shards] * shards, rel=0.25)
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import TOTAL_LIMIT, parts_of
 from stream_dp.privacy.bounding.totals import Totals
@@ -140,8 +141,9 @@ def test_order_batching_restarts_and_shards_change_nothing(name, noise, keys, se
     while events:
         size = rng.choice([1, 7, 100])
         elsewhen = batch_of(spec, events[-3:], window=rng.choice([1, 10**6]))
-        for shard, batch in Batch.concatenate([elsewhen, batch_of(spec, events[:size])]).by_partition(shards):
-            tallies[shard].add({"m": batch})
+        table = EventTable.of("m", Batch.concatenate([elsewhen, batch_of(spec, events[:size])]))
+        for shard, part in table.by_partition(shards):
+            tallies[shard].add_table(part)
             if rng.random() < 0.3:
                 tallies[shard] = OpenWindows(layouts, tallies[shard].snapshots())
         events = events[size:]

@@ -112,3 +112,12 @@ def test_a_key_or_a_value_that_no_metric_counts_is_not_logged():
     [entry] = logged(make_spec({"all": {}, "pages": pages, "sums": sums}), rows)[0].values()
     doubles = [bytes(pa.array([value]).buffers()[1]) for value in (1.25, 7.125)]
     assert [text in entry for text in (b"/public", b"/private", *doubles)] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("keys", [127, 128, 129, 32_768, 32_769])
+def test_the_last_of_a_list_of_keys_keeps_its_place_beside_another_metrics(keys):
+    spec = make_spec({"long": {"by": ["a"], "keys": {"a": list(range(keys))}}, "other": {"where": {"a": [0]}}})
+    rows = [{"user": "u", "time": START, "a": key} for key in (0, keys - 1) * 40]
+    [entry] = logged(spec, rows)[0].values()
+    [table] = unpack_entry(entry)
+    assert [table.batch(view).key.tolist() for view in table.views] == [[0, keys - 1] * 40, [0] * 40]

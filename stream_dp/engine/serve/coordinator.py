@@ -34,6 +34,8 @@ from stream_dp.store.log.opening import next_windows, record_shards
 
 log = logging.getLogger(__name__)
 
+# An event takes at least its user's hash in the log.
+_LEAST_EVENT_BYTES = 8
 _REPORT_SECONDS = 2
 _LONG_WAIT = 60 * SECOND
 
@@ -167,7 +169,7 @@ class Coordinator:
 
     def _watch(self, epoch: int, statuses: list[ShardStatus]) -> None:
         """A full shard refuses senders. It never drops events: one user could then crowd out another."""
-        full = any(status.cells >= self._settings.limits.cells for status in statuses)
+        full = any(map(self._is_full, statuses))
         if full or any(status.lag for status in statuses):
             self._stay_busy()
         if full != self._full:
@@ -179,6 +181,12 @@ class Coordinator:
         if time.monotonic() - self._reported > _REPORT_SECONDS:
             record_shards(self._ledger, self._registration, [vars(status) for status in statuses])
             self._reported = time.monotonic()
+
+    def _is_full(self, status: ShardStatus) -> bool:
+        """An event is logged once, but may make a cell in every metric. So log that is still unread counts too."""
+        limits, metrics = self._settings.limits, len(self._registration.spec.metrics)
+        coming = max(status.lag * metrics - limits.backlog_bytes, 0) // _LEAST_EVENT_BYTES
+        return status.cells + coming >= limits.cells
 
     def _release_next(self, releaser: Releaser, shards: LogShards, upcoming: dict[str, int]) -> bool:
         """Release the next window in the public order, if it is sealed. Returns whether there was one."""

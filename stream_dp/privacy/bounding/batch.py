@@ -43,11 +43,6 @@ class Batch:
         texts, key = self.texts.only(self.key)
         return Batch(self.user, self.window, key, self.value, texts)
 
-    def by_partition(self, partitions: int) -> Iterator[tuple[int, Batch]]:
-        """One user lives in one partition."""
-        labels = (self.user % np.uint64(partitions)).view(np.int64)
-        return self._split(labels, range(partitions))
-
     def by_window(self) -> Iterator[tuple[int, Batch]]:
         if len(self) == 0:
             return iter(())
