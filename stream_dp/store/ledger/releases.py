@@ -47,7 +47,7 @@ class ReleaseStore:
     def __init__(self, ledger: Ledger, stream: str) -> None:
         self._ledger = ledger
         self._keys = StreamKeys(stream)
-        self._last_file: tuple[Pointer | None, list[bytes]] = None, []
+        self._last_file: dict[int, bytes] = {}
 
     def metrics(self) -> list[str]:
         """Every metric that the stream has had. Empty if the ledger does not know the stream."""
@@ -65,6 +65,8 @@ class ReleaseStore:
         return int(self._ledger.read([self._keys.stream])[0].get("sequence", 0))
 
     def get(self, sequence: int) -> bytes:
+        if (kept := self._last_file.get(sequence)) is not None:
+            return kept
         with self._ledger.server.commands() as client:
             found = client.xrange(self._keys.releases, f"{sequence}-0", f"{sequence}-0")
         if not found:
@@ -76,19 +78,14 @@ class ReleaseStore:
         with self._ledger.server.commands() as client:
             files = client.zrangebyscore(self._keys.release_files, sequence, "+inf", 0, 1, withscores=True)
         for stored, last in files:
-            documents = self._read_file(Pointer.decode(stored))
-            if last - sequence < len(documents):
-                return documents[sequence - int(last) - 1]
+            content = self._ledger.require_storage().releases(self._keys.name).read(Pointer.decode(stored))
+            lines = content.split(b"\n")[:-1]
+            documents = dict(enumerate(lines, start=int(last) + 1 - len(lines)))
+            # Readers go in order, so the file is kept, unless it is a single release, which could be of any size.
+            self._last_file = documents if len(documents) > 1 else {}
+            if sequence in documents:
+                return documents[sequence]
         raise MissingReleaseError(f"release {sequence} of {self._keys.name} is missing from the ledger")
-
-    def _read_file(self, pointer: Pointer) -> list[bytes]:
-        """Readers go in order, so the last file is kept. One with a single release could be of any size, and is not."""
-        kept, documents = self._last_file
-        if kept != pointer:
-            documents = self._ledger.require_storage().releases(self._keys.name).read(pointer).split(b"\n")[:-1]
-            if len(documents) > 1:
-                self._last_file = pointer, documents
-        return documents
 
     def held(self) -> int:
         """How many releases Redis holds or has moved to files. In a sound ledger that is `latest`."""
