@@ -15,6 +15,7 @@ from stream_dp.errors import LedgerError, UnavailableError
 from stream_dp.store.storage.backends import open_backend
 
 DISK_IS_FULL = "its disk is full"
+_CAUSES = {errno.ENOSPC: DISK_IS_FULL, errno.EDQUOT: DISK_IS_FULL, errno.EEXIST: "it is not a folder"}
 
 
 class StorageUnavailableError(UnavailableError):
@@ -81,7 +82,7 @@ class Storage:
         try:
             yield
         except OSError as error:
-            cause = DISK_IS_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or str(error)[:300]
+            cause = _CAUSES.get(error.errno or 0) or error.strerror or str(error)[:400]
             raise StorageUnavailableError(f"the storage at {self.location} cannot be used: {cause}") from None
 
 
