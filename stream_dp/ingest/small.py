@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
 from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Columns, Fields
-from stream_dp.ingest.formats import ndjson
+from stream_dp.ingest.formats import msgpack, ndjson
 from stream_dp.ingest.formats.envelopes import Envelopes
 from stream_dp.ingest.formats.otlp import OTLP_MARK
+from stream_dp.ingest.formats.records import read_records
 
 # A body is small up to this size, also once decompressed, and with up to this many rows.
 MAX_BYTES = 32 * 2**10
@@ -69,12 +71,25 @@ def _json(body: bytes) -> Rows | None:
     return Rows([bytes(value).replace(b"\n", b"\t") for value in values], _read_elements)
 
 
-_CUTTERS = {
+def _text(cut: Callable[[bytes], Rows | None], body: bytes, fields: Fields) -> Rows | None:
+    # A NUL could mean UTF-16.
+    if b"\0" in body or OTLP_MARK in body:
+        return None
+    return _elements(body, fields.records) if fields.records else cut(body)
+
+
+def _msgpack(body: bytes, fields: Fields) -> Rows | None:
+    records = None if fields.records else msgpack.whole_records(body)
+    return None if records is None else Rows(records, read_records)
+
+
+_CUTTERS: dict[str, Callable[[bytes, Fields], Rows | None]] = {
     kind + charset: cutter
     for kinds, cutter in (
-        (("application/x-ndjson", "application/ndjson", "application/jsonl"), _lines),
-        # The last two are what a browser's beacon and curl send.
-        (("application/json", "text/plain", "application/x-www-form-urlencoded"), _json),
+        (("application/x-ndjson", "application/ndjson", "application/jsonl"), partial(_text, _lines)),
+        # The last three are what a browser's beacon, curl and a bare socket send.
+        (("application/json", "text/plain", "application/x-www-form-urlencoded", ""), partial(_text, _json)),
+        (("application/msgpack", "application/x-msgpack", "application/vnd.msgpack"), _msgpack),
     )
     for kind in kinds
     for charset in _CHARSETS
@@ -92,13 +107,10 @@ def gunzipped(body: bytes, limit: int) -> bytes | None:
 
 
 def body_rows(body: bytes, content_type: str | None, encoding: str | None, fields: Fields, limit: int) -> Rows | None:
-    """The rows of a small body of JSON or NDJSON, or None if it must be read alone."""
+    """The rows of a small body of JSON, NDJSON or msgpack, or None if it must be read alone."""
     cutter = _CUTTERS.get((content_type or "").lower())
     if cutter is None or encoding not in (None, "gzip", "identity"):
         return None
     content = gunzipped(body, limit) if body.startswith(_GZIP) else body
-    # A NUL could mean UTF-16.
-    if not content or b"\0" in content or OTLP_MARK in content:
-        return None
-    rows = _elements(content, fields.records) if fields.records else cutter(content)
+    rows = cutter(content, fields) if content else None
     return rows if rows and 0 < len(rows.items) <= MAX_ROWS else None

@@ -5,6 +5,7 @@ import json
 import random
 from functools import partial
 
+import msgpack
 import pytest
 
 from stream_dp.engine.limits import Limits
@@ -19,7 +20,7 @@ from tests.support.ledgers import lose_reply
 from tests.support.services import START, events, ndjson, served_spec
 from tests.support.specs import make_spec
 
-JSON, NDJSON, LIMIT = "application/json", "application/x-ndjson", 2**26
+JSON, NDJSON, MSGPACK, LIMIT = "application/json", "application/x-ndjson", "application/msgpack", 2**26
 
 
 def request(body, arrived=5, key=None, kind=NDJSON):
@@ -60,6 +61,7 @@ def commits(monkeypatch):
 
 def test_many_requests_take_one_commit_and_all_are_counted(site, commits):
     with site.serve() as served:
+        served.reach("leading")
         sizes = [1 + number % 3 for number in range(300)]
         requests = [request(events(size, at=5, first=3 * n), key=f"k{n}") for n, size in enumerate(sizes)]
         assert (together(served, requests), len(commits)) == ([reply(size) for size in sizes], 1)
@@ -79,18 +81,21 @@ def odd_request(chance):
         return request(otlp.encoded(otlp.request(records), otlp.PROTOBUF), 25, kind=otlp.PROTOBUF)
     texts = [ndjson(rows), json.dumps(rows), json.dumps([*rows, 1], indent=1), json.dumps(rows[0], indent=2)]
     body = chance.choice([text if isinstance(text, bytes) else text.encode() for text in texts])
+    kind = chance.choice([JSON, NDJSON, "text/plain", None, MSGPACK])
+    if kind == MSGPACK:
+        body = msgpack.packb(chance.choice([rows, rows[0], [*rows, 1]]))
     if shape < 3:
         at = chance.randrange(len(body))
         junk = chance.choice([b"\n", b"\n\n", b"\r", b'"', b"\xff", b"}", b"[", b"\0", b'}\n{"', b"9" * 5000])
         body = chance.choice([body[:at], body[:at] + junk + body[at:], body + junk])
-    return request(gzip.compress(body) if shape == 3 else body, 25, kind=chance.choice([JSON, NDJSON, "text/plain"]))
+    return request(gzip.compress(body) if shape == 3 else body, 25, kind=kind)
 
 
 def test_a_request_gets_the_reply_that_it_gets_alone_whatever_it_is_merged_with(site):
     chance = random.Random(1)
     requests = [odd_request(chance) for _ in range(400)]
     sums = {"window": "20s", "value": "v", "range": [0, 9], "stats": ["sum"]}
-    spec = served_spec({"a": {}, "b": sums, "c": {"window": "100s", "where": {"user": ["ann"]}}})
+    spec = served_spec({"a": {}, "b": sums, "c": {"window": "100s", "where": "lower(user) = 'ann' and v < 3"}})
     with site.serve(spec, ingest_only=True) as served:
         served.look()
         outcomes = [each for first in range(0, 400, 40) for each in together(served, requests[first : first + 40])]
@@ -116,6 +121,7 @@ def test_each_request_is_late_or_not_by_its_own_arrival(site):
 def test_events_without_a_time_each_get_their_own_requests_arrival(site, commits):
     spec = make_spec({"m": {"window": "10s"}}, {"time": None, "grace": "1s"}, {"period": "1000s"})
     with site.serve(spec) as served:
+        served.reach("leading")
         together(
             served, [request(events(1, 0, first=n), arrived) for n, arrived in enumerate([9.9, 10, 10.1, 9.8, 10])]
         )
@@ -131,6 +137,7 @@ def test_a_time_is_too_far_ahead_by_its_own_requests_arrival(site):
 
 def test_retries_and_reused_keys_among_new_requests_change_nothing_for_those(site):
     with site.serve() as served:
+        served.reach("leading")
         served.send(events(2, at=5), "old")
         served.send(events(1, at=5), "reused")
         keys = {"new": 4, "old": 2, "reused": 3, None: 8}
@@ -145,6 +152,7 @@ def test_retries_and_reused_keys_among_new_requests_change_nothing_for_those(sit
 def test_a_merged_commit_whose_reply_is_lost_is_counted_once_when_each_sender_retries(site, monkeypatch):
     requests = [request(events(2, at=5), key=f"k{number}") for number in range(20)]
     with site.serve() as served:
+        served.reach("leading")
         lose_reply(monkeypatch, served.ledger.server, "append", UnavailableError("lost"))
         assert {type(each) for each in together(served, requests[:10])} == {UnavailableError}
         assert together(served, requests) == [reply(2)] * 20

@@ -110,6 +110,15 @@ def _extension(code: int, data: bytes) -> object:
 _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogateescape", ext_hook=_extension)
 
 
+def whole_records(data: bytes) -> list[Any] | None:
+    """The events of one map or one array. None if `data` is anything else, or has a fault."""
+    try:
+        value = _unpack(data) if data.startswith(STARTS) else None
+    except _FAULTS:
+        return None
+    return [value] if isinstance(value, dict) else value
+
+
 def _runs(source: Input, size: int) -> Iterator[list[Run]]:
     """For each read, the events that it completes. They are skipped over, and nothing is decoded."""
     in_arrays = source.stream.head[:1] in _ARRAY_STARTS
