@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.ingest import report as fates
-from stream_dp.ingest.arrays import Integers
+from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import Columns
 from stream_dp.ingest.keys import Coded
 from stream_dp.ingest.report import Report
@@ -42,6 +42,8 @@ class _Reading(NamedTuple):
     end: int
     value: str | None
     steps: int
+    # Whether each event also says if it is its row's first, for the levels that count rows and not elements.
+    marks_first: bool
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class EventReader:
             metric, schedule = spec.metrics[name], Schedule.of(spec, name)
             value = metric.value if metric.bounds or metric.dimensions else None
             end = schedule.windows.start(schedule.stop)
-            self._readings[_Reading(selection, schedule.windows, end, value, schedule.steps)].append(name)
+            marks_first = any(spec.levels_by_row(name))
+            self._readings[_Reading(selection, schedule.windows, end, value, schedule.steps, marks_first)].append(name)
         self._slice_rows = max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1)
 
     @property
@@ -108,7 +111,7 @@ class EventReader:
                 rows = slice(None) if counted.all() else np.flatnonzero(counted)
                 source, holders = (texts.by_element(each), columns.each[each].rows[rows]) if each else (texts, rows)
                 taken[holders] = True
-                yield _table(members, vector, source.columns, rows, hashes[holders], timing.time[holders])
+                yield _table(members, vector, source.columns, rows, holders, hashes[holders], timing.time[holders])
         timing.finish(taken)
 
     def _find(self, texts: TextColumns, admission: Admission, timing: Timing, report: Report) -> Iterator[_Found]:
@@ -142,10 +145,14 @@ def _table(
     vector: str | None,
     columns: Columns,
     rows: Integers | slice,
+    holders: Integers | slice,
     user: NDArray[np.uint64],
     time: Integers,
 ) -> EventTable:
-    """The given rows, with one column for each distinct grid, selection and value."""
+    """The given rows, with one column for each distinct grid, selection and value.
+
+    Under `each` they are elements, and `holders` has the row of each.
+    """
     grids = _numbered([(found.reading.grid, found.first_open) for found in members])
     selected = _numbered([found.selected for found in members])
     texts = {id(each.texts): each.texts for each in selected if each.texts is not None}
@@ -161,6 +168,9 @@ def _table(
     views: defaultdict[tuple[int, int, tuple[int, int], int | None], list[str]] = defaultdict(list)
     for found in members:
         span = spans[found.reading.value] if found.reading.value else (0, 0)
+        if found.reading.marks_first:
+            own = np.column_stack([values[:, slice(*span)], _firsts(found.selected.rows[rows], holders)])
+            values, span = np.hstack([values, own]), (values.shape[1], values.shape[1] + own.shape[1])
         text = text_numbers.get(id(found.selected.texts))
         views[grids[found.reading.grid, found.first_open], selected[found.selected], span, text].extend(found.metrics)
     return EventTable(
@@ -179,6 +189,14 @@ def _keys(selected: list[Selected], rows: Integers | slice) -> Keys:
     # There can be hundreds of these columns, and most lists of keys are short.
     narrowest = np.min_scalar_type(-1 - max(int(each.key.max(initial=0)) for each in selected))
     return np.stack([np.where(each.rows, each.key, LEFT_OUT)[rows].astype(narrowest) for each in selected], axis=1)
+
+
+def _firsts(counted: Mask, holders: Integers | slice) -> NDArray[np.float64]:
+    """1 for the first element that is counted in each row, and 0 for the others."""
+    assert not isinstance(holders, slice)
+    firsts = np.zeros(len(counted))
+    firsts[counted] = np.diff(holders[counted], prepend=-1) != 0
+    return firsts
 
 
 def _numbered(items: list[Any]) -> dict[Any, int]:

@@ -131,5 +131,20 @@ class Spec:
         lists = [metric.keys[by] for by in metric.listed_by] if metric.keys else []
         return tuple(map(KEY_SEPARATOR.join, itertools.product(*lists)))
 
+    def levels_by_row(self, name: str) -> list[bool]:
+        """For each level of a metric's `totals`, whether it counts a row once though `each` gives it several keys.
+
+        That is so where neither the level's keys nor the value come from the list's elements.
+        """
+        metric = self.metrics[name]
+
+        def reads_elements(*names: str | None) -> bool:
+            read = (self.derived[name].fields if name in self.derived else (name,) for name in names if name)
+            return any(f"{field}.".startswith(f"{metric.each}.") for fields in read for field in fields)
+
+        # A maximum or minimum is the same however often a row is counted.
+        repeats = bool(metric.each) and reads_elements(*metric.by) and metric.per_user not in ("max", "min")
+        return [repeats and not reads_elements(*by, metric.value) for by in metric.totals or ()]
+
     def error(self, path: str, message: str) -> SpecError:
         return SpecError(f"{self.source}: {path}: {message}")

@@ -9,7 +9,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,8 @@ def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str,
 
 def _tune_metric(spec: Spec, name: str, units: int, events: Batch, scale: float) -> Tuning:
     metric = spec.metrics[name]
+    if any(spec.levels_by_row(name)):
+        events = replace(events, value=events.value[:, :-1])
     thinning = math.ceil(len(events) * metric.steps / _MOST_ROLLING_EVENTS) if metric.every else 1
     if thinning > 1:
         events, scale = (

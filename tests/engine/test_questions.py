@@ -105,3 +105,47 @@ def test_run_and_serve_agree_and_the_ledger_and_the_plan_bear_out_the_noise(site
     if way != "auto":
         planned = [total.stddev["count"] for total in stream_dp.plan(spec).metrics["b"].totals]
         assert planned == pytest.approx([total["stats"]["count"]["stddev"] for total in from_serve[-1]["totals"]])
+
+
+ORDERS = [
+    {
+        "user": "a",
+        "time": START,
+        "shop": "x",
+        "paid": 10,
+        "items": [{"kind": "toy", "price": 3}, {"kind": "pen", "price": 7}],
+    },
+    {
+        "user": "a",
+        "time": START,
+        "shop": "x",
+        "paid": 4,
+        "items": [{"kind": "gum", "price": 1}, {"kind": "pen", "price": 3}],
+    },
+    {"user": "b", "time": START, "shop": "x", "paid": 5, "items": [{"kind": "toy", "price": 5}]},
+]
+
+
+@pytest.mark.parametrize(
+    ("more", "by_kind", "total"),
+    [
+        ({"value": "paid"}, [(2, 15), (2, 14)], (3, 19)),
+        ({"value": "paid", "window": "20s", "every": "10s"}, [(2, 15), (2, 14)], (3, 19)),
+        ({"value": "paid", "per_user": "mean", "max_events": None}, [(2, 15), (1, 7)], (2, 12)),
+        ({"value": "items.price"}, [(2, 8), (2, 10)], (4, 18)),
+    ],
+)
+def test_a_total_over_a_list_counts_a_row_once_unless_the_value_is_the_elements(more, by_kind, total):
+    keys = {"by": ["shop", "items.kind"], "keys": {"shop": ["x"], "items.kind": ["toy", "pen"]}, "max_keys": 2}
+    metric = keys | {"each": "items", "totals": [["items.kind"], ["shop"]], "range": [0, 16], "stats": ["count", "sum"]}
+    [release] = run(served_spec({"m": metric | more}, epsilon=1e12), ORDERS)
+    found = [tuple(row.values()) for row in release.to_arrow().select(["count", "sum"]).to_pylist()]
+    assert found == [*by_kind, *by_kind, total]
+
+
+def test_no_list_moves_a_level_by_more_than_its_sensitivity():
+    keys = {"by": ["tags"], "keys": {"tags": list(range(40))}, "totals": [[]], "max_keys": 4, "max_events": 2}
+    rows = [{"user": "a", "time": START, "tags": list(range(n))} for n in range(1, 41)]
+    [release] = run(served_spec({"m": keys | {"each": "tags"}}, epsilon=1e12), rows)
+    assert 3.999 < np.linalg.norm(release.stats["count"]["value"]) <= 4
+    assert 7.999 < release.totals[0].stats["count"]["value"][0] <= 8

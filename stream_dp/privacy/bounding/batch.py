@@ -21,7 +21,8 @@ class Batch:
     """One row an event.
 
     `user` is a keyed hash. `key` is a position among the metric's listed keys, or in `texts` if it discovers
-    them. `value` has a row an event, and no column, one, or one a dimension.
+    them. `value` has a row an event, and no column, one, or one a dimension. A last column may mark each row's
+    first element: see `Layout.marks_first`.
     """
 
     user: NDArray[np.uint64]

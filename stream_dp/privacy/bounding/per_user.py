@@ -60,4 +60,4 @@ def values(metric: Metric, cells: Integers) -> NDArray[np.float64]:
         largest = _flip_negatives(cells[:, MEASURES:]).view(np.float64)
         return largest if metric.per_user == "max" else -largest
     quanta = cells[:, MEASURES, None] * 2.0**_LOW_BITS + cells[:, MEASURES + 1, None]
-    return (quanta if metric.per_user == "sum" else quanta / events) / _quanta_in_one(metric)
+    return (quanta if metric.per_user == "sum" else quanta / np.maximum(events, 1)) / _quanta_in_one(metric)

@@ -38,14 +38,16 @@ class Layout:
     edges: NDArray[np.float64]
     bounds: bounding.Bounds
     coarser: tuple[tuple[Layout, Projection], ...] = ()
+    # Of a coarser level: whether it counts a row once, though `each` makes several events of it.
+    by_row: bool = False
 
     @classmethod
     def with_totals(cls, spec: Spec, name: str, secret: bytes) -> Layout:
         metric = spec.metrics[name]
         listed, coarser = spec.listed_keys(name) if metric.totals else (), []
-        for level in metric.levels[1:]:
+        for level, by_row in zip(metric.levels[1:], spec.levels_by_row(name), strict=True):
             keys = level.keys_among(listed)
-            coarser.append((cls.of(level, len(keys)), Projection(level, listed, keys, secret)))
+            coarser.append((replace(cls.of(level, len(keys)), by_row=by_row), Projection(level, listed, keys, secret)))
         return replace(cls.of(metric, spec.key_count(name)), coarser=tuple(coarser))
 
     @classmethod
@@ -71,10 +73,17 @@ class Layout:
     @property
     def while_open(self) -> Layout:
         """The shape of an open window's cells. Under `per_user` a value, and so its bucket, is not yet known."""
-        if not self.metric.per_user:
-            return self
-        measures = per_user.MEASURE_COUNTS[self.metric.per_user]
-        return replace(self, bounds=self.bounds._replace(buckets=1, measures=measures))
+        bounds = self.bounds
+        if self.metric.per_user:
+            bounds = bounds._replace(buckets=1, measures=per_user.MEASURE_COUNTS[self.metric.per_user])
+        if self.marks_first:
+            bounds = bounds._replace(measures=2 * bounds.measures + 1)
+        return self if bounds is self.bounds else replace(self, bounds=bounds)
+
+    @property
+    def marks_first(self) -> bool:
+        """If so, an open cell has its events and measures twice: of all elements, then of each row's first alone."""
+        return any(level.by_row for level, _ in self.coarser)
 
     def slots(self, keys: Integers, value: NDArray[np.float64]) -> Integers:
         buckets = self.bounds.buckets
@@ -220,9 +229,12 @@ def slots_and_measures(layout: Layout, discovered: TextIndex | None, batch: Batc
     else:
         keys = batch.key.astype(np.int64)
         assert len(batch) == 0 or 0 <= keys.min() <= keys.max() < layout.keys
-    if layout.metric.per_user:
-        return keys, per_user.measures(layout.metric, batch.value)
-    return layout.slots(keys, batch.value), lattice.measures(layout.metric, layout.parts, batch.value)
+    metric, value = layout.metric, batch.value[:, :-1] if layout.marks_first else batch.value
+    measures = per_user.measures(metric, value) if metric.per_user else lattice.measures(metric, layout.parts, value)
+    if layout.marks_first:
+        first = batch.value[:, -1:].astype(np.int64)
+        measures = np.hstack([measures, first, first * measures])
+    return layout.slots(keys, value), measures
 
 
 def close_window(layout: Layout, window: Snapshot, bound: Bounder) -> Totals:
@@ -240,10 +252,14 @@ def tallies_of(layout: Layout, window: Snapshot) -> list[Tally]:
     if layout.coarser and found is not None:
         # Cells past a user's cap may have been shed already, which depends on other users. So they never count.
         rows, found = only_cells(layout.while_open, window, UserCells.of(layout.while_open, rows, found).within_cap())
+    firsts = rows
+    if layout.marks_first:
+        places, own, first = np.hsplit(rows, [cells.EVENTS, rows.shape[1] // 2 + 1])
+        rows, firsts = np.hstack([places, own]), np.hstack([places, first])
     levels = [(layout, rows, found)]
     for level, projection in layout.coarser:
         keys, texts = projection(found)
-        levels.append((level, _coarsened(level, rows, keys), texts))
+        levels.append((level, _coarsened(level, firsts if level.by_row else rows, keys), texts))
     return [Tally.empty(UserCells.of(level, _as_events(level, held), texts), texts) for level, held, texts in levels]
 
 
