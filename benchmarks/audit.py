@@ -6,6 +6,7 @@ python -m benchmarks.audit [--trials N] [--only NAME ...]
 from __future__ import annotations
 
 import argparse
+import logging
 import sys
 
 from benchmarks import audit_attacks as attacks
@@ -37,6 +38,8 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     options = parser.parse_args()
     trials = options.trials
+    # `run` would warn that the attacker's events are cut off.
+    logging.disable(logging.WARNING)
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
     bounds = sum(map(len, (attacks.CASES, GATES, periods.METRICS, questions.METRICS, auto.METRICS))) + 2

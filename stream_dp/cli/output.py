@@ -18,6 +18,8 @@ from stream_dp.release_csv import csv_header, csv_rows
 # A terminal gets this many keys of a release. A file or pipe gets all.
 _TERMINAL_KEYS = 25
 _CHANGES = {1: "▲ ", 0: "", -1: "▼ "}
+# A histogram of up to this many buckets, such as a funnel, is shown in numbers too.
+_NUMBERED_BUCKETS = 6
 _SPARKS = " ▁▂▃▄▅▆▇█"
 
 
@@ -69,7 +71,14 @@ def _all_rounded(values: Sequence[float], margin: float) -> list[str]:
 def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
     values, lows, highs = (columns[name][:rows] for name in ("value", "low", "high"))
     if "edges" in columns:
-        return ["".join(_SPARKS[round(8 * max(n, 0) / max(*row, 1))] for n in row[:60]) for row in values]
+        sparks = ["".join(_SPARKS[round(8 * max(n, 0) / max(*row, 1))] for n in row[:60]) for row in values]
+        if not values or len(values[0]) > _NUMBERED_BUCKETS:
+            return sparks
+        margin = (highs[0][0] - lows[0][0]) / 2
+        text = _rounding(margin)
+        return [
+            f"{' | '.join(map(text, row))} ± {text(margin)} {spark}" for row, spark in zip(values, sparks, strict=True)
+        ]
     if values and isinstance(values[0], list):
         return [f"[{', '.join(f'{x:.4g}' for x in row[:4])}{', …' if len(row) > 4 else ''}]" for row in values]
     margins = [(high - low) / 2 for low, high in zip(lows, highs, strict=True)]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import stream_dp
+from stream_dp.cli.output import Format, Printer
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
 from stream_dp.ingest.events import fields_of
@@ -149,3 +150,10 @@ def test_no_list_moves_a_level_by_more_than_its_sensitivity():
     [release] = run(served_spec({"m": keys | {"each": "tags"}}, epsilon=1e12), rows)
     assert 3.999 < np.linalg.norm(release.stats["count"]["value"]) <= 4
     assert 7.999 < release.totals[0].stats["count"]["value"][0] <= 8
+
+
+def test_a_table_shows_a_funnel_in_numbers(capsys):
+    metric = {"value": "v", "per_user": "max", "max_events": None, "buckets": [1, 2, 3], "stats": ["histogram"]}
+    rows = [{"user": f"u{user}", "time": START, "v": step} for step in (1, 2) for user in range(900 // step**2)]
+    Printer(Format.TABLE).print(run(served_spec({"m": metric}, epsilon=1), rows)[0])
+    assert "675 | 225 ±" in capsys.readouterr().out

@@ -56,11 +56,11 @@ def windows_in(spec: Spec, start: int, end: int, now: int, metrics: Collection[s
     found = {name: _windows(name, schedule, start, end) for name, schedule in schedules.items()}
     if (count := sum(map(len, found.values()))) > MAX_WINDOWS:
         raise UsageError(f"the range has {count:,} windows, and one run releases at most {MAX_WINDOWS:,}; split it")
+    lacking = list(filter(None, (_lacking_steps(name, schedule, start, end) for name, schedule in schedules.items())))
     if not count:
-        for name, schedule in schedules.items():
-            if lacking := _lacking_steps(name, schedule, start, end):
-                raise UsageError(lacking)
-        raise UsageError("no window of the budget's period lies wholly in the range; widen it")
+        raise UsageError(". ".join(lacking) or "no window of the budget's period lies wholly in the range; widen it")
+    for message in lacking:
+        log.info("%s", message)
     return {name: windows for name, windows in found.items() if windows}
 
 
@@ -101,8 +101,6 @@ def _lacking_steps(name: str, schedule: Schedule, start: int, end: int) -> str |
 def _windows(name: str, schedule: Schedule, start: int, end: int) -> range:
     grid, whole = schedule.windows, schedule.within(start, end)
     if schedule.steps > 1:
-        if lacking := _lacking_steps(name, schedule, start, end):
-            log.info("%s", lacking)
         return whole
     ends = dict.fromkeys((grid.index(start), grid.index(end - 1)))
     if cut := [window for window in ends if window not in whole and window < schedule.stop]:
