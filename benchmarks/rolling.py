@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import gc
 import sys
-import time
 import tracemalloc
 from collections.abc import Iterator
 from typing import Any
@@ -62,11 +61,10 @@ def _tables(spec: Spec, users: int, active: float) -> Iterator[EventTable]:
             yield from reader.tables(piece.read(), Admission(START, START + DAYS * DAY), Report())
 
 
-def _measure(spec: Spec, tables: list[EventTable]) -> tuple[int, int, int, float]:
-    """Bytes held, bytes at the peak of closing the last window, bytes of checkpoints, and processor seconds."""
+def _measure(spec: Spec, tables: list[EventTable]) -> tuple[int, int, int]:
+    """Bytes held, bytes at the peak of closing the last window, and bytes of checkpoints."""
     gc.collect()
     tracemalloc.start()
-    began = time.process_time()
     partitions = [OpenWindows(layouts_of(spec)) for _ in range(PARTITIONS)]
     for table in tables:
         for partition, part in table.by_partition(PARTITIONS):
@@ -76,9 +74,9 @@ def _measure(spec: Spec, tables: list[EventTable]) -> tuple[int, int, int, float
     tracemalloc.reset_peak()
     for windows in partitions:
         windows.totals("m", DAYS - 1 if spec.metrics["m"].every else 0)
-    peak, seconds = tracemalloc.get_traced_memory()[1], time.process_time() - began
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return held, peak, sum(len(pack_checkpoint(Checkpoint({}, {}, each.snapshots()))) for each in partitions), seconds
+    return held, peak, sum(len(pack_checkpoint(Checkpoint({}, {}, each.snapshots()))) for each in partitions)
 
 
 def _log_bytes(tables: list[EventTable]) -> int:
@@ -89,8 +87,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=100_000)
     users, passed = parser.parse_args().users, True
-    print("| statistics | users active a day | memory | at a release | checkpoint | processor | log, to daily |")
-    print("|---" * 7 + "|")
+    print("| statistics | users active a day | memory | at a release | checkpoint | log, to daily |")
+    print("|---" * 6 + "|")
     for name, metric in METRICS.items():
         specs = {kind: _spec(metric | window) for kind, window in WINDOWS.items()}
         for kind in ("rolling", "one"):

@@ -75,10 +75,8 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
         if not values or len(values[0]) > _NUMBERED_BUCKETS:
             return sparks
         margin = (highs[0][0] - lows[0][0]) / 2
-        text = _rounding(margin)
-        return [
-            f"{' | '.join(map(text, row))} ± {text(margin)} {spark}" for row, spark in zip(values, sparks, strict=True)
-        ]
+        numbers = [f"{' | '.join(_all_rounded(row, margin))} ± {rounded(margin, margin)}" for row in values]
+        return [f"{row} {spark}" for row, spark in zip(numbers, sparks, strict=True)]
     if values and isinstance(values[0], list):
         return [f"[{', '.join(f'{x:.4g}' for x in row[:4])}{', …' if len(row) > 4 else ''}]" for row in values]
     margins = [(high - low) / 2 for low, high in zip(lows, highs, strict=True)]
