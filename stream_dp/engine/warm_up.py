@@ -34,6 +34,8 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     for layout in (layouts or {}).values():
         if layout.coarser or layout.metric.bounding:
             CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
+        if layout.metric.every:
+            CellTable(0).numbers(np.zeros(1, np.int64), np.zeros(1, np.int64))
         # The key above has no fields, so it belongs to no coarser level.
         state = WindowState(replace(layout, coarser=()))
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))

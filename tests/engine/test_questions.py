@@ -10,7 +10,7 @@ import stream_dp
 from stream_dp.cli.output import Format, Printer
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
-from stream_dp.ingest.events import fields_of
+from stream_dp.ingest.events import Admission, EventReader, fields_of
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_rows
@@ -19,6 +19,7 @@ from stream_dp.server.prometheus.exposition import Page
 from stream_dp.server.prometheus.latest import add_releases
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
+from stream_dp.tuning.search import tune
 from tests.support.services import START, served_spec
 from tests.support.specs import NoNoise
 
@@ -157,3 +158,13 @@ def test_a_table_shows_a_funnel_in_numbers(capsys):
     rows = [{"user": f"u{user}", "time": START, "v": step} for step in (1, 2) for user in range(900 // step**2)]
     Printer(Format.TABLE).print(run(served_spec({"m": metric}, epsilon=1), rows)[0])
     assert "675 | 225 ±" in capsys.readouterr().out
+
+
+def test_tune_clamps_a_users_own_value_and_leaves_max_events_alone():
+    metric = {"value": "v", "per_user": "sum", "max_events": None, "range": [0, 4], "stats": ["sum"]}
+    spec = served_spec({"m": metric}, epsilon=1e6)
+    [piece] = table_pieces([{"user": n % 100, "time": START, "v": 3} for n in range(200)], fields_of(spec))
+    batches, _ = EventReader(spec, bytes(16)).read(piece.read(), Admission(START * 10**9, (START + 10) * 10**9))
+    tuning = tune(spec, batches)["m"]
+    assert tuning.current.errors["sum"].clipping == pytest.approx(100 * (6 - 4))
+    assert tuning.changes == {"range": (0, 6)}
