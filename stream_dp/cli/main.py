@@ -71,6 +71,8 @@ def _stop(number: int, _: object) -> None:
 def main() -> None:
     # Imports make a great many objects that live for good, and collecting among them slows start-up.
     gc.set_threshold(50_000)
+    # No matrix here is large, and OpenBLAS's threads would spin while the program starts.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     terminal.set_up()
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:

@@ -34,7 +34,7 @@ def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int)
         1,
         min(
             min(
-                64 * layout.metric.window.typical // (length * shards),
+                32 * layout.metric.window.typical // (length * shards),
                 4 if layout.metric.discover else 2**22 // (layout.keys * total_width(layout.parts)),
             )
             for layout in layouts.values()

@@ -102,9 +102,12 @@ class EventTable:
             yield int(self.user[0]) % partitions, self.compact()
             return
         labels = (self.user % np.uint64(partitions)).view(np.int64)
+        # Most often all rows have the same windows, which then need not be moved.
+        in_one_window = bool((self.windows == self.windows[0]).all())
         (user, windows, keys, values), starts = group(
-            labels, partitions, self.user, self.windows, self.keys, self.values
+            labels, partitions, self.user, self.windows[:, : 0 if in_one_window else None], self.keys, self.values
         )
+        windows = np.broadcast_to(self.windows[0].copy(), self.windows.shape) if in_one_window else windows
         ordered, edges = EventTable(self.views, user, windows, keys, values, self.texts), starts.tolist()
         for partition in range(partitions):
             if edges[partition] < edges[partition + 1]:
