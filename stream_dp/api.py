@@ -36,6 +36,7 @@ def run(
     state: str | os.PathLike[str] | None = None,
     redis: str | None = None,
     new_budget: bool = False,
+    amend: bool = False,
     storage: str | os.PathLike[str] | None = None,
     assume_durable: bool = False,
     ray: str | None = None,
@@ -56,7 +57,7 @@ def run(
     from stream_dp.store.location import Location
 
     location = Location(state, redis, new_budget, storage, assume_durable)
-    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, require_input=require_input)
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, require_input=require_input, amend=amend)
     names = None if metrics is None else list(map(str, listed(metrics)))
     documents = job.run(_spec(spec), data, (start, end), location, Cluster(ray, shards), checks, metrics=names)
     return [Release.from_json(document) for document in documents]

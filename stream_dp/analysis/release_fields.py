@@ -22,7 +22,7 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
     metric = release.metric
     fields = {"status": "published", "noise": metric.noise, **_level_fields(release)}
     stated = {"dimensions": metric.dimensions, "cumulative": metric.cumulative, "per_user": metric.per_user}
-    stated |= {"remember": metric.remember, "each": metric.each}
+    stated |= {"remember": metric.remember, "each": metric.each, "other": metric.other}
     fields |= {"bounds": release.calibration.stated} if release.calibration else {}
     stated["every"] = str(metric.every or "")
     totals = [{"by": list(level.metric.by), **_level_fields(level)} for level in release.coarser]

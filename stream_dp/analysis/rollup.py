@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_dp.analysis.amended import are_of_one_revision, in_common
 from stream_dp.analysis.centres import on_one_centre
 from stream_dp.analysis.release_fields import read_content, write_content
 from stream_dp.errors import RollupError
@@ -64,12 +65,19 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
     first: Document | None = None
     keys: list[Key] = []
     total: NoisyParts | None = None
-    spans, windows = [], 0
+    spans, windows, amended, listed, lists_differ = [], 0, False, None, False
     for whole in releases:
         release = _best_level(whole, selection)
         first = first or release
-        _check_addable(first, release)
+        amended |= not are_of_one_revision(first, release)
+        _check_addable(first, release, amended)
         found, parts = _selected(release, selection.where or {})
+        listed = listed or whole["keys"]
+        if amended and total is not None:
+            if "threshold" not in whole and not lists_differ:
+                lists_differ = any(set(listed[name]) != set(values) for name, values in whole["keys"].items())
+            catch_all = release.get("other") if lists_differ else None
+            (keys, total), (found, parts) = in_common((keys, total), (found, parts), catch_all)
         if total is not None and _shape(parts) != _shape(total):
             raise RollupError(
                 f"the window from {release['start']} has other statistics, buckets or noise than the first; add "
@@ -112,7 +120,16 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
     discovered = "threshold" in first
     if discovered and set(fields) - set(by):
         raise RollupError("discovered keys cannot be added together: the hidden ones would be missing from the sum")
+    # A sum over a field holds the same values in each window if a filter names them, or a total takes in the others.
+    summed = (listed or {}).keys() - {*by, *(selection.where or ())}
+    if lists_differ and (summed & set(fields) or (summed and "other" not in first)):
+        raise RollupError(
+            "the revisions of this metric list different keys, so their sums over keys hold different things; use "
+            "`where` to choose keys that all of them list"
+        )
     groups, total = _group(keys, [fields.index(name) for name in by], total)
+    if amended:
+        first = {**first, "stats": dict.fromkeys(_still_there(first["stats"], total))}
     stats = list(dict.fromkeys(selection.stats or first["stats"]))
     _check_stats(stats, first, total, added=len(spans) > 1 or len(groups) < len(keys))
     adds_up = "per_user" not in first or (first["per_user"] in ("sum", "count") and stats == ["sum"])
@@ -132,7 +149,7 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         **write_content(stats, total),
         **{
             name: first[name]
-            for name in ("dimensions", "threshold", "cumulative", "per_user", "every", "remember")
+            for name in ("dimensions", "threshold", "cumulative", "per_user", "every", "remember", "comparable_since")
             if name in first
         },
     }
@@ -147,17 +164,27 @@ def _best_level(release: Document, selection: Selection) -> Document:
     return min(levels, key=lambda level: (len(level["keys"]), "threshold" in level), default=release)
 
 
-def _check_addable(first: Document, release: Document) -> None:
+def _check_addable(first: Document, release: Document, amended: bool) -> None:
     if release.get("estimated"):
         raise RollupError("the errors of estimates are not independent; add up the releases themselves")
     if release["status"] != "published":
         raise RollupError(f"the window from {release['start']} was withheld; choose a range without it")
-    shapes = [(each["stream"], each["metric"], list(each["keys"]), each.get("range")) for each in (first, release)]
+    shapes = [
+        (each["stream"], each["metric"], list(each["keys"]), amended or each.get("range")) for each in (first, release)
+    ]
     if shapes[0] != shapes[1]:
         raise RollupError(
             f"{first['stream']}/{first['metric']} and {release['stream']}/{release['metric']} are not the same "
             "metric with the same keys; add up one metric at a time"
         )
+
+
+def _still_there(stats: Iterable[str], noisy: NoisyParts) -> list[str]:
+    """Those of the statistics whose parts all revisions have. If none has, the parts that are statistics themselves."""
+    parts = noisy.parts.keys()
+    free = {stat for stat, *needed in _MADE_FROM if set(needed) <= parts} | parts
+    kept = [stat for stat in stats if stat in free or ("histogram" in parts and quantile_level(stat))]
+    return kept or [name for name in parts if name in ("count", "users", "sum", "histogram")]
 
 
 def _shape(noisy: NoisyParts) -> object:

@@ -58,6 +58,10 @@ AssumeDurable = Annotated[
         rich_help_panel=_LEDGER,
     ),
 ]
+Amend = Annotated[
+    bool,
+    typer.Option("--amend", help="Accept a changed metric, from a later window on.", rich_help_panel=_LEDGER),
+]
 Ray = Annotated[
     str | None,
     typer.Option(

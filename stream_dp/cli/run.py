@@ -55,6 +55,7 @@ def run(
     storage: options.Storage = None,
     assume_durable: options.AssumeDurable = False,
     new_budget: options.NewBudget = False,
+    amend: options.Amend = False,
     ray: options.Ray = None,
     shards: options.Shards = None,
     max_cells: options.MaxCells = Limits.cells,
@@ -66,7 +67,7 @@ def run(
     from stream_dp.store.ledger.releases import summary_of
 
     checked, location = load_spec(spec), options.location(state, redis, new_budget, storage, assume_durable)
-    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells), require_input)
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells), require_input, amend)
     printer = _printer(form, [name for metric in checked.metrics.values() for name in metric.by])
     progress, withheld = partial(terminal.progress, "reading"), False
     documents = job.run(

@@ -37,6 +37,7 @@ def serve(
     storage: options.Storage = None,
     assume_durable: options.AssumeDurable = False,
     new_budget: options.NewBudget = False,
+    amend: options.Amend = False,
     register_only: Annotated[
         bool,
         typer.Option("--register-only", help="Pin the specs in the ledger, and exit.", rich_help_panel="The ledger"),
@@ -80,11 +81,11 @@ def serve(
         for warning in make_plan(spec).warnings:
             terminal.say(f"warning: {spec.source}: {warning}", "yellow")
     limits = Limits(max_body, max_backlog, max_cells, max_subscribers)
-    chosen = Options(Settings(Cluster(ray, shards), limits), logs or (), forget_logs, ingest_only)
+    chosen = Options(Settings(Cluster(ray, shards), limits), logs or (), forget_logs, ingest_only, amend)
     location = options.location(state, redis, new_budget, storage, assume_durable)
     if register_only:
         with location.open() as ledger:
-            registrar_for(ledger, chosen.settings).register(loaded)
+            registrar_for(ledger, chosen.settings, amend).register(loaded)
         return
     access = Access.from_environment(specs=loaded, origins=allow_origin or ())
     listener = Listener(access, host, port, tls_cert, tls_key)

@@ -10,6 +10,7 @@ from stream_dp.engine.cut_off import CutOff
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
 from stream_dp.privacy.noise.sampler import Sampler
+from stream_dp.spec.revisions import metric_of
 from stream_dp.store.ledger.accountant import Accountant, Outcome, Withheld
 
 
@@ -19,20 +20,22 @@ class Releaser:
     def __init__(self, accountant: Accountant, sampler: Sampler) -> None:
         self._accountant = accountant
         self.cut_off = CutOff()
-        self._noisers = {name: Noiser(accountant.spec, name, sampler) for name in accountant.spec.metrics}
+        # Each revision of an amended metric has its own, under its label.
+        self._noisers = {each.label: Noiser(each.spec, each.metric, sampler) for each in accountant.revisions}
         self._carried = {
-            name: CarriedState(name, way, sampler, partial(accountant.latest_published, name))
-            for name, way in accountant.spending.items()
-            if way.carries
+            each.label: CarriedState(each.label, way, sampler, partial(accountant.latest_published, each.metric))
+            for each in accountant.revisions
+            if (way := accountant.spending[each.label]).carries
         }
 
     def release(self, metric: str, window: int, shards: Shards) -> Outcome:
         """The window's one release. Shards are asked for nothing unless it is new and can be paid for."""
-        accountant, carried = self._accountant, self._carried.get(metric)
+        accountant = self._accountant
         outcome = accountant.stored(metric, window)
         while outcome is None:
             # 1. Price the window, from the spec and the ledger alone.
             price = accountant.price(metric, window)
+            carried = self._carried.get(price.label)
             journal = accountant.journal(price) if carried else None
             release: NoisyRelease | Withheld
             try:
@@ -42,14 +45,14 @@ class Releaser:
                 if carried and journal:
                     collected = carried.collect(price, journal, shards)
                 else:
-                    collected = Collected(Totals.merge(shards.totals(metric, window)))
+                    collected = Collected(Totals.merge(shards.totals(price.label, window)))
                 # 3. Add the noise that the price pays for.
-                release = self._noisers[metric].add_noise(
+                release = self._noisers[price.label].add_noise(
                     collected.totals,
                     price.mechanism,
                     collected.noise,
                     collected.calibration,
-                    accountant.remembered(metric),
+                    accountant.remembered(price),
                 )
                 step = carried.stage(price, journal, collected, release) if carried and journal else None
             except WithholdError as reason:
@@ -59,6 +62,7 @@ class Releaser:
             outcome = accountant.commit(price, release, step)
             if outcome and outcome.fresh and isinstance(release, NoisyRelease):
                 self.cut_off.add(metric, release.metric, collected.totals)
-            if carried and price.is_last:
-                carried.forget(shards)
+            for label, state in self._carried.items() if price.is_last else ():
+                if metric_of(label) == metric:
+                    state.forget(shards)
         return outcome

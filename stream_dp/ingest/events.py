@@ -27,6 +27,7 @@ from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, Keys, V
 from stream_dp.privacy.bounding.labels import labelled
 from stream_dp.privacy.schedule import Grid, Schedule
 from stream_dp.spec.model import Spec
+from stream_dp.spec.revisions import metric_of
 
 __all__ = ["Admission", "EventReader", "fields_of"]
 
@@ -35,13 +36,17 @@ _SLICE_NUMBERS = 2**22
 
 
 class _Reading(NamedTuple):
-    """What decides a metric's events. `end` is that of its last window, and `value` the field that it measures."""
+    """What decides a metric's events. `end` is that of its last window, and `value` the field that it measures.
+
+    `times` is set for a revision of an amended metric: the first instant of its windows, and the end of the last.
+    """
 
     selection: Selection
     grid: Grid
     end: int
     value: str | None
     steps: int
+    times: tuple[int, int] | None
     # Whether each event also says if it is its row's first, for the levels that count rows and not elements.
     marks_first: bool
 
@@ -66,7 +71,11 @@ class EventReader:
             value = metric.value if metric.bounds or metric.dimensions else None
             end = schedule.windows.start(schedule.stop)
             marks_first = any(spec.levels_by_row(name))
-            self._readings[_Reading(selection, schedule.windows, end, value, schedule.steps, marks_first)].append(name)
+            span, grid = spec.spans.get(name), schedule.windows
+            times = (
+                (schedule.start(span.start), grid.start(min(span.stop, schedule.stop))) if span is not None else None
+            )
+            self._readings[_Reading(selection, grid, end, value, schedule.steps, times, marks_first)].append(name)
         self._slice_rows = max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1)
 
     @property
@@ -115,14 +124,15 @@ class EventReader:
         timing.finish(taken)
 
     def _find(self, texts: TextColumns, admission: Admission, timing: Timing, report: Report) -> Iterator[_Found]:
-        made: dict[tuple[Selection, Interval | None], Selected] = {}
+        made: dict[tuple[Selection, Interval | None, tuple[int, int] | None], Selected] = {}
         for reading, names in self._readings.items():
             # Metrics that read alike can still be sealed at different windows.
             by_windows = defaultdict(list)
-            for name in names:
+            for label in names:
+                name = metric_of(label)
                 first_step = admission.first_steps.get(name, 0)
                 windows = admission.first_in_time.get(name), admission.first_open.get(name), first_step
-                by_windows[*windows, admission.spans.get(name)].append(name)
+                by_windows[*windows, admission.spans.get(name)].append(label)
             for (first_in_time, first_open, first_step, span), metrics in by_windows.items():
                 interval = Interval.of(admission, reading.grid, reading.end, first_in_time, first_open)
                 if reading.steps > 1 and first_open is not None:
@@ -130,13 +140,15 @@ class EventReader:
                     interval = interval.reaching_back(reading.grid.start(oldest))
                 interval = interval.within(*span) if span else interval
                 cut = interval if timing.cuts(interval) else None
-                if (selected := made.get((reading.selection, cut))) is None:
+                if (selected := made.get((reading.selection, cut, reading.times))) is None:
                     rows = timing.inside(cut) if cut else timing.in_range
-                    selected = made[reading.selection, cut] = reading.selection.select(rows, texts)
+                    if reading.times:
+                        rows = rows & (timing.time >= reading.times[0]) & (timing.time < reading.times[1])
+                    selected = made[reading.selection, cut, reading.times] = reading.selection.select(rows, texts)
                     if cut:
                         selected.reach["window"] = int(np.count_nonzero(timing.in_range & ~rows))
-                for name in metrics:
-                    report.add_reach(name, selected.reach, selected.near_misses)
+                for label in metrics:
+                    report.add_reach(metric_of(label), selected.reach, selected.near_misses)
                 yield _Found(tuple(metrics), reading, selected, first_open if cut and reading.steps > 1 else None)
 
 

@@ -78,8 +78,9 @@ def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int)
     if terms := accounts.terms.get(account):
         schedule, window = accounts.schedule(account), terms.window
         windows = schedule.in_period(period)
-        each = terms.fixed or accounts.window_units(period, account, len(windows))
         first = min(max(windows.start, accounts.through(period, account), upcoming), windows.stop)
+        terms = terms.at(min(first, windows.stop - 1))
+        each = terms.fixed or accounts.window_units(period, account, len(windows))
         left = min((reserved - spent) // each if each else 0, windows.stop - first)
         if WAYS[terms.mode].prepaid:
             each, left = 0, windows.stop - first if reserved else 0

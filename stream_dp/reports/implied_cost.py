@@ -48,9 +48,9 @@ FREE = CostRange(Cost(), Cost())
 
 
 class ImpliedCosts:
-    """For the releases of one metric, in the order of their sequence numbers."""
+    """For one revision's releases, in the order of their sequence numbers. A metric's revisions share `counters`."""
 
-    def __init__(self, budget: Budget, pin: Pin, schedule: Schedule) -> None:
+    def __init__(self, budget: Budget, pin: Pin, schedule: Schedule, counters: dict[int, Mapping[str, Any]]) -> None:
         self._metric = pinned_metric(pin)
         levels = [(level, parts_of(level)) for level in self._metric.levels]
         self._parts = {(i, name): part for i, (_, parts) in enumerate(levels) for name, part in parts.items()}
@@ -61,22 +61,23 @@ class ImpliedCosts:
         # For a metric that pays up front: each period's releases so far, and what the first of them cost.
         self._prepaid: dict[int, tuple[int, CostRange]] = {}
         # With automatic bounds: each period's counters, as its latest release stated them.
-        self._counters: dict[int, Mapping[str, Any]] = {}
+        self._counters = counters
         self._known: dict[tuple[Any, ...], CostRange] = {}
 
     def cost(self, release: Mapping[str, Any]) -> CostRange:
         if release["status"] == "withheld" and "stats" not in release:
             return FREE
+        period = self._schedule.period_of(self._schedule.ending_at(parse_instant(release["end"])))
         if self._metric.bounding:
-            period = self._schedule.period_of(self._schedule.ending_at(parse_instant(release["end"])))
             before, self._counters[period] = self._counters.get(period), release["bounds"]
             return CostRange(*implied_range(self._budget, self._metric, release, before))
+        # After a release with fixed bounds, credit starts again from nothing.
+        self._counters.pop(period, None)
         levels = levels_of(release)
         stated = [read_content(level).parts for level in levels]
         stddevs = {(i, name): stated[i][name].stddev * STEP / part.unit for (i, name), part in self._parts.items()}
         thresholds = {i: levels[i]["threshold"] * STEP for i in self._gates}
         if self._spending.prepaid:
-            period = self._schedule.period_of(self._schedule.ending_at(parse_instant(release["end"])))
             return self._prepaid_cost(period, stddevs, thresholds)
         noise = (*thresholds.values(), *stddevs.values())
         if noise not in self._known:

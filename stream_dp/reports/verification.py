@@ -17,6 +17,7 @@ from stream_dp.reports.user_spends import check_spends
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.keys import BudgetKeys, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, with_prefix
+from stream_dp.store.ledger.amending import superseded
 from stream_dp.store.ledger.charges import Charge, charges_after
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.releases import MissingReleaseError, ReleaseStore
@@ -82,7 +83,11 @@ class _Audit:
         pins, budget = with_prefix(fields, "metric:"), self._accounts.budget
         store, periods = ReleaseStore(self._ledger, stream), self._accounts.grid
         schedules = {metric: Schedule(store.grid(metric), periods, budget.renew) for metric in pins}
-        implied_costs = {metric: ImpliedCosts(budget, json.loads(pins[metric]), schedules[metric]) for metric in pins}
+        implied_costs = {}
+        for metric, current in pins.items():
+            counters: dict[int, Mapping[str, Any]] = {}
+            for number, pin in enumerate([*(each.pin for each in superseded(fields, metric)), json.loads(current)], 1):
+                implied_costs[metric, number] = ImpliedCosts(budget, pin, schedules[metric], counters)
         last, found, windows = int(fields.get("sequence", 0)), 0, set()
         credits: dict[tuple[str, int], int] = {}
         for sequence, document in self._stored(store, last):
@@ -91,7 +96,7 @@ class _Audit:
             try:
                 release = msgspec.json.decode(document)
                 metric, end = release["metric"], parse_instant(release["end"])
-                implied = implied_costs[metric].cost(release)
+                implied = implied_costs[metric, release.get("revision", 1)].cost(release)
             except (msgspec.DecodeError, ArithmeticError, LookupError, TypeError, ValueError):
                 self._problems.append(f"{label} does not state the noise that its metric's definition calls for")
                 continue

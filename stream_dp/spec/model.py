@@ -110,6 +110,8 @@ class Spec:
     conditions: Mapping[str, Node] = field(default_factory=dict, repr=False)
     # Set by the ledger for a stream that format 1 pinned. Another reading of its ids would give users a new allowance.
     ids_as_written: bool = field(default=False, repr=False)
+    # Set by `revisions.by_label`, for each metric that has only some of its windows: those windows.
+    spans: Mapping[str, range] = field(default_factory=dict, repr=False)
 
     def starting(self, start: int) -> Spec:
         """This spec with its budget's start settled, unless it states one."""

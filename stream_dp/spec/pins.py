@@ -92,18 +92,21 @@ def first_difference(one: Pin, other: Pin) -> str | None:
     return next((name for name in {**other, **one} if one.get(name) != other.get(name)), None)
 
 
+def describe_differences(table: str, pinned: Pin, current: Pin, names: Iterable[str]) -> str:
+    """Empty if they agree in all these fields."""
+    found = []
+    for name in (name for name in names if pinned.get(name) != current.get(name)):
+        was, now = (json.dumps(pin[name]) if name in pin else "unset" for pin in (pinned, current))
+        path = f"{table}.{name}"
+        path = {"stream.budget": "budget.name", "budget.timezone": "stream.timezone"}.get(path, path)
+        found.append(f"{path}: is {now}, but the ledger pinned {was}")
+    return "; ".join(found)
+
+
 def check_unchanged(spec: Spec, table: str, pinned: Pin, current: Pin) -> None:
-    name = first_difference(pinned, current)
-    if name is None:
-        return
-    was, now = (json.dumps(pin[name]) if name in pin else "unset" for pin in (pinned, current))
-    path = f"{table}.{name}"
-    path = {"stream.budget": "budget.name", "budget.timezone": "stream.timezone"}.get(path, path)
-    remedy = (
-        "give the changed metric a new name"
-        if table.startswith("metrics")
-        else "start a new stream and budget under new names, whose privacy loss adds to this one's"
-    )
-    raise DefinitionChangedError(
-        f"{spec.source}: {path}: is {now}, but the ledger pinned {was}. Restore it, or {remedy}"
-    )
+    """For the stream and the budget, which cannot be amended."""
+    if described := describe_differences(table, pinned, current, current | pinned):
+        raise DefinitionChangedError(
+            f"{spec.source}: {described}. Restore it, or start a new stream and budget under new names, whose privacy "
+            "loss adds to this one's"
+        )

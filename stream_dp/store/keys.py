@@ -60,6 +60,10 @@ class StreamKeys:
     def release_files(self) -> str:
         return f"{self.stream}:release-files"
 
+    @property
+    def definitions(self) -> str:
+        return f"{self.stream}:definitions"
+
     def by_window(self, metric: str) -> str:
         return f"{self.stream}:by-window:{metric}"
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from stream_dp.analysis.plan import make_plan
 from stream_dp.engine.cluster.actors import Cluster, result
@@ -25,6 +24,7 @@ from stream_dp.errors import InputError, LeaseError
 from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.events import Admission, fields_of
 from stream_dp.ingest.sources.inputs import file_pieces, paths_in, table_pieces
+from stream_dp.ingest.streams import File
 from stream_dp.privacy.bounding.parts import parts_of, total_width
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler, Sampler
 from stream_dp.privacy.schedule import in_release_order
@@ -57,6 +57,7 @@ class Checks:
     dry_run: bool = False
     limits: Limits = field(default_factory=Limits)
     require_input: bool = False
+    amend: bool = False
 
 
 def run(
@@ -66,7 +67,7 @@ def run(
     location: Location,
     cluster: Cluster,
     checks: Checks,
-    progress: Callable[[Sequence[Path]], Progress] | None = None,
+    progress: Callable[[Sequence[File]], Progress] | None = None,
     metrics: Collection[str] | None = None,
     estimates: bool = False,
 ) -> Generator[bytes, None, None]:
@@ -77,7 +78,7 @@ def run(
     paths = paths_in(data)
     cluster = cluster_for(cluster, paths or ())
     with location.open() as ledger:
-        job = Job(spec, ledger, start, end, metrics=metrics)
+        job = Job(spec, ledger, start, end, metrics=metrics, amend=checks.amend)
         if paths is None:
             pieces = table_pieces(data, job.fields)
             pieces = _at_least_one(pieces) if checks.require_input else pieces
@@ -110,16 +111,17 @@ class Job:
         end: int,
         sampler: Sampler | None = None,
         metrics: Collection[str] | None = None,
+        amend: bool = False,
     ) -> None:
         self._ledger = ledger
-        self._registrar = Registrar(ledger, start)
+        self._registrar = Registrar(ledger, start, amend=amend)
         self._admission = Admission(start, end)
         [self._preview] = self._registrar.preview([spec])
         self._spec = self._preview.spec
         self._windows = windows_in(self._spec, start, end, ledger.server.now(), metrics)
         check_windows(ledger, self._preview, self._windows)
         # Every metric is registered and keeps its share, but only those with a window to release are read.
-        self._read = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
+        self._read = self._preview.only(self._windows).counted
         self._opendp_largest = 0 if self._draws() > _MANY_DRAWS else OPENDP_LARGEST
         self._sampler = sampler or ExactSampler(self._opendp_largest)
 
@@ -132,7 +134,8 @@ class Job:
         return sum(
             len(self._windows[name])
             * (OPENDP_LARGEST if metric.discover else self._spec.key_count(name) * total_width(parts_of(metric)))
-            for name, metric in self._read.metrics.items()
+            for name, metric in self._spec.metrics.items()
+            if name in self._windows
         )
 
     def run(
@@ -157,10 +160,14 @@ class Job:
             warm_up_samplers([self._read], self._opendp_largest)
             for call in ready:
                 result(*call)
-            shards = FileShards(actors, self._read, in_release_order(self._spec, self._windows))
+            order = in_release_order(self._spec, self._windows)
+            shards = FileShards(
+                actors, self._read, ((self._preview.revision_at(*each).label, each[1]) for each in order)
+            )
             with progress or nullcontext(lambda size: None) as advance:
                 report = shards.read(pieces, checks.skip_bad_rows, advance)
-            check_input(self._read, report, checks.allow_empty, checks.dry_run)
+            chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
+            check_input(chosen, report, checks.allow_empty, checks.dry_run)
             if checks.dry_run:
                 log.info("dry run: the input can be used, and nothing was spent")
                 return
@@ -169,8 +176,11 @@ class Job:
             [registration] = self._registrar.register([self._spec])
             check_windows(self._ledger, registration, self._windows)
             accountant = Accountant(self._ledger, registration, lease.epoch)
-            if registration.secret != self._preview.secret and any(way.carries for way in accountant.spending.values()):
-                # Users would be unknown to the windows before and after, and get their allowance twice.
+            # Under another secret, users would be unknown to the windows before and after, and get two allowances.
+            carries = any(way.carries for way in accountant.spending.values())
+            if registration.fingerprint != self._preview.fingerprint or (
+                registration.secret != self._preview.secret and carries
+            ):
                 raise LeaseError("another process registered the stream meanwhile; run again. Nothing was spent")
             stack.enter_context(storage_upkeep(self._ledger, [registration.name], finish=True))
             drafts = DraftAccountant(self._ledger, registration, lease.epoch)

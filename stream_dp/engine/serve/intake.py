@@ -79,8 +79,8 @@ class Intake:
         self._deadlines = deadlines
         self._logs = logs
         self._limits = limits
-        self._fields = fields_of(registration.spec)
-        self._reader = EventReader(registration.spec, registration.secret)
+        self._fields = fields_of(registration.counted)
+        self._reader = EventReader(registration.counted, registration.secret)
         self._near_misses = NearMisses()
         self._turns = itertools.cycle(logs.logs)
         # What was last seen of each log's seals and extension. The log itself has the last word.

@@ -34,7 +34,7 @@ class LogShard(Shard):
     def __init__(self, assignment: Assignment, partitions: Sequence[int]) -> None:
         self._logs = assignment.logs
         self._max_cells = assignment.limits.cells
-        layouts = layouts_of(assignment.registration.spec, assignment.registration.secret)
+        layouts = layouts_of(assignment.registration.counted, assignment.registration.secret)
         super().__init__(layouts, partitions, assignment.registration.partitions)
         warm_up(layouts)
         self._partitions = [Partition(assignment, index, layouts) for index in partitions]

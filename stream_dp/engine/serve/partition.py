@@ -11,6 +11,7 @@ from stream_dp.errors import LedgerError
 from stream_dp.privacy.bounding.open_windows import OpenWindows
 from stream_dp.privacy.bounding.window_state import Layout
 from stream_dp.privacy.schedule import Schedule
+from stream_dp.spec.revisions import NO_END, metric_of
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.checkpoints import CheckpointStore
@@ -43,8 +44,9 @@ class Partition:
         self._assignment = assignment
         self._layouts = layouts
         self._store = CheckpointStore(assignment.ledger, assignment.registration, index, assignment.epoch)
-        spec = assignment.registration.spec
-        self._rolling = {name: Schedule.of(spec, name) for name, metric in spec.metrics.items() if metric.every}
+        spec = assignment.registration.counted
+        self._schedules = {label: Schedule.of(spec, label) for label in spec.metrics}
+        self._spans = spec.spans
         self._count = 16
         self._quiet_until = 0.0
         self._load()
@@ -60,8 +62,8 @@ class Partition:
     def offset(self, log: Log) -> int:
         return self._offsets.get(log.id, 0)
 
-    def is_sealed(self, log: Log, metric: str, window: int) -> bool:
-        return self._seals.get(log.id, {}).get(metric, 0) > window
+    def is_sealed(self, log: Log, label: str, window: int) -> bool:
+        return self._seals.get(log.id, {}).get(metric_of(label), 0) > window
 
     def read(self, log: Log, head: int) -> None:
         """Apply the next entries of one log, which was `head` bytes long a moment ago."""
@@ -89,13 +91,12 @@ class Partition:
         self._offsets[log.id] = offset + size
 
     def forget_before(self, first_unreleased: Mapping[str, int]) -> None:
-        # After the budget's last window, the rolling windows that would have followed need nothing either.
-        first_needed = {
-            name: window + schedule.steps if window >= schedule.stop else window
-            for name, schedule in self._rolling.items()
-            if (window := first_unreleased.get(name)) is not None
-        }
-        self._holds_released |= self.windows.forget_before({**first_unreleased, **first_needed})
+        first_needed = {}
+        for label, schedule in self._schedules.items():
+            window, stop = first_unreleased.get(metric_of(label), 0), self._spans.get(label, range(NO_END)).stop
+            # After a revision's or the budget's last window, the rolling windows that would follow need nothing either.
+            first_needed[label] = window + schedule.steps * (window >= min(stop, schedule.stop))
+        self._holds_released |= self.windows.forget_before(first_needed)
 
     def _due(self) -> bool:
         """Saving costs as much as the state is large, so wait for that much log, short of the backlog limit."""

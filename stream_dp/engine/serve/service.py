@@ -22,15 +22,17 @@ from stream_dp.engine.warm_up import warm_up, warm_up_samplers
 from stream_dp.errors import ServiceError, StreamDPError, UnavailableError, UsageError
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.model import Spec
+from stream_dp.spec.revisions import NO_END
 from stream_dp.spec.times import SECOND, format_instant
 from stream_dp.store.capacity import Capacity
+from stream_dp.store.ledger.amending import latest_amendments
 from stream_dp.store.ledger.lease import note_ingesting
-from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.ledger import Ledger, check_verdict
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.registry import DEFAULT_PARTITIONS, Registrar
 from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.log.log import Log
-from stream_dp.store.log.opening import open_logs
+from stream_dp.store.log.opening import next_windows, open_logs
 from stream_dp.store.redis.connection import Server
 from stream_dp.store.upkeep import storage_upkeep
 
@@ -49,6 +51,7 @@ class Options:
     logs: Sequence[str] = field(default=(), repr=False)
     forget_logs: bool = False
     ingest_only: bool = False
+    amend: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Service:
         self.capacity = capacity
         self.limits = settings.limits
         self.streams: dict[str, ServedStream] = {}
+        self.amendments: dict[str, str] = {}
         self._failures: queue.SimpleQueue[StreamDPError] = queue.SimpleQueue()
 
     def start(self, worker: Coordinator | Sealer | Watch, stack: ExitStack) -> None:
@@ -94,6 +98,9 @@ class Service:
         # A process that only ingests has no coordinator to notice any of this.
         with suppress(UnavailableError):
             note_ingesting(self.ledger, *self.streams)
+            amendments = latest_amendments(self.ledger)
+            if any(amendments.get(name) != self.amendments.get(name) for name in self.streams):
+                check_verdict("changed", self.ledger.server)
             logs = [each for stream in self.streams.values() for each in stream.logs]
             for each in logs:
                 each.check_current()
@@ -106,9 +113,9 @@ class Service:
             self.check(1)
 
 
-def registrar_for(ledger: Ledger, settings: Settings) -> Registrar:
+def registrar_for(ledger: Ledger, settings: Settings, amend: bool = False) -> Registrar:
     now = ledger.server.now()
-    return Registrar(ledger, now // SECOND * SECOND, now, max(DEFAULT_PARTITIONS, 2 * settings.cluster.size))
+    return Registrar(ledger, now // SECOND * SECOND, now, max(DEFAULT_PARTITIONS, 2 * settings.cluster.size), amend)
 
 
 @contextmanager
@@ -120,7 +127,7 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             stack.callback(server.close)
             server.check_durable()
 
-        for preview in registrar_for(ledger, settings).preview(specs):
+        for preview in registrar_for(ledger, settings, options.amend).preview(specs):
             _refuse_if_never_served_and_over(preview, ledger)
         if not options.ingest_only:
             stack.enter_context(settings.cluster.session())
@@ -130,12 +137,16 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
         service = Service(ledger, settings, Capacity(ledger, servers))
         team = Team(settings, len(specs))
         service.start(watch := Watch(ledger.server), stack)
-        for registration in registrar_for(ledger, settings).register(specs):
+        registrations = registrar_for(ledger, settings, options.amend).register(specs)
+        service.amendments = latest_amendments(ledger)
+        for registration in registrations:
             logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
             if settings.cluster.size > registration.partitions:
                 log.warning("%s: has %d partitions, and so at most that many shards", registration.name,
                             registration.partitions)  # fmt: skip
             spec, name = registration.spec, registration.name
+            upcoming = next_windows(ledger, registration)
+            registration = registration.only({metric: range(window, NO_END) for metric, window in upcoming.items()})
             deadlines = Deadlines(spec, logs.logs, Clock(ledger.server.now, settings.elapsed, max_jump=math.inf))
             deadlines.extension_due = note_ingesting(ledger, name) > _RESTART_SECONDS
             intake, coordinator = Intake(registration, logs, deadlines, settings.limits), None

@@ -15,6 +15,7 @@ from stream_dp.server.routes.releases import End, Estimates, Sequence, Start
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.pins import Pin, digest, metric_pin, pinned_metric
 from stream_dp.store.ledger.accounts import with_prefix
+from stream_dp.store.ledger.amending import superseded
 from stream_dp.store.ledger.ledger import Ledger
 
 
@@ -78,7 +79,8 @@ def routes(context: Context) -> APIRouter:
         context.check_metric(stream, metric)
         served = context.stream(stream)
         [pins] = context.service.ledger.read([served.registration.keys.stream])
-        fields = json.loads(pins[f"metric:{metric}"])["by"]
+        revisions = [json.loads(pins[f"metric:{metric}"]), *(each.pin for each in superseded(pins, metric))]
+        fields = list(dict.fromkeys(name for pin in revisions for name in pin["by"]))
         name = f"{stream}-{metric}{'-estimates' if estimates else ''}.csv"
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         if estimates or start is not None or end is not None:

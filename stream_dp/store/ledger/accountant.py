@@ -40,10 +40,12 @@ _REFUSALS = {
 class Price:
     """A window's mechanism, as the accounts stood. `through` is one past the period's latest released window.
 
+    `label` names the metric's revision.
     `first_step` is the earliest step of a rolling window that events were taken for.
     """
 
     metric: str
+    label: str
     window: int
     period: int
     is_last: bool
@@ -86,7 +88,11 @@ class Accountant:
         self._epoch = epoch
         self._serving = serving
         self.spec = spec = registration.spec
-        self.spending = {name: spending_for(metric, spec.key_count(name)) for name, metric in spec.metrics.items()}
+        self.revisions = registration.all_revisions
+        # By the label of each revision.
+        self.spending = {
+            each.label: spending_for(each.definition, each.spec.key_count(each.metric)) for each in self.revisions
+        }
         self._budget_keys = BudgetKeys(spec.budget.name)
 
     def stored(self, metric: str, window: int) -> Outcome | None:
@@ -105,16 +111,18 @@ class Accountant:
         own, total = accounts.spent(period, account), accounts.spent(period)
         reserved, per_window = accounts.reserved(period, account), accounts.window_units(period, account, len(windows))
         share = Share(self.spec.budget, len(windows), reserved, per_window, own.loss)
-        mechanism = self.spending[metric].mechanism(share)
+        label = self._registration.revision_at(metric, window).label
+        mechanism = self.spending[label].mechanism(share)
         fits = (own + mechanism.charge).largest <= reserved and (total + mechanism.charge).largest <= UNITS
         return Price(
             metric,
+            label,
             window,
             period,
             is_last=window == windows[-1],
             share=share,
             mechanism=mechanism,
-            affordable=fits and self.spending[metric].can_draw(mechanism),
+            affordable=fits and self.spending[label].can_draw(mechanism),
             through=accounts.through(period, account),
             first_step=int(stream.get(f"first_step:{metric}", 0)) if self._serving else 0,
             revision=budget["revision"],
@@ -137,13 +145,14 @@ class Accountant:
     def latest_published(self, metric: str) -> dict[str, Any] | None:
         return latest_published(self._ledger, self._registration.name, metric)
 
-    def remembered(self, metric: str) -> list[Remembered | None]:
+    def remembered(self, price: Price) -> list[Remembered | None]:
         """With `remember`, the keys of each level that need no threshold. Only what is published decides."""
-        definition = self.spec.metrics[metric]
+        metric, revision = price.metric, self._registration.revision_at(price.metric, price.window)
+        definition = revision.definition
         if not definition.remember:
             return []
         return remembered_keys(
-            definition, self.spec.listed_keys(metric), self.latest_published(metric), self._registration.secret
+            definition, revision.spec.listed_keys(metric), self.latest_published(metric), self._registration.secret
         )
 
     def commit(self, price: Price, release: NoisyRelease | Withheld, step: JournalStep | None = None) -> Outcome | None:
@@ -153,7 +162,7 @@ class Accountant:
         # What users have used up in a period is deleted with its last release, or with any of a later period.
         ended = {
             (name, period)
-            for name, period in (self._journals if self.spending[metric].carries else ())
+            for name, period in (self._journals if self.spending[price.label].carries or price.label != metric else ())
             if name == metric and period < price.period + price.is_last
         }
         current = price
@@ -180,12 +189,15 @@ class Accountant:
 
     def _encode(self, price: Price, release: NoisyRelease | Withheld) -> tuple[Cost, dict[str, Any]]:
         """A release's cost and its own fields."""
+        revision = self._registration.revision_at(price.metric, price.window)
+        numbers = {"revision": revision.number, "comparable_since": revision.comparable_since}
+        stated = {name: number for name, number in numbers.items() if number > 1}
         if isinstance(release, Withheld):
-            return Cost(), {"status": "withheld", "reason": release.reason}
-        priced = self.spec.metrics[price.metric], price.mechanism
+            return Cost(), {"status": "withheld", "reason": release.reason, **stated}
+        priced = revision.definition, price.mechanism
         if not isinstance(release, NoisyRelease) or (release.metric, release.mechanism) != priced:
             raise LedgerError(f"a release of {price.metric} was not drawn with the noise that its price pays for")
-        return release.mechanism.charge, published_fields(release)
+        return release.mechanism.charge, published_fields(release) | stated
 
     def _offer(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +23,10 @@ def with_prefix(fields: Mapping[str, str], prefix: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Terms:
-    """What a metric registered with its budget. `fixed` is a window's cost in units, if the spec fixes it."""
+    """What a metric registered with its budget. `fixed` is a window's cost in units, if the spec fixes it.
+
+    `earlier` has [until, fixed, mode, max_windows] for each earlier revision, which has the windows before `until`.
+    """
 
     share: float | None
     window: str
@@ -31,6 +34,13 @@ class Terms:
     fixed: int | None
     mode: str | None = None
     max_windows: int | None = None
+    earlier: list[list[Any]] = field(default_factory=list)
+
+    def at(self, window: int) -> Terms:
+        for until, fixed, mode, max_windows in self.earlier:
+            if window < until:
+                return replace(self, fixed=fixed, mode=mode, max_windows=max_windows)
+        return self
 
 
 @dataclass(frozen=True)
@@ -88,8 +98,8 @@ class Accounts:
 
     def reserved(self, period: int, account: str) -> int:
         """A period's own figure, set when shares changed during it, overrides the budget's."""
-        field = f"reserved:{account}"
-        return int(self._period(period).get(field) or self.fields.get(field, "0"))
+        name = f"reserved:{account}"
+        return int(self._period(period).get(name) or self.fields.get(name, "0"))
 
     def window_units(self, period: int, account: str, scheduled: int) -> int:
         replanned = self._period(period).get(f"units:{account}")

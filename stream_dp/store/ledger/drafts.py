@@ -34,7 +34,8 @@ class DraftAccountant(Accountant):
 
     def can_draft(self, metric: str) -> bool:
         """Not if a release builds on the ones before it, which would have to be in the ledger."""
-        return not (self.spending[metric].carries or self.spec.metrics[metric].remember)
+        revisions = self._registration.revisions[metric]
+        return not any(self.spending[each.label].carries or each.definition.remember for each in revisions)
 
     def send(self) -> list[Outcome]:
         """The first of the drafts, as far as they were written. The others are dropped unseen."""

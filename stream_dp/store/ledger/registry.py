@@ -7,19 +7,23 @@ import logging
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from stream_dp.analysis.plan import make_plan
 from stream_dp.errors import LedgerError, UsageError
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending import WAYS, spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name, reserve, reserve_shares, stated_shares
 from stream_dp.spec import pins
+from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant, parse_instant
 from stream_dp.store.keys import LEDGER, BudgetKeys, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, Terms, with_prefix
+from stream_dp.store.ledger.amending import MetricPinner
+from stream_dp.store.ledger.change import Change
 from stream_dp.store.ledger.journal import stored_journals
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
@@ -30,18 +34,6 @@ log = logging.getLogger(__name__)
 DEFAULT_PARTITIONS = 16
 
 
-@dataclass
-class _Amendment:
-    expected: dict[tuple[str, str], str] = field(default_factory=dict)
-    changes: dict[tuple[str, str], str] = field(default_factory=dict)
-    deleted: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-
-    def set(self, key: str, stored: Mapping[str, str], name: str, value: str) -> None:
-        if stored.get(name, "") != value:
-            self.changes[key, name] = value
-
-
 @dataclass(frozen=True)
 class Registrar:
     """`start` is for a new budget that states none. `serving_at` is the time, if the caller is `serve`."""
@@ -50,6 +42,7 @@ class Registrar:
     start: int
     serving_at: int | None = None
     partitions: int = DEFAULT_PARTITIONS
+    amend: bool = False
     # For new streams, so that `register` stores the secret that `preview` gave.
     _secrets: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
@@ -59,17 +52,17 @@ class Registrar:
 
     def register(self, specs: Sequence[Spec]) -> list[Registration]:
         while True:
-            registrations, amendment = self._work_out(specs)
-            if not (amendment.changes or amendment.deleted):
+            registrations, change = self._work_out(specs)
+            if not (change.fields or change.deleted):
                 return registrations
             self.ledger.create()
-            if self.ledger.amend(amendment.expected, amendment.changes, amendment.deleted):
-                for notice in amendment.notices:
+            if self.ledger.amend(change.expected, change.fields, change.deleted):
+                for notice in change.notices:
                     log.info("%s", notice)
                 return registrations
 
-    def _work_out(self, specs: Sequence[Spec]) -> tuple[list[Registration], _Amendment]:
-        amendment, registrations = _Amendment(), {}
+    def _work_out(self, specs: Sequence[Spec]) -> tuple[list[Registration], Change]:
+        change, registrations = Change(), {}
         for position, spec in enumerate(specs):
             if any(spec.stream.name == earlier.stream.name for earlier in specs[:position]):
                 raise spec.error("stream.name", f"another spec is named {spec.stream.name} too; rename one")
@@ -80,14 +73,14 @@ class Registrar:
             for spec in sharing:
                 make_plan(spec)
             for spec, stored in zip(sharing, streams, strict=True):
-                registrations[spec.stream.name] = self._pin_stream(spec, stored, amendment)
-            self._pin_budget(sharing, accounts, any("pin" in stored for stored in streams), amendment)
-            self._reserve(sharing, streams, accounts, amendment)
+                registrations[spec.stream.name] = self._pin_stream(spec, stored, change)
+            self._pin_budget(sharing, accounts, any("pin" in stored for stored in streams), change)
+            self._reserve([registrations[spec.stream.name] for spec in sharing], streams, accounts, change)
             key, revision = BudgetKeys(name).budget, accounts.fields.get("revision", "")
-            amendment.expected[key, "revision"] = revision
-            if any(changed == key for changed, _ in amendment.changes):
-                amendment.changes[key, "revision"] = str(int(revision or 0) + 1)
-        return [registrations[spec.stream.name] for spec in specs], amendment
+            change.expected[key, "revision"] = revision
+            if any(changed == key for changed, _ in change.fields):
+                change.fields[key, "revision"] = str(int(revision or 0) + 1)
+        return [registrations[spec.stream.name] for spec in specs], change
 
     def _settle_start(self, specs: list[Spec], accounts: Accounts) -> list[Spec]:
         if accounts.fields:
@@ -96,7 +89,7 @@ class Registrar:
             start = next((s.budget.start for s in specs if s.budget.start is not None), self.start)
         return [spec.starting(start) for spec in specs]
 
-    def _pin_budget(self, specs: list[Spec], accounts: Accounts, used: bool, amendment: _Amendment) -> None:
+    def _pin_budget(self, specs: list[Spec], accounts: Accounts, used: bool, change: Change) -> None:
         budget = specs[0].budget
         pin = json.loads(accounts.fields["pin"]) if accounts.fields else pins.budget_pin(specs[0])
         for spec in specs:
@@ -116,88 +109,93 @@ class Registrar:
                 f"Redis at {self.ledger.server.address} has no budget named {budget.name}. If it is new, pass "
                 "--new-budget. If it should be there, Redis was wiped or this is the wrong one"
             )
-        amendment.changes[BudgetKeys(budget.name).budget, "pin"] = json.dumps(pin)
-        amendment.changes[LEDGER, f"budget:{budget.name}"] = "1"
-        amendment.notices.append(
+        change.fields[BudgetKeys(budget.name).budget, "pin"] = json.dumps(pin)
+        change.fields[LEDGER, f"budget:{budget.name}"] = "1"
+        change.notices.append(
             f"created budget {budget.name}: epsilon {budget.epsilon:g} and delta {budget.delta:g} for "
             f"{'each ' if budget.renew else ''}{budget.period} from {format_instant(budget.start or 0)}"
         )
 
-    def _pin_stream(self, spec: Spec, stored: Mapping[str, str], amendment: _Amendment) -> Registration:
+    def _pin_stream(self, spec: Spec, stored: Mapping[str, str], change: Change) -> Registration:
         key = StreamKeys(spec.stream.name).stream
         current = {"pin": ("stream", pins.stream_pin(spec))}
+        if "pin" in stored:
+            pins.check_unchanged(spec, "stream", json.loads(stored["pin"]), current["pin"][1])
+        else:
+            change.fields[key, "pin"] = json.dumps(current["pin"][1])
+        pinner = MetricPinner(self.ledger, spec, stored, change, self.amend, self.serving_at)
+        revisions = {name: pinner.pin(name) for name in spec.metrics}
         current |= {f"metric:{name}": (f"metrics.{name}", pins.metric_pin(spec, name)) for name in spec.metrics}
-        for name, (table, pin) in current.items():
-            if name in stored:
-                pins.check_unchanged(spec, table, json.loads(stored[name]), pin)
-            else:
-                amendment.changes[key, name] = json.dumps(pin)
+        amended = [(each.label, each.windows.start) for own in revisions.values() for each in own[1:]]
         if with_prefix(stored, "metric:").keys() - spec.metrics.keys():
-            self._delete_journals_of_removed_metrics(spec, amendment)
+            self._delete_journals_of_removed_metrics(spec, change)
         if "pin" not in stored:
             # Format 1 had no such mark, and its streams keep the reading of user ids that they began with.
-            amendment.changes[key, "user_ids"] = "canonical"
+            change.fields[key, "user_ids"] = "canonical"
         registration = Registration(
             replace(spec, ids_as_written="pin" in stored and "user_ids" not in stored),
-            pins.digest([pins.budget_pin(spec), current]),
+            pins.digest([pins.budget_pin(spec), current, *amended]),
             int(stored.get("partitions", self.partitions)),
             bytes.fromhex(stored.get("secret") or self._secrets.setdefault(key, secrets.token_hex(16))),
+            revisions,
         )
-        amendment.expected[key, "fingerprint"] = stored.get("fingerprint", "")
-        amendment.set(key, stored, "fingerprint", registration.fingerprint)
-        amendment.set(key, stored, "partitions", str(registration.partitions))
-        amendment.set(key, stored, "secret", registration.secret.hex())
+        change.expected[key, "fingerprint"] = stored.get("fingerprint", "")
+        change.set(key, stored, "fingerprint", registration.fingerprint)
+        change.set(key, stored, "partitions", str(registration.partitions))
+        change.set(key, stored, "secret", registration.secret.hex())
         return registration
 
-    def _delete_journals_of_removed_metrics(self, spec: Spec, amendment: _Amendment) -> None:
+    def _delete_journals_of_removed_metrics(self, spec: Spec, change: Change) -> None:
         keys = StreamKeys(spec.stream.name)
         for metric, period in sorted(stored_journals(self.ledger, keys)):
             if metric not in spec.metrics:
-                amendment.deleted.append(keys.journal(metric, period))
-                amendment.notices.append(
+                change.deleted.append(keys.journal(metric, period))
+                change.notices.append(
                     f"{keys.name}: metric {metric} is no longer in the spec, so its record of users is deleted; if "
                     "it comes back, it is withheld until its next period"
                 )
 
     def _reserve(
-        self, specs: list[Spec], streams: list[dict[str, str]], accounts: Accounts, amendment: _Amendment
+        self, registrations: list[Registration], streams: list[dict[str, str]], accounts: Accounts, change: Change
     ) -> None:
-        names = {spec.stream.name for spec in specs}
+        specs, names = [each.spec for each in registrations], {each.name for each in registrations}
+        key = BudgetKeys(accounts.name).budget
 
         def ours(account: str) -> bool:
             return account.partition("/")[0] in names
 
         shares = stated_shares(specs)
         before = {account: terms.share for account, terms in accounts.terms.items() if ours(account)}
+        terms = {
+            account_name(each.name, name): _terms(each, name) for each in registrations for name in each.spec.metrics
+        }
+        for account, own in terms.items():
+            if own != accounts.terms.get(account):
+                change.fields[key, f"terms:{account}"] = json.dumps(asdict(own))
         if shares == before:
+            if any(changed == (LEDGER, f"amended:{name}") for changed in change.fields for name in names):
+                for spec in specs:
+                    make_plan(spec, {account: int(accounts.fields[f"reserved:{account}"]) for account in shares})
             return
         others = sum(int(accounts.fields[f"reserved:{a}"]) for a in accounts.terms if not ours(a))
         reserved = reserve_shares(specs, UNITS - others)
-        key = BudgetKeys(accounts.name).budget
         for account in before.keys() - shares.keys():
-            amendment.changes[key, f"terms:{account}"] = amendment.changes[key, f"reserved:{account}"] = ""
+            change.fields[key, f"terms:{account}"] = change.fields[key, f"reserved:{account}"] = ""
         upcoming = {}
         for spec, stored in zip(specs, streams, strict=True):
             make_plan(spec, reserved)
-            for name, metric in spec.metrics.items():
+            for name in spec.metrics:
                 account, schedule = account_name(spec.stream.name, name), Schedule.of(spec, name)
-                fixed = spending_for(metric).mechanism(Share.unspent(spec.budget, 1, 0)).cost.largest or None
-                terms = Terms(
-                    metric.share, str(metric.step), spec.stream.timezone, fixed, metric.mode, metric.max_windows
-                )
-                amendment.changes[key, f"terms:{account}"] = json.dumps(asdict(terms))
-                amendment.changes[key, f"reserved:{account}"] = str(reserved[account])
+                change.fields[key, f"reserved:{account}"] = str(reserved[account])
                 first = 0 if self.serving_at is None else schedule.windows.index(self.serving_at)
                 upcoming[account] = schedule, min(first, int(stored.get(f"next:{name}", first)))
-        prepaid = [
-            account_name(s.stream.name, n) for s in specs for n, m in s.metrics.items() if spending_for(m).prepaid
-        ]
         for period in accounts.periods:
             # A metric that has paid for its period has no use for more of it.
+            prepaid = [a for a in terms if WAYS[terms[a].at(upcoming[a][0].in_period(period).start).mode].prepaid]
             settled = {account: 0.0 for account in prepaid if accounts.spent(period, account).loss}
-            self._replan(period, shares | settled, upcoming, ours, accounts, amendment)
+            self._replan(period, shares | settled, upcoming, ours, accounts, change)
         if accounts.periods:
-            amendment.notices.append(
+            change.notices.append(
                 f"the shares of budget {accounts.name} changed: what is unspent is planned over the windows left"
             )
 
@@ -208,7 +206,7 @@ class Registrar:
         upcoming: Mapping[str, tuple[Schedule, int]],
         ours: Callable[[str], bool],
         accounts: Accounts,
-        amendment: _Amendment,
+        change: Change,
     ) -> None:
         """Divide a period in which something is spent already."""
         key, stored = BudgetKeys(accounts.name).period(period), accounts.periods[period]
@@ -219,8 +217,8 @@ class Registrar:
             if account not in shares
         )
         for account in filter(ours, spent.keys() - shares.keys()):
-            amendment.set(key, stored, f"reserved:{account}", "")
-            amendment.set(key, stored, f"units:{account}", "")
+            change.set(key, stored, f"reserved:{account}", "")
+            change.set(key, stored, f"units:{account}", "")
         for account, units in reserve(shares, UNITS - held, spent).items():
             schedule, first = upcoming[account]
             windows = schedule.in_period(period)
@@ -230,5 +228,18 @@ class Registrar:
                 left = len(windows) - accounts.released(period, account)
                 left = min(left, windows.stop - first) if first in windows else left
                 each = (units - spent.get(account, 0)) // max(left, 1)
-            amendment.set(key, stored, f"reserved:{account}", str(units))
-            amendment.set(key, stored, f"units:{account}", str(each))
+            change.set(key, stored, f"reserved:{account}", str(units))
+            change.set(key, stored, f"units:{account}", str(each))
+
+
+def _terms(registration: Registration, name: str) -> Terms:
+    """What the budget is told of a metric. The terms that an amendment ends are kept beside the new ones."""
+    spec, metric = registration.spec, registration.spec.metrics[name]
+    revisions = registration.revisions[name][:-1]
+    earlier: list[list[Any]] = [[each.windows.stop, *_pricing(spec, each.definition)] for each in revisions]
+    return Terms(metric.share, str(metric.step), spec.stream.timezone, *_pricing(spec, metric), earlier)
+
+
+def _pricing(spec: Spec, metric: Metric) -> tuple[int | None, str | None, int | None]:
+    fixed = spending_for(metric).mechanism(Share.unspent(spec.budget, 1, 0)).cost.largest or None
+    return fixed, metric.mode, metric.max_windows

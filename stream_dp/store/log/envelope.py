@@ -15,6 +15,7 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.window_state import Snapshot
+from stream_dp.spec.revisions import metric_of
 from stream_dp.store.keys import FORMAT, is_readable
 from stream_dp.store.log.tables import pack_table, pack_texts, raw, unpack_table, unpack_texts
 
@@ -76,7 +77,8 @@ def pack_events(tables: Iterable[EventTable], partitions: int) -> tuple[dict[int
     packed: defaultdict[int, list[bytes]] = defaultdict(list)
     earliest: dict[str, int] = {}
     for table in tables:
-        earliest |= {metric: min(window, earliest.get(metric, window)) for metric, window in table.earliest().items()}
+        for label, window in table.earliest().items():
+            earliest[metric_of(label)] = min(window, earliest.get(metric_of(label), window))
         for partition, part in table.by_partition(partitions):
             packed[partition].append(pack_table(part))
     return {partition: _pack(tables=parts) for partition, parts in packed.items()}, earliest

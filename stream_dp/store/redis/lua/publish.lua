@@ -48,7 +48,11 @@ end
 
 -- Numbers are free only where the metric pays for a whole period at once, has paid, and goes on from its journal.
 if tonumber(cost[1]) == 0 and cjson.decode(charge).status ~= 'withheld' then
-  local mode = cjson.decode(redis.call('HGET', budget, 'terms:' .. account) or '{}').mode
+  local terms = cjson.decode(redis.call('HGET', budget, 'terms:' .. account) or '{}')
+  local mode, earlier = terms.mode, terms.earlier or {}
+  for i = #earlier, 1, -1 do
+    if tonumber(window) < earlier[i][1] then mode = earlier[i][3] end
+  end
   local prepaid = (mode == 'allowance' or mode == 'cumulative') and number(period, 'loss:' .. account) > 0
   if not prepaid or step_entry == '' or head_was == '' then return {'unpaid'} end
 end

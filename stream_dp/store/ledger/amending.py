@@ -1,0 +1,160 @@
+"""Accepts a changed metric under its own name, from a window that is chosen by the clock and the releases alone.
+
+That window is recorded. Which windows hold events is a secret, so it must never be what decides.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from stream_dp.errors import DefinitionChangedError
+from stream_dp.privacy.schedule import Schedule
+from stream_dp.privacy.spending import spending_for
+from stream_dp.spec import pins
+from stream_dp.spec.metric import KEY_SEPARATOR
+from stream_dp.spec.model import Spec
+from stream_dp.spec.revisions import NO_END, Revision, label_of
+from stream_dp.spec.times import format_instant
+from stream_dp.store.keys import LEDGER, StreamKeys
+from stream_dp.store.ledger import definitions
+from stream_dp.store.ledger.accounts import with_prefix
+from stream_dp.store.ledger.change import Change
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.releases import ReleaseStore
+
+# They make the metric's schedule, which its share and its releases are numbered by.
+_FIXED = ("window", "every")
+# With any of these changed, the metric counts something else, and its releases no longer add to the earlier ones.
+_MEANING = ("by", "where", "fields", "value", "dimensions", "each", "per_user", "other", "cumulative")
+_KEYS_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Superseded:
+    """A pin that holds for the windows before `until`."""
+
+    pin: pins.Pin
+    until: int
+
+
+def superseded(stored: Mapping[str, str], metric: str) -> list[Superseded]:
+    """Oldest first, from the fields of the stream's hash."""
+    return [Superseded(**each) for each in json.loads(stored.get(f"superseded:{metric}", "[]"))]
+
+
+def latest_amendments(ledger: Ledger) -> dict[str, str]:
+    """By stream. A process that sees its stream's change must stop, as it would log events by the old definition."""
+    return with_prefix(ledger.read([LEDGER])[0], "amended:")
+
+
+@dataclass(frozen=True)
+class MetricPinner:
+    """For one stream, whose hash holds `stored`. `serving_at` is the time, if the caller is `serve`."""
+
+    ledger: Ledger
+    spec: Spec
+    stored: Mapping[str, str]
+    change: Change
+    may_amend: bool
+    serving_at: int | None
+
+    def pin(self, name: str) -> list[Revision]:
+        """Add to `change` whatever the metric needs stored, and return its revisions."""
+        spec, keys = self.spec, StreamKeys(self.spec.stream.name)
+        current, history = pins.metric_pin(spec, name), superseded(self.stored, name)
+        pinned = json.loads(self.stored[f"metric:{name}"]) if f"metric:{name}" in self.stored else current
+        earlier = [self._earlier(name, number, each.pin) for number, each in enumerate(history, 1)]
+        if pinned != current:
+            self._refuse_what_is_fixed(name, pinned, current)
+            before = self._earlier(name, len(history) + 1, pinned) if self.may_amend or self._is_kept(name) else None
+            described = self._describe(name, pinned, current, before)
+            if before is None or not self.may_amend:
+                raise DefinitionChangedError(
+                    f"{spec.source}: {described}. Restore it, or pass --amend to change the metric from a later "
+                    "window on, with its history and its share"
+                )
+            first = self._first_window(name, before, history[-1].until if history else 0)
+            history, earlier = [*history, Superseded(pinned, first)], [*earlier, before]
+            self.change.set(keys.stream, self.stored, f"superseded:{name}", json.dumps(list(map(asdict, history))))
+            self.change.fields[LEDGER, f"amended:{keys.name}"] = label_of(name, len(history) + 1)
+            start = format_instant(Schedule.of(spec, name).start(first))
+            self.change.notices.append(f"amended {described}. Revision {len(history) + 1} has the windows from {start}")
+        if pinned != current or f"metric:{name}" not in self.stored:
+            self.change.fields[keys.stream, f"metric:{name}"] = json.dumps(current)
+        if pinned != current or not self._is_kept(name):
+            self.change.fields[keys.stream, f"kept:{name}"] = "1"
+            self.change.fields[keys.definitions, label_of(name, len(history) + 1)] = definitions.unpinned(spec, name)
+
+        edges, every_pin = [0, *(each.until for each in history), NO_END], [*(each.pin for each in history), current]
+        revisions, since = [], 1
+        for index, own in enumerate([*earlier, spec]):
+            if index and any(every_pin[index].get(field) != every_pin[index - 1].get(field) for field in _MEANING):
+                since = index + 1
+            revisions.append(Revision(name, own, index + 1, range(edges[index], edges[index + 1]), since))
+        return revisions
+
+    def _is_kept(self, name: str) -> bool:
+        """Whether the ledger has all of the metric's current definition, and not only its pin."""
+        return f"kept:{name}" in self.stored
+
+    def _earlier(self, name: str, number: int, pin: pins.Pin) -> Spec:
+        stream, label = self.spec.stream.name, label_of(name, number)
+        if self._is_kept(name):
+            return definitions.restored(self.spec, name, pin, definitions.stored_unpinned(self.ledger, stream, label))
+        rest = definitions.unpinned_from_releases(self.ledger, self.spec, name, pin)
+        self.change.fields[StreamKeys(stream).definitions, label] = rest
+        return definitions.restored(self.spec, name, pin, rest)
+
+    def _refuse_what_is_fixed(self, name: str, pinned: pins.Pin, current: pins.Pin) -> None:
+        # Both revisions read the value's field for a while, and it is read once, as one shape.
+        fixed = [*_FIXED, *["dimensions"] * (pinned.get("value") == current.get("value"))]
+        if described := pins.describe_differences(f"metrics.{name}", pinned, current, fixed):
+            raise DefinitionChangedError(
+                f"{self.spec.source}: {described}. That cannot be amended: restore it, or give the changed metric a "
+                "new name"
+            )
+
+    def _describe(self, name: str, pinned: pins.Pin, current: pins.Pin, before: Spec | None) -> str:
+        fields = [field for field in current | pinned if field != "key_counts"]
+        if before is None or pinned.get("keys") == current.get("keys") or pinned["by"] != current["by"]:
+            return pins.describe_differences(f"metrics.{name}", pinned, current, fields)
+        was, now = (_listed(each, name) for each in (before, self.spec))
+        moves = []
+        for verb, one, other in (("adds", now, was), ("drops", was, now)):
+            if keys := [key for key in one if key not in other]:
+                more = f" and {len(keys) - _KEYS_NAMED:,} more" if len(keys) > _KEYS_NAMED else ""
+                moves.append(f"{verb} {', '.join(keys[:_KEYS_NAMED])}{more}")
+        others = pins.describe_differences(f"metrics.{name}", pinned, current, [f for f in fields if f != "keys"])
+        return "; ".join(
+            filter(None, [f"metrics.{name}.keys: {' and '.join(moves) or 'are in another order'}", others])
+        )
+
+    def _first_window(self, name: str, before: Spec, not_before: int) -> int:
+        spec, schedule = self.spec, Schedule.of(self.spec, name)
+        first = max(not_before, ReleaseStore(self.ledger, spec.stream.name).through(name))
+        served_until = self.serving_at
+        if served_until is None and f"next:{name}" in self.stored:
+            served_until = int(self.stored["served_until"]) * 10**6
+        if served_until is not None:
+            # No event of a window that starts after this can be in the log yet.
+            step = schedule.windows.index(served_until + spec.stream.max_ahead.typical) + 1
+            first = max(first, step + schedule.steps - 1 if step > 0 else 0)
+        if any(spending_for(each.metrics[name]).prepaid for each in (before, spec)):
+            # A period that is paid for at once is one mechanism, and cannot change halfway.
+            first = schedule.in_period(schedule.period_of(first - 1) + 1).start if first else 0
+        if first >= schedule.stop:
+            raise spec.error(
+                f"metrics.{name}",
+                f"an amendment could take effect only from {format_instant(schedule.start(first))}, and the budget "
+                "has no window from then on. Restore the metric, or start a new stream and budget",
+            )
+        return first
+
+
+def _listed(spec: Spec, name: str) -> dict[str, None]:
+    """The listed keys as an operator wrote them: field by field, or the rows of a file."""
+    if (keys := spec.metrics[name].keys) and len(keys) > 1:
+        return dict.fromkeys(f"{field} = {value!r}" for field, values in keys.items() for value in values)
+    return dict.fromkeys(repr(key.replace(KEY_SEPARATOR, ", ")) for key in spec.listed_keys(name))
