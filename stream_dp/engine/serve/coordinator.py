@@ -14,6 +14,7 @@ from stream_dp.engine.cluster.shards import ShardsRecoveringError
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.release import Releaser
 from stream_dp.engine.serve.clock import steady
+from stream_dp.engine.serve.lineup import Lineup
 from stream_dp.engine.serve.log_shard import LogShard, ShardStatus
 from stream_dp.engine.serve.log_shards import LogShards
 from stream_dp.engine.serve.partition import Assignment
@@ -53,22 +54,12 @@ class Settings:
 
 
 class Team:
-    """What the coordinators of one process share: their actors, and word of each other's releases."""
+    """What the coordinators of one process share: their actors, and the order of their releases."""
 
     def __init__(self, settings: Settings, streams: int) -> None:
         self.settings = settings
         self.pool = ShardPool(settings.cluster, streams)
-        self._waiting: dict[threading.Event, str] = {}
-
-    def wake_after(self, stream: str, event: threading.Event) -> None:
-        """Set the event once that stream has released a window, if this process is the one that does so."""
-        self._waiting[event] = stream
-
-    def released(self, stream: str) -> None:
-        for event, awaited in self._waiting.copy().items():
-            if awaited == stream:
-                self._waiting.pop(event, None)
-                event.set()
+        self.lineup = Lineup()
 
 
 class Coordinator:
@@ -138,6 +129,7 @@ class Coordinator:
             self._sealer.lead(lease.epoch)
             shards = LogShards(self._team.pool, assignment)
             stack.callback(shards.stop)
+            stack.callback(self._team.lineup.leave, self._registration.name)
             news = self._sealer.news
             stack.enter_context(waking_on_events(self._logs, news, TICK))
             news.set()
@@ -161,6 +153,7 @@ class Coordinator:
                     self._note("paused by a clock jump", str(error))
                 except UnavailableError as error:
                     self._note("waiting for Redis", str(error))
+                self._team.lineup.leave(self._registration.name)
                 self._stopping.wait(TICK)
 
     def _stay_busy(self) -> None:
@@ -190,17 +183,18 @@ class Coordinator:
 
     def _release_next(self, releaser: Releaser, shards: LogShards, upcoming: dict[str, int]) -> bool:
         """Release the next window in the public order, if it is sealed. Returns whether there was one."""
-        spec = self._registration.spec
+        spec, lineup = self._registration.spec, self._team.lineup
         waiting = {name: range(upcoming[name], schedule.stop) for name, schedule in self._schedules.items()}
         if (following := next(in_release_order(spec, waiting), None)) is None:
             self._note("ended", "the budget's period is over, and all its windows are released")
+            lineup.leave(spec.stream.name)
             return False
         metric, window = following
         sealed, end = self._sealer.is_sealed(metric, window), self._schedules[metric].end(window)
-        ahead = stream_ahead(self._ledger, spec.budget.name, spec.stream.name, end) if sealed else None
+        lineup.enter(spec.stream.name, spec.budget.name, end + spec.stream.grace.typical)
+        ahead = self._stream_ahead(end) if sealed else None
         if ahead:
             self._stay_busy()
-            self._team.wake_after(ahead, self._sealer.news)
         if ahead and self._ledger.server.now() > end + spec.stream.grace.typical + _LONG_WAIT:
             self._note("waiting for another stream", f"waiting for {ahead}, which shares the budget and is due first")
             return False
@@ -209,5 +203,8 @@ class Coordinator:
             return False
         releaser.release(metric, window, shards)
         releaser.cut_off.warn(at_most_every=3600)
-        self._team.released(spec.stream.name)
         return True
+
+    def _stream_ahead(self, end: int) -> str | None:
+        name, budget = self._registration.name, self._registration.spec.budget.name
+        return self._team.lineup.wait_for_turn(name) or stream_ahead(self._ledger, budget, name, end)

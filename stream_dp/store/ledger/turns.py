@@ -20,8 +20,7 @@ def stream_ahead(ledger: Ledger, budget: str, stream: str, end: int) -> str | No
         return None
     stored = dict(zip(names, ledger.read([StreamKeys(name).stream for name in names]), strict=True))
     own = end + int(stored.pop(stream).get("grace", 0)), stream
-    # Of many streams with one deadline, each then waits for the one just before it.
-    for name, fields in reversed(stored.items()):
+    for name, fields in stored.items():
         for metric, window in with_prefix(fields, "next:").items():
             if (
                 f"{name}/{metric}" in accounts.terms
