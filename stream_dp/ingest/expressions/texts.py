@@ -45,7 +45,19 @@ def _substring(entries: pa.Array, start: int, length: int | None = None) -> pa.A
     return rest if length is None else pc.utf8_slice_codeunits(rest, 0, length)
 
 
+def _before(entries: pa.Array, separator: str) -> pa.Array:
+    """Each text is seen as two, cut at the separator, so that only the first is copied."""
+    data, offsets = arrays.to_bytes(entries)
+    present, found = arrays.valid(entries), arrays.to_numpy(pc.find_substring(entries, separator), np.int32)
+    cuts = np.empty(2 * len(entries) + 1, np.int32)
+    cuts[::2], cuts[1::2] = offsets, np.where(present & (found >= 0), offsets[:-1] + found, offsets[1:])
+    firsts = arrays.from_numpy(np.arange(0, 2 * len(entries), 2, dtype=np.int32), present)
+    return arrays.from_bytes(data.data, cuts, pa.string()).take(firsts)
+
+
 def _split_part(entries: pa.Array, separator: str, place: int) -> pa.Array:
+    if place == 1 and len(entries):
+        return _before(entries, separator)
     parts = pc.split_pattern(entries, separator, max_splits=place if place > 0 else None)
     offsets, texts = arrays.to_numpy(parts.offsets, np.int32), parts.values
     chosen = offsets[:-1] + (place - 1) if place > 0 else offsets[1:] + place

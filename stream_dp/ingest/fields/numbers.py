@@ -99,5 +99,6 @@ class Number:
         try:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
-            simple = arrays.only(cells, arrays.matches(cells, _SIMPLE.format(r"\.")))
-            return arrays.cast_or_null(simple, pa.float64())
+            digits = arrays.true(pc.ascii_is_decimal(cells))
+            simple = digits | arrays.matches(arrays.only(cells, ~digits), _SIMPLE.format(r"\."))
+            return arrays.cast_or_null(arrays.only(cells, simple), pa.float64())

@@ -1,0 +1,81 @@
+"""`s3://` inputs, against a real S3 server."""
+
+import gzip
+import json
+
+import pyarrow as pa
+import pytest
+
+from stream_dp.errors import InputError
+from stream_dp.filesystem import open_filesystem
+from stream_dp.ingest.sources.inputs import expand
+from tests.ingest.reading import as_parquet
+from tests.support.nodes import Nodes
+from tests.support.served import live_spec, served
+from tests.support.specs import write_spec
+
+TIME = "2024-01-01T12:00:00Z"
+OBJECTS = {
+    "in/region=eu/a.parquet": as_parquet(pa.table({"user": ["a", "b", "c"], "time": [TIME] * 3}), row_group_size=2),
+    "in/region=eu/_SUCCESS": b"",
+    "in/region=us/b [1].csv.gz": gzip.compress(f"user,time\nd,{TIME}\n".encode()),
+    "in/_temporary/0/c.csv": f"user,time,region\ne,{TIME},us\n".encode(),
+    "index/d.csv": b"not events",
+}
+
+
+def put(s3, objects):
+    filesystem, bucket = open_filesystem(s3)
+    for key, content in objects.items():
+        with filesystem.open_output_stream(f"{bucket}/{key}", compression=None) as file:
+            file.write(content)
+
+
+@pytest.fixture
+def events(s3):
+    put(s3, OBJECTS)
+    return f"{s3}/in"
+
+
+def test_a_url_is_an_object_a_folder_or_a_glob(events):
+    def names(*suffixes):
+        return [file.name for file in expand([events + suffix for suffix in suffixes])]
+
+    assert names("") == names("/") == names("/*") == names("", "/region=eu") == ["a.parquet", "b [1].csv.gz"]
+    assert names("/**/*.parquet") == names("/region=e?") == names("/region=eu/a.parquet") == ["a.parquet"]
+    assert names("/region=us/b [1].csv.gz") == ["b [1].csv.gz"]
+    for missing in ("/region=e", "/*.csv"):
+        with pytest.raises(InputError, match="no such object"):
+            names(missing)
+
+
+def test_wrong_keys_and_lake_tables_are_refused(events, s3, monkeypatch):
+    put(s3, {"in/_delta_log/0.json": b"{}"})
+    with pytest.raises(InputError, match="Delta"):
+        expand([f"{events}/region=eu"])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not the key")
+    with pytest.raises(InputError, match=r"s3://.*AWS_\*"):
+        expand([events])
+
+
+def counts(cli, events, *options):
+    write_spec("spec.toml", budget={"epsilon": 1e9}, by=["region"], keys={"region": ["eu", "us"]})
+    day = ("--from", "2024-01-01", "--to", "2024-01-02", "--state", "memory", "--format", "json")
+    result = cli("run", "spec.toml", events, *day, *options)
+    assert result.code == 0, result.err
+    return [round(value) for value in json.loads(result.out)["stats"]["count"]["value"]]
+
+
+def test_run_reads_them(cli, events):
+    assert counts(cli, events) == [3, 1]
+
+
+def test_also_on_a_ray_cluster(cli, events):
+    with Nodes(1) as cluster:
+        assert counts(cli, events, "--ray", cluster.address, "--shards", 1) == [3, 1]
+
+
+def test_send_reads_them(cli, events, ledger):
+    with served(ledger, live_spec("1s")) as service:
+        assert cli("send", "s", events, "--url", service.url).code == 0
+        assert service.total() == [3, 1]
