@@ -69,7 +69,7 @@ def files(cli):
 
 
 def test_run_and_python_agree_and_tune_keeps_the_expressions(cli, files):
-    result = cli("run", "spec.toml", "events.csv", *DAY, "--state", "memory", "--format", "json")
+    result = cli("run", "spec.toml", "events.csv", *DAY, "--state", "memory", "--format", "jsonl")
     [release] = stream_dp.run("spec.toml", DATED, start="2024-01-01", end="2024-01-02", state="memory", ray="none")
     assert figures(json.loads(result.out)["stats"]) == figures(release.stats) == [USERS, FAILURES]
     Path("tuned.toml").write_text(cli("tune", "spec.toml", "events.csv").out)
@@ -88,7 +88,7 @@ def test_the_ledger_refuses_a_changed_expression(cli, files):
 def test_the_service_derives_them_too(cli, files, ledger, way):
     start = live_spec().budget.start
     text = SPEC.replace('time = "time"', 'grace = "0s"').replace("start = 2024-01-01", "")
-    Path("spec.toml").write_text(text.replace('"1d"', '"2s"').replace('"2d"', '"1h"').replace("1e9", "1e12"))
+    Path("spec.toml").write_text(text.replace('"1d"', '"1s"').replace('"2d"', '"1h"').replace("1e9", "1e12"))
     with served(ledger, load_spec("spec.toml").starting(start)) as service:
         if way == "one by one":
             # Ann's two events go together, so that they fall in one window.

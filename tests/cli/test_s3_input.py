@@ -60,7 +60,7 @@ def test_wrong_keys_and_lake_tables_are_refused(events, s3, monkeypatch):
 
 def counts(cli, events, *options):
     write_spec("spec.toml", budget={"epsilon": 1e9}, by=["region"], keys={"region": ["eu", "us"]})
-    day = ("--from", "2024-01-01", "--to", "2024-01-02", "--state", "memory", "--format", "json")
+    day = ("--from", "2024-01-01", "--to", "2024-01-02", "--state", "memory", "--format", "jsonl")
     result = cli("run", "spec.toml", events, *day, *options)
     assert result.code == 0, result.err
     return [round(value) for value in json.loads(result.out)["stats"]["count"]["value"]]

@@ -48,7 +48,7 @@ def test_expressions_and_paths_see_the_element_beside_the_rest_of_its_row(as_tab
     carts, rates = [[tea, jam, tea, free], [tea | {"price": 5}], [jam]], [10, 1, None]
     metric = TAGS | {"each": "items", "by": ["sku"], "keys": {"sku": ["tea", "jam"]}, "where": "items.price > 0"}
     fields = {"sku": "lower(items.sku)", "paid": "items.price * rate"}
-    spec = spec_with(fields, **metric, value="paid", range=[0, 64], stats=["count", "sum"])
+    spec = spec_with(fields, budget={"epsilon": 1e9}, **metric, value="paid", range=[0, 64], stats=["count", "sum"])
     rows = [{"items": items, "rate": rate} for items, rate in zip(carts, rates, strict=True)]
     assert exact(spec, table(items=carts, rate=rates) if as_table else rows) == {"count": [2, 1], "sum": [25, 30]}
 

@@ -23,6 +23,7 @@ from stream_dp.spec.expressions.program import Program, Step, Use
 
 _OPERATIONS = {**values.OPERATIONS, **numbers.OPERATIONS, **texts.OPERATIONS}
 _CONVERSIONS = {"to_text": "TEXT", "to_number": "NUMBER", "to_truth": "TRUTH", "to_time": "TIME"}
+_MANY_ROWS = 4096
 _TOO_LONG = f"makes a text that is longer than {MAX_OPERAND:,} bytes"
 
 
@@ -72,7 +73,10 @@ class Evaluation:
         """A derived user or key is read as if the input had held it."""
         if (use, name) not in self._program.results:
             return self._rows.field(name, kind)
-        return self._rows.read(name, self._result(use, name).column(), kind)
+        column = self._result(use, name).column()
+        # A derived key has few distinct values, as a rule, and each is then checked and hashed once.
+        repeats = use == "key" and len(column) >= _MANY_ROWS
+        return self._rows.read(name, column.dictionary_encode() if repeats else column, kind)
 
     def _result(self, use: Use, name: str, label: str | None = None) -> Any:
         with np.errstate(all="ignore"):

@@ -192,7 +192,7 @@ def _path(parsed: Any) -> list[str]:
     if isinstance(parsed, exp.Column):
         parts = (parsed.args.get(part) for part in ("catalog", "db", "table", "this"))
         return [name for part in parts if part is not None for name in _path(part)]
-    raise _refused(parsed, 'Name a field, as in device.os or "User ID"')
+    raise _refused(parsed, f'Name a field, as in device.os or "User ID". {ALLOWED}')
 
 
 def _number(text: str) -> float:

@@ -10,8 +10,8 @@ from tests.support.specs import document
 REJECTED = "rejected"
 
 
-def spec_with(fields, metrics=None, stream=None, **metric):
-    return load_spec(document(metrics, stream, **metric) | {"fields": fields})
+def spec_with(fields, metrics=None, stream=None, budget=None, **metric):
+    return load_spec(document(metrics, stream, budget, **metric) | {"fields": fields})
 
 
 def fields_for(expression, use="key", **stream):
