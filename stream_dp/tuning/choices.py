@@ -85,8 +85,8 @@ def ladders_for(metric: Metric, budget: Budget, sample: Sample) -> tuple[Ladders
         notes.append("range is left as it is: it sets the buckets")
     elif parts - {"count", "users"}:
         ladders["low"], ladders["high"] = _ends(sample.events.value[:, 0])
-    if metric.totals:
-        notes.append("errors are those of the finest keys, whose noise allows for what the totals cost")
+    if metric.totals and ("max_windows" in ladders or metric.max_windows):
+        notes.append("an allowance is judged at each level alone, which is close to the one that all levels share")
     stated = Choice.of(metric)
     return {name: sorted({stated[name], *values}) for name, values in ladders.items()}, notes
 

@@ -16,8 +16,10 @@ from stream_dp.privacy.bounding.parts import total_width
 from stream_dp.privacy.bounding.texts import TextIndex
 from stream_dp.privacy.bounding.window_state import Layout, Tally, UserCells, WindowState
 from stream_dp.privacy.noise.noisy import Floats
+from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending.debits import bounder_for
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.model import Spec
 from stream_dp.spec.times import DAY, FIRST_YEAR, LAST_YEAR
 from stream_dp.tuning.truth import one_event_a_user, true_statistic
 
@@ -108,7 +110,8 @@ class Sample:
     def bounded(self, metric: Metric) -> list[Integers]:
         """The exact totals, in steps, of each of `rows` under this metric's bounds."""
         # Under `per_user`, `events` has one event for each user and key already.
-        layout, hashes = Layout.of(metric.model_copy(update={"per_user": None}), self.keys), frozen(self._hashes)
+        layout = replace(Layout.of(metric, self.keys), metric=metric.model_copy(update={"per_user": None}))
+        hashes = frozen(self._hashes)
         sums, touched = np.zeros((self.keys, total_width(layout.parts)), np.int64), np.zeros(self.keys, np.bool_)
         totals, windows = [], zip(self._batches, self._cells_for(layout), strict=True)
         for _, period in itertools.groupby(windows, lambda each: each[0] // self.scheduled):
@@ -135,6 +138,20 @@ class Sample:
                 cells.append((rows, *group_users(rows)))
             self._cells = clamp, cells
         return self._cells[1]
+
+
+def samples_by_level(spec: Spec, name: str, events: Batch) -> list[Sample]:
+    """The metric's events under its own keys, and then under those of each level of its `totals`."""
+    layout, scheduled = Layout.with_totals(spec, name, bytes(16)), len(Schedule.of(spec, name).in_period(0))
+    events, firsts = events.compact() if layout.coarser else events, np.empty(0, np.int64)
+    if layout.marks_first:
+        events, firsts = replace(events, value=events.value[:, :-1]), np.flatnonzero(events.value[:, -1])
+    samples = [Sample(layout.metric, layout.keys, scheduled, events)]
+    for level, projection in layout.coarser:
+        keys, texts = projection(events.texts)
+        coarser = replace(events, key=keys[events.key], texts=texts)
+        samples.append(Sample(level.metric, level.keys, scheduled, coarser.take(firsts) if level.by_row else coarser))
+    return samples
 
 
 def first_instant(times: Sequence[Integers], period: int) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,18 +51,26 @@ class _Expected:
 class Scorer:
     """`units` is the metric's share of the budget, and `scale` how many real users one in the sample stands for."""
 
-    def __init__(self, budget: Budget, units: int, sample: Sample, scale: float) -> None:
-        self._budget, self._units, self._sample, self._scale = budget, units, sample, scale
+    def __init__(self, budget: Budget, units: int, samples: Sequence[Sample], scale: float) -> None:
+        """There is a sample for each of the metric's levels."""
+        self._budget, self._units, self._samples, self._scale = budget, units, samples, scale
 
     def errors(self, metric: Metric) -> dict[str, Error] | None:
-        """By statistic. None if these bounds need more noise than can be drawn."""
-        spending = spending_for(metric, self._sample.keys)
-        mechanism = spending.mechanism(Share.unspent(self._budget, self._sample.scheduled, self._units))
+        """By statistic and level. None if these bounds need more noise than can be drawn."""
+        spending = spending_for(metric, self._samples[0].keys)
+        mechanism = spending.mechanism(Share.unspent(self._budget, self._samples[0].scheduled, self._units))
         if not spending.can_draw(mechanism):
             return None
+        errors = {}
+        for level, sample in zip(metric.levels, self._samples, strict=True):
+            suffix = "" if level is metric else f" by {', '.join(level.by)}" if level.by else " overall"
+            errors |= {stat + suffix: error for stat, error in self._level_errors(level, mechanism, sample).items()}
+        return errors
+
+    def _level_errors(self, metric: Metric, mechanism: Mechanism, sample: Sample) -> dict[str, Error]:
         expected = [
             self._expected(metric, mechanism.at_step(rows.step), rows, totals)
-            for rows, totals in zip(self._sample.rows, self._sample.bounded(metric), strict=True)
+            for rows, totals in zip(sample.rows, sample.bounded(metric), strict=True)
         ]
         pairs = sum(len(each.rows.events) + each.rows.empty for each in expected)
         events = sum(int(each.rows.events.sum()) for each in expected)

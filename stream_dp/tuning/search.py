@@ -9,18 +9,17 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 from stream_dp.tuning.choices import Choice, Ladders, ladders_for
-from stream_dp.tuning.sample import Sample
+from stream_dp.tuning.sample import samples_by_level
 from stream_dp.tuning.scoring import Error, Scorer
 
 # A step must lower the error by this factor, so that a bound which makes no difference stays as it was.
@@ -34,7 +33,7 @@ _MOST_ROLLING_EVENTS = 4_000_000
 
 @dataclass(frozen=True)
 class Trial:
-    """`bounds` has fields of the spec, and `errors` an entry for each statistic."""
+    """`bounds` has fields of the spec, and `errors` an entry for each statistic at each level."""
 
     bounds: dict[str, Any]
     errors: dict[str, Error]
@@ -69,21 +68,21 @@ def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str,
 
 def _tune_metric(spec: Spec, name: str, units: int, events: Batch, scale: float) -> Tuning:
     metric = spec.metrics[name]
-    if any(spec.levels_by_row(name)):
-        events = replace(events, value=events.value[:, :-1])
+    count = len(events)
     thinning = math.ceil(len(events) * metric.steps / _MOST_ROLLING_EVENTS) if metric.every else 1
     if thinning > 1:
         events, scale = (
             events.take(np.flatnonzero(events.user % np.uint64(thinning) == int(events.user[0]) % thinning)),
             scale * thinning,
         )
-    sample = Sample(metric, spec.key_count(name), len(Schedule.of(spec, name).in_period(0)), events)
+    samples = samples_by_level(spec, name, events)
+    sample = samples[0]
     ladders, notes = ladders_for(metric, spec.budget, sample)
     if thinning > 1:
         notes.append(f"an event counts in {metric.steps:,} windows, so one user in {thinning:,} stands for the sample")
     if sample.strays:
         notes.append(f"{sample.strays:,} events are left out: they are more than a period away from the rest")
-    walk, current = _Walk(metric, Scorer(spec.budget, units, sample, scale), sample.scheduled), Choice.of(metric)
+    walk, current = _Walk(metric, Scorer(spec.budget, units, samples, scale), sample.scheduled), Choice.of(metric)
 
     best = walk.descend(current, {bound: ladder for bound, ladder in ladders.items() if bound != "max_windows"})
     if "max_windows" in ladders:
@@ -95,7 +94,7 @@ def _tune_metric(spec: Spec, name: str, units: int, events: Batch, scale: float)
 
     near = [each for bound in ladders for each in _steps(best, bound, ladders[bound], (1,))]
     return Tuning(
-        len(sample.events),
+        count - sample.strays,
         sample.windows,
         list(dict.fromkeys("range" if bound in ("low", "high") else bound for bound in ladders)),
         walk.trial(current),

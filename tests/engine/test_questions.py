@@ -168,3 +168,16 @@ def test_tune_clamps_a_users_own_value_and_leaves_max_events_alone():
     tuning = tune(spec, batches)["m"]
     assert tuning.current.errors["sum"].clipping == pytest.approx(100 * (6 - 4))
     assert tuning.changes == {"range": (0, 6)}
+
+
+@pytest.mark.parametrize("way", [{}, {"cumulative": True}, {"each": "page"}])
+def test_tune_scores_every_level(way):
+    """Four users send four events each to one key. A cell takes two of each user's, and a total all four."""
+    spec = served_spec({"m": PAGES | {"max_keys": 4, "max_events": 1} | way}, epsilon=1e9, period="10s")
+    rows = [row | {"page": [row["page"]]} if "each" in way else row for row in VISITS[8:] * 4]
+    [piece] = table_pieces(rows, fields_of(spec))
+    batches, _ = EventReader(spec, bytes(16)).read(piece.read(), Admission(START * 10**9, (START + 10) * 10**9))
+    clipping = {name: error.clipping for name, error in tune(spec, batches)["m"].current.errors.items()}
+    assert clipping == pytest.approx(
+        {"count": 8, "count by country": 0, "count by page": 0, "count overall": 0}, abs=1e-3
+    )
