@@ -61,7 +61,7 @@ class Scorer:
         mechanism = spending.mechanism(Share.unspent(self._budget, self._samples[0].scheduled, self._units))
         if not spending.can_draw(mechanism):
             return None
-        errors = {}
+        errors: dict[str, Error] = {}
         for level, sample in zip(metric.levels, self._samples, strict=True):
             suffix = "" if level is metric else f" by {', '.join(level.by)}" if level.by else " overall"
             errors |= {stat + suffix: error for stat, error in self._level_errors(level, mechanism, sample).items()}

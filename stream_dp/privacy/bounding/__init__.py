@@ -3,4 +3,7 @@
 A `Batch` of events is rounded to whole steps (`lattice`) and added to one cell for each user and key
 (`window_state`). When the window closes, each user's cells are scaled down to the sensitivity that `parts` states
 and added to the window's `Totals`.
+
+Three things only change which cells a closing window has. `rolling_state` adds them up from several steps,
+`projection` says how they merge at each level of `totals`, and `per_user` turns each into a single event.
 """
