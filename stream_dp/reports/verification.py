@@ -119,7 +119,8 @@ class _Audit:
             charged = self._accounts.spent(period, f"{stream}/{metric}").loss
             self._problems += check_spends(self._ledger, stream, metric, period, charged, credit)
         if found != last or length > last:
-            self._problems.append(f"{stream} counts {last:,} releases, but {max(found, length):,} are stored")
+            stored = length if length > last else found
+            self._problems.append(f"{stream} counts {last:,} releases, but {stored:,} are stored")
 
     def conclude(self) -> dict[str, Any]:
         self._problems += [

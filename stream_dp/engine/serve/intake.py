@@ -26,6 +26,7 @@ from stream_dp.ingest.events import Admission, EventReader, fields_of
 from stream_dp.ingest.report import LATE, PARTLY_LATE, Report
 from stream_dp.ingest.small import Rows
 from stream_dp.spec.times import SECOND
+from stream_dp.store.capacity import Capacity
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.log.envelope import pack_events
 from stream_dp.store.log.log import Append, LateEventsError, Log, LogState
@@ -74,11 +75,14 @@ class _DeadlineBetweenError(Exception):
 
 
 class Intake:
-    def __init__(self, registration: Registration, logs: Logs, deadlines: Deadlines, limits: Limits) -> None:
+    def __init__(
+        self, registration: Registration, logs: Logs, deadlines: Deadlines, limits: Limits, capacity: Capacity
+    ) -> None:
         self._registration = registration
         self._deadlines = deadlines
         self._logs = logs
         self._limits = limits
+        self._capacity = capacity
         self._fields = fields_of(registration.counted)
         self._reader = EventReader(registration.counted, registration.secret)
         self._near_misses = NearMisses()
@@ -217,7 +221,8 @@ class Intake:
         return digest.digest()[:16]
 
     def _append(self, log: Log, append: Append, receipts: list[Receipt]) -> dict[bytes, Earlier]:
-        return log.append(append, receipts, self._limits.receipt_seconds, self._limits.backlog_bytes)
+        with self._capacity.appending():
+            return log.append(append, receipts, self._limits.receipt_seconds, self._limits.backlog_bytes)
 
     def _receipts_elsewhere(self, keys: list[bytes], chosen: Log, now: int) -> dict[bytes, Earlier]:
         """For a while after the set of logs has changed, a retry may have gone to another the first time."""

@@ -149,7 +149,7 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             registration = registration.only({metric: range(window, NO_END) for metric, window in upcoming.items()})
             deadlines = Deadlines(spec, logs.logs, Clock(ledger.server.now, settings.elapsed, max_jump=math.inf))
             deadlines.extension_due = note_ingesting(ledger, name) > _RESTART_SECONDS
-            intake, coordinator = Intake(registration, logs, deadlines, settings.limits), None
+            intake, coordinator = Intake(registration, logs, deadlines, settings.limits, service.capacity), None
             service.start(sealer := Sealer(spec, ledger.server, logs.logs, deadlines, settings.seal_margin), stack)
             watch.add(sealer, logs.logs)
             if not options.ingest_only:
