@@ -79,6 +79,18 @@ def test_every_format_is_cut_between_rows_and_errors_keep_their_lines(ledger, pr
         assert service.total() == [597 * len(WRITERS), 0]
 
 
+def test_envelopes_stay_whole_and_every_part_keeps_the_fields_of_its_folder(ledger, proxy, tmp_path):
+    (folder := tmp_path / "region=us").mkdir()
+    WRITERS["ndjson"](folder / "a.ndjson", [{"batch": [{"user": n}, {"user": -n}]} for n in range(1, 301)])
+    write_csv(folder / "b.csv", [{"user": f"user {n}", "note": "plain"} for n in range(1000)])
+    specs = live_spec("1s", {"records": "batch"}), live_spec("1s", {"name": "t"})
+    with served(ledger, *specs) as service, Client(service.url) as client:
+        assert client.send("s", folder / "a.ndjson").accepted == 600
+        assert client.send("t", folder / "b.csv").accepted == 1000
+        assert service.total() == [0, 600]
+    assert min(file.stat().st_size for file in folder.iterdir()) > proxy.limit
+
+
 def test_a_size_that_was_refused_is_not_tried_again(ledger, proxy):
     rows = [{"user": f"u{n:04}", "region": "eu"} for n in range(512)]
     with served(ledger, live_spec()) as service, Client(service.url) as client:

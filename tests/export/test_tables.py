@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from stream_dp import Release, estimate
-from tests.support.exports import expected, exported, query, withheld
+from stream_dp.filesystem import open_filesystem
+from tests.support.exports import expected, exported, is_sql, query, withheld
 from tests.support.ledgers import stored_releases
 from tests.support.processes import PROGRAM, wait_for
 from tests.support.served import live_spec, served
@@ -64,6 +65,33 @@ def test_estimates_have_tables_of_their_own_and_go_on_from_the_whole_history(cli
         assert exported(destination, metric, "s_estimates") == expected(estimates, metric)
         assert exported(destination, metric) == expected(documents, metric)
     assert {"count_change", "count_kept"} <= exported(destination, "auto", "s_estimates")[0].keys()
+
+
+@into("folder", "sqlite", "postgres")
+def test_an_amended_metric_keeps_its_table_which_gains_columns(cli, release, destination):
+    first = {"by": ["zip"], "keys": {"zip": ZIPS}}
+    second = {"by": ['50% "off"'], "keys": {'50% "off"': ["yes"]}, "value": "v", "range": [0, 9], "stats": ["sum"]}
+    documents = release(1, 2, **first)
+    cli("export", "s", "--to", destination)
+    documents += release(3, 4, "--amend", **second)
+    assert cli("export", "s", "--to", destination).code == 0
+    rows = exported(destination, "m")
+    assert rows == expected(documents, "m")
+    assert [row["revision"] for row in rows] == [1] * 8 + [2] * 2
+    if is_sql(destination):
+        [*_, vector] = release(5, 5, "--amend", value="w", dimensions=2, max_norm=1, stats=["sum"])
+        cli("export", "s", "--to", destination)
+        last = exported(destination, "m")[-1]
+        assert (last["sum"], [last["sum_list"]], last["revision"]) == (None, vector["stats"]["sum"]["value"], 3)
+
+
+@into("s3")
+def test_an_upload_that_was_left_empty_is_made_again(cli, release, destination):
+    documents = release(1, 2)
+    filesystem, root = open_filesystem(destination)
+    filesystem.open_output_stream(f"{root}/s/m/000000000001.parquet").close()
+    assert cli("export", "s", "--to", destination).code == 0
+    assert exported(destination, "m") == expected(documents, "m")
 
 
 def test_a_service_gives_the_same_estimates_as_its_ledger(cli, ledger, redis):

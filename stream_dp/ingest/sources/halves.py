@@ -14,6 +14,7 @@ import pyarrow as pa
 from stream_dp.ingest.formats import json, record_batches
 from stream_dp.ingest.formats.csv_header import guess_header, head_lines
 from stream_dp.ingest.formats.csv_rows import Dialect
+from stream_dp.ingest.formats.json_blocks import ONE_A_LINE
 from stream_dp.ingest.formats.lines import count_lines
 from stream_dp.ingest.formats.msgpack import CONTENT_TYPE as MSGPACK
 from stream_dp.ingest.formats.msgpack import as_array
@@ -66,10 +67,9 @@ def _by_offset(body: Body, found: _Rows, bit: int) -> dict[int, Body]:
 
 
 def _lines(content: bytes) -> _Rows:
-    """The added blank line keeps the service from taking a broken first row for a sign of another encoding."""
     lines = content.split(b"\n")
     filled = [number for number, line in enumerate(lines) if line.strip()] or [0]
-    return _Rows(lines[filled[0] : filled[-1] + 1], lambda rows: b"\n".join([b" ", *rows, b""]), filled[0], 1)
+    return _Rows(lines[filled[0] : filled[-1] + 1], lambda rows: ONE_A_LINE + b"\n".join([*rows, b""]), filled[0], 1)
 
 
 def _elements(content: bytes) -> _Rows:
