@@ -90,7 +90,8 @@ def remember(runs: int) -> None:
     for metric in ({}, {"remember": True}, {"bounds": "auto"}, {"bounds": "auto", "remember": True}):
         released = [categories.run(discover=True, max_keys=4, **metric) for _ in range(runs)]
         shown = np.median([np.mean([len(release.keys["key"]) for release in each]) for each in released])
-        print(f"grocery categories shown in a week, {metric}: {shown:.1f}")
+        kept = released[0][-1].stats["users"].get("kept")
+        print(f"grocery categories shown in a week, {metric}: {shown:.1f}; the last release states kept = {kept}")
 
 
 def main() -> None:

@@ -95,9 +95,9 @@ class Question:
             "metrics": {"m": metric},
         }
 
-    def run(self, **metric: Any) -> list[stream_dp.Release]:
+    def run(self, state: str = "memory", **metric: Any) -> list[stream_dp.Release]:
         end = str(np.datetime64(self.start) + self.days * self.windows)
-        return stream_dp.run(self.spec(**metric), self.used, start=self.start, end=end, state="memory", ray="none")
+        return stream_dp.run(self.spec(**metric), self.used, start=self.start, end=end, state=state, ray="none")
 
     def values(self, releases: list[stream_dp.Release]) -> np.ndarray:
         return np.array([release.stats[self.stat]["value"] for release in releases])

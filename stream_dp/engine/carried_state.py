@@ -1,7 +1,7 @@
 """Keeps what a metric carries through its period in step with the journal, which has the last word.
 
-Shards hold a copy of their users' debits, and this process a copy of any carried noise or steering. Each copy is
-named by a token. If that is not the journal's token, as after a release that failed, the copy is loaded again.
+Shards hold a copy of their users' debits, and this process a copy of any carried noise. Each copy is named by a
+token. If that is not the journal's token, as after a release that failed, the copy is loaded again.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import secrets
-from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -28,9 +27,12 @@ from stream_dp.privacy.spending.auto.steering import Steering
 from stream_dp.privacy.spending.auto.terms import Watch
 from stream_dp.privacy.spending.base import Spending
 from stream_dp.store.ledger.accountant import Price
-from stream_dp.store.ledger.journal import DEBITS, NOISE, STEERING, Journal, JournalLostError, JournalStep
+from stream_dp.store.ledger.journal import DEBITS, NOISE, Journal, JournalLostError, JournalStep
 
 log = logging.getLogger(__name__)
+
+# Every record is a write of its own, so the shards' debits make one record up to this size.
+_JOINED_BYTES = 2**22
 
 T = TypeVar("T")
 
@@ -94,7 +96,6 @@ class CarriedState:
         self._spending = spending
         self._sampler = sampler
         self._latest = latest
-        self._steered: tuple[str, Record | None] = "", None
         self._noise: tuple[str, CarriedNoise | None] = "", None
         self._swept = -1
 
@@ -105,7 +106,7 @@ class CarriedState:
             raise WithholdError("a later window of the period is released, and this metric's go in order")
         try:
             steering, afresh = self._steering(price, journal)
-            snapshots = () if price.is_last else {DEBITS, STEERING} if afresh else head.due_for_snapshot()
+            snapshots = () if price.is_last else {DEBITS} if afresh else head.due_for_snapshot()
             if self._swept != sum(head.first.values()):
                 journal.sweep()
                 self._swept = sum(head.first.values())
@@ -128,17 +129,17 @@ class CarriedState:
         """Store the window's debits and noise. They take effect only when the release commits."""
         if price.is_last:
             return journal.last_step()
-        records: dict[str, list[Record]] = {DEBITS: [{"rows": each.rows} for each in collected.debited]}
+        rows = [each.rows for each in collected.debited]
+        if sum(each.nbytes for each in rows) <= _JOINED_BYTES:
+            rows = [np.concatenate(rows)]
+        records: dict[str, list[Record]] = {DEBITS: [{"rows": each} for each in rows]}
         snapshot_bytes = {DEBITS: sum(8 * each.rows.shape[1] * each.size for each in collected.debited)}
         if (noise := collected.noise) is not None:
             records[NOISE] = [noise.record(NOISE in collected.snapshots)]
             snapshot_bytes[NOISE] = sum(array.nbytes for array in noise.record(snapshot=True).values())
             self._noise = collected.token, noise
-        if collected.steering is not None:
-            record = collected.steering.close_window(release, price.share.windows)
-            records[STEERING], snapshot_bytes[STEERING] = [record], sum(array.nbytes for array in record.values())
-            self._steered = collected.token, record
-        return journal.stage(collected.token, price.window, records, collected.snapshots, snapshot_bytes)
+        steering = collected.steering.close_window(release, price.share.windows) if collected.steering else None
+        return journal.stage(collected.token, price.window, records, collected.snapshots, snapshot_bytes, steering)
 
     def forget(self, shards: Shards) -> None:
         """The period is over. A shard that has been replaced holds nothing, so it needs no telling."""
@@ -151,10 +152,7 @@ class CarriedState:
 
         Nobody then has any credit: what users had left is forfeit, and the charges in between raise nothing.
         """
-        head, (token, record) = journal.head, self._steered
-        if token != head.token:
-            record = next(iter(deque(journal.records(STEERING), 1)), None) if STEERING in head.first else None
-        steering = self._spending.steering(record)
+        head, steering = journal.head, self._spending.steering(journal.steering())
         if steering is None:
             if price.share.spent and head.through != price.through:
                 raise JournalLostError

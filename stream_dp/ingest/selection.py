@@ -22,7 +22,7 @@ from stream_dp.spec.model import Spec
 # costs time, and one that is wrongly here gives a metric another's rows.
 _NO_BEARING = frozenset(
     {"window", "stats", "range", "buckets", "max_norm", "max_keys", "max_events", "max_windows", "cumulative"}
-    | {"share", "epsilon", "delta", "noise", "totals", "per_user", "every"}
+    | {"share", "epsilon", "delta", "noise", "totals", "per_user", "every", "bounding", "remember"}
 )
 
 

@@ -13,16 +13,16 @@ from typing import Any
 
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import Gate, parts_of
 from stream_dp.privacy.spending.auto.credit import profile_stddev
+from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
 from stream_dp.release import levels_of
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 
 # A stated noise is a float that was rounded up, by far less than this.
-_PROFILE_TOLERANCE = 1e-9
-# A threshold is rounded up to whole steps, which leaves a little of its δ unused.
-_THRESHOLD_TOLERANCE = 0.01
+_TOLERANCE = 1e-9
 
 
 def implied_range(
@@ -36,12 +36,10 @@ def implied_range(
     least = most = added
     if profile := now.get("profile"):
         for stddev in profile["stddev_of_draws"]:
-            least += _profile_units(budget, metric, stddev * (1 + _PROFILE_TOLERANCE))
-            most += _profile_units(budget, metric, stddev * (1 - _PROFILE_TOLERANCE))
-    if not metric.discover:
-        return Cost(least), Cost(most)
-    units = _threshold_chance(budget, metric, release) / budget.threshold_delta * UNITS
-    return Cost(least, 0, int(units) - 1), Cost(most, 0, int(units * (1 + _THRESHOLD_TOLERANCE)) + 1)
+            least += _profile_units(budget, metric, stddev * (1 + _TOLERANCE))
+            most += _profile_units(budget, metric, stddev * (1 - _TOLERANCE))
+    lowest, highest = (_threshold_units(budget, metric, release, side) for side in (-1, 1))
+    return Cost(least, 0, lowest), Cost(most, 0, highest)
 
 
 def _profile_units(budget: Budget, metric: Metric, stddev: float) -> int:
@@ -50,14 +48,20 @@ def _profile_units(budget: Budget, metric: Metric, stddev: float) -> int:
     return bisect_left(range(2 * UNITS), True, 1, key=lambda units: profile_stddev(rule, units, histograms) <= stddev)
 
 
-def _threshold_chance(budget: Budget, metric: Metric, release: Mapping[str, Any]) -> float:
-    """That any key passes which is one user's alone, if that user had all the credit left."""
-    whole_credit, chance = budget.rule().gaussian_mu(Cost(release["bounds"]["credit"])), 0.0
+def _threshold_units(budget: Budget, metric: Metric, release: Mapping[str, Any], side: int) -> int:
+    """For the chance that any key passes which is one user's alone, if that user had all the credit left.
+
+    It is the least for a `side` of -1, and the most for 1.
+    """
+    steps_a_stddev = Mechanism(budget.rule(), "gaussian", Cost(1), 1).scale(math.sqrt(SQUARED_STEPS_A_UNIT))
+    longest, chance = math.sqrt(release["bounds"]["credit"] * SQUARED_STEPS_A_UNIT), 0.0
     for level, stated in zip(metric.levels, levels_of(release), strict=True):
         if level.discover:
             gate = Gate.of(level, parts_of(level))
-            stddev = read_content(stated).parts[gate.part.name].stddev
-            most = min(whole_credit * stddev, 1 if gate.part.name == "users" else math.inf)
-            tail = math.erfc((stated["threshold"] - most) / stddev / math.sqrt(2)) / 2
+            step = read_content(stated).parts[gate.part.name].stddev / steps_a_stddev
+            most = min(longest, 1 / step if gate.part.name == "users" else math.inf)
+            # A threshold is its two terms, each rounded up to a whole step, and one step more.
+            threshold = stated["threshold"] / step / (1 + side * _TOLERANCE) - (2 + side)
+            tail = math.erfc((threshold - most) / steps_a_stddev / math.sqrt(2)) / 2
             chance -= math.expm1(gate.cap * math.log1p(-min(tail, 0.5)))
-    return chance
+    return round(chance / budget.threshold_delta * UNITS) + side if metric.discover else 0

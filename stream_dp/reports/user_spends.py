@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-
 from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
-from stream_dp.store.ledger.journal import DEBITS, STEERING, JournalLostError, JournalReader
+from stream_dp.store.ledger.journal import DEBITS, JournalLostError, JournalReader
 from stream_dp.store.ledger.ledger import Ledger
 
 # Beside `serve`, a journal may be compacted while it is read.
@@ -20,10 +18,9 @@ def check_spends(ledger: Ledger, stream: str, metric: str, period: int, charged:
     label = f"period {period} of {stream}/{metric}"
     for _ in range(_TRIES):
         journal = JournalReader(ledger, stream, metric, period)
-        if STEERING not in journal.head.first:
+        if (record := journal.steering()) is None:
             return []
         try:
-            [record] = deque(journal.records(STEERING), 1)
             most = max((int(each["rows"][:, 1].max(initial=0)) for each in journal.records(DEBITS)), default=0)
         except JournalLostError:
             continue

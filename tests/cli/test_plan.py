@@ -43,3 +43,32 @@ def test_help_and_plan_load_neither_ray_nor_numba(tmp_path, args):
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in loaded
     assert not loaded & {"ray", "numba", "pyarrow", "opendp"}
+
+
+def test_automatic_bounds_are_planned_for_users_of_each_activity(cli):
+    budget = {"period": "30d", "threshold_delta": 0}
+    write_spec("spec.toml", budget=budget, bounds="auto", by=["k"], keys={"k": [1, 2]}, max_keys=4)
+    metric = json.loads(cli("plan", "spec.toml", "--json").out)["metrics"]["m"]
+    # Fixed bounds of one event give 23.14, and 8% of each charge is saved for profiles.
+    one = 23.13952 / 0.92**0.5
+    assert (metric["mode"], set(metric["rules"])) == ("auto", {"gaussian", "zcdp"})
+    assert metric["activity"]["1 event in every window"]["count"] == pytest.approx(one, rel=1e-5)
+    assert metric["activity"]["10 events on each of 10 keys"]["count"] == pytest.approx(1000**0.5 * one, rel=1e-5)
+    assert "1 event in one window of 10" in cli("plan", "spec.toml").out
+
+
+@pytest.mark.parametrize("stat", ["mean", "median", "variance"])
+@pytest.mark.parametrize(("max_events", "warned"), [(1, False), (100, True)])
+def test_an_interval_that_covers_most_of_what_is_possible_is_warned_of(cli, stat, max_events, warned):
+    write_spec("spec.toml", budget={"epsilon": 4}, stats=[stat], value="x", range=[0, 9], max_events=max_events)
+    result = cli("plan", "spec.toml", "--json")
+    assert json.loads(result.out)["metrics"]["m"]["typical_events"] == 1000
+    assert (f"the interval of {stat} covers most of what is possible" in result.err) == warned
+
+
+@pytest.mark.parametrize(("max_events", "suggested"), [(1, False), (10, True)])
+def test_users_is_suggested_as_the_gate_where_it_needs_far_fewer(cli, max_events, suggested):
+    write_spec("users.toml", by=["k"], discover=True, stats=["users"])
+    needed = json.loads(cli("plan", "users.toml", "--json").out)["metrics"]["m"]["discovery"]["users_50"]
+    write_spec("spec.toml", by=["k"], discover=True, max_events=max_events)
+    assert (f'{needed} with "users" in place of "count"' in cli("plan", "spec.toml").err) == suggested

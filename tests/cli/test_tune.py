@@ -141,3 +141,11 @@ def test_the_tuned_flights_reach_their_error_in_real_releases(cli, days, target)
     errors = [Flights().run(tomllib.loads(found["spec"]), days)[0] for _ in range(1 + days // 7)]
     assert np.mean(errors) <= target
     assert np.mean(errors) == pytest.approx(found["metrics"]["flights"]["best"]["errors"]["count"]["total"], rel=0.05)
+
+
+def test_a_metric_with_automatic_bounds_is_left_as_it_is(cli):
+    text = write_spec(Path("spec.toml"), bounds="auto").read_text()
+    Path("sample.csv").write_text("user,time\n" + "a,2024-01-01\n" * 9)
+    result = cli("tune", "spec.toml", "sample.csv")
+    assert (result.code, tomllib.loads(result.out)) == (0, tomllib.loads(text))
+    assert "chooses its own bounds" in result.err

@@ -50,15 +50,16 @@ def test_one_user_with_a_flood_moves_neither_the_noise_nor_the_count():
     assert column(found, "count")[:, 0] == pytest.approx(1000, abs=40)
 
 
-def test_a_stream_that_begins_late_is_profiled_again_at_once():
+@pytest.mark.parametrize("first", [7, 8], ids=["between profiles", "at a profile"])
+def test_a_stream_that_begins_late_is_profiled_again_at_once(first):
     site = Steered(
         Ledger(Server(None)),
         keyed_spec(1, {"epsilon": 4, "period": "120d"}, bounds="auto"),
-        lambda window: [(user, 0) for user in range(500)] * 8 * (window >= 8),
+        lambda window: [(user, 0) for user in range(500)] * 8 * (window >= first),
     )
     found = [site.release(window) for window in range(12)]
-    assert [release["stats"]["count"]["kept"] for release in found[:8]] == [None] * 8
-    assert column(found[9:], "count")[:, 0] == pytest.approx(4000, rel=0.2)
+    assert [release["stats"]["count"]["kept"] for release in found[:first]] == [None] * first
+    assert column(found[first + 1 :], "count")[:, 0] == pytest.approx(4000, rel=0.2)
 
 
 def values(window):
@@ -69,6 +70,7 @@ def test_a_range_far_too_wide_costs_nothing_once_the_centre_has_found_the_values
     found = releases(values, stats=["count", "sum", "mean", "variance"], value="x", range=[-1e9, 1e9])
     assert found[-1]["centre"] == pytest.approx(1005, abs=1)
     assert column(found[-3:], "mean").mean(axis=0) == pytest.approx([1000, 1010], abs=0.2)
+    assert column(found[-3:], "variance").mean(axis=0) == pytest.approx([6, 6], abs=2)
 
 
 def test_a_rare_rate_is_not_cut_off_for_want_of_users_in_the_profile():
@@ -218,3 +220,20 @@ def test_separate_runs_go_on_from_each_others_credit_with_rolling_windows(redis)
 def test_a_spec_that_cannot_work_is_refused_with_its_cause(table, budget, message):
     with pytest.raises(SpecError, match=message):
         make_spec(budget=budget, **table)
+
+
+@pytest.mark.parametrize(
+    ("budget", "limit"),
+    [({"epsilon": 1e-5}, 1), ({"epsilon": 1e15}, 1e100), ({"epsilon": 4, "period": "1d", "renew": True}, 1e-90)],
+    ids=["tiny ε", "huge ε and range", "tiny range and one window a period"],
+)
+def test_extreme_specs_and_values_give_finite_releases_that_verify(budget, limit):
+    table = {"stats": ["sum", "mean", "variance", "p90"], "value": "x", "range": [-limit, limit], "totals": [[]]}
+    site = Steered(
+        Ledger(Server(None)),
+        keyed_spec(None, budget, bounds="auto", remember=True, **table),
+        lambda window: [(user, user % 2, [0, 1e-300, 1, -1e300][window] * user) for user in range(200)],
+    )
+    for release in map(site.release, range(4)):
+        assert np.isfinite([stat["value"] for stat in release["totals"][0]["stats"].values()]).all()
+    assert verify_budget(site.ledger, "s")["problems"] == []

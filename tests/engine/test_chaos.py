@@ -5,7 +5,8 @@ import copy
 import pytest
 
 from stream_dp import load_spec
-from tests.support import chaos_questions
+from stream_dp.privacy.noise.sampler import ExactSampler
+from tests.support import chaos_auto, chaos_questions
 from tests.support.chaos import run_chaos
 from tests.support.chaos_audit import audit_counts, audit_ledger, audit_subscriber
 from tests.support.ledgers import charges, spent
@@ -68,3 +69,16 @@ def test_the_audit_of_questions_notices_a_lost_or_an_unacknowledged_event(site):
     assert chaos_questions.audit_questions(sent, releases) == []
     assert chaos_questions.audit_questions(sent[:-1], releases) != []
     assert chaos_questions.audit_questions([*sent, sent[0] | {"user": "lost"}], releases) != []
+
+
+def test_the_audit_of_automatic_bounds_notices_a_lost_or_a_repeated_debit(site):
+    budget = {"epsilon": 1e13, "period": "300s"}
+    spec = load_spec(document({chaos_auto.AUTOMATIC: chaos_auto.METRIC}, {"grace": "0s"}, budget))
+    sent = [event | {"metric": chaos_auto.AUTOMATIC} for event in events(3, at=1) + events(5, at=4)]
+    with site.serve(spec, sampler=ExactSampler()) as served:
+        served.send(sent)
+        site.seconds = 9
+        releases, spends = served.releases(3), chaos_auto.journal_spends(served.ledger)
+    user, most = max(spends.items(), key=lambda item: item[1])
+    for factor, agrees in ((1, True), (0.5, False), (1.5, False)):
+        assert (chaos_auto.audit_automatic(sent, releases, spends | {user: most * factor}, 1e13) == []) == agrees

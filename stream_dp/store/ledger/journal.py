@@ -1,15 +1,16 @@
 """What a metric carries through a period, as a step for each release. A step commits with its release.
 
-A step has records of each kind: what users were debited, for running totals the window's noise, and for automatic
-bounds the public counters and what is known of users. Its records are staged first, under a token of their own. The
-script that publishes the release then adds the step and moves the head, so a crash leaves both or neither. A step may
-hold a snapshot of a kind, and then the earlier records of that kind are deleted. With a storage, each record is a
-file, and its pointer is what is staged.
+A step has records of each kind: what users were debited, and for running totals the window's noise. Its records are
+staged first, under a token of their own. The script that publishes the release then adds the step and moves the head,
+so a crash leaves both or neither. A step may hold a snapshot of a kind, and then the earlier records of that kind are
+deleted. With a storage, each record is a file, and its pointer is what is staged.
 """
 
 from __future__ import annotations
 
+import builtins
 import logging
+import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +31,7 @@ from stream_dp.store.storage.files import DamagedFileError, Pointer
 log = logging.getLogger(__name__)
 
 # The kinds of record, by their stored names.
-DEBITS, NOISE, STEERING = "debits", "totals", "steering"
+DEBITS, NOISE = "debits", "totals"
 
 # What a step costs Redis beside its records.
 _STEP_BYTES = 256
@@ -58,6 +59,7 @@ class Head(msgspec.Struct, frozen=True):
     """`through` is one past the latest window.
 
     For each kind of record: the step of its latest snapshot, its bytes since, and what a new snapshot would take.
+    With automatic bounds, `steering` is one small record of the public counters and what is known of users.
     """
 
     token: str = ""
@@ -66,6 +68,7 @@ class Head(msgspec.Struct, frozen=True):
     first: dict[str, int] = {}
     bytes: dict[str, int] = {}
     whole_bytes: dict[str, int] = {}
+    steering: builtins.bytes = b""
 
     def due_for_snapshot(self) -> set[str]:
         sizes = self.whole_bytes.items()
@@ -126,6 +129,9 @@ class JournalReader:
         fields = [f"step:{step}" for step in range(self.head.first.get(kind, 0), self.head.steps)]
         return [msgspec.json.decode(text, type=_Step) for text in self._require(fields)]
 
+    def steering(self) -> Record | None:
+        return _unpack(zlib.decompress(self.head.steering)) if self.head.steering else None
+
     def records(self, kind: str) -> Iterator[dict[str, NDArray[Any]]]:
         for step in self._steps(kind):
             for form, fields in zip(step.chunks[kind], step.fields(kind), strict=True):
@@ -170,6 +176,7 @@ class Journal(JournalReader):
         records: Mapping[str, Sequence[Record]],
         snapshots: Collection[str],
         snapshot_bytes: Mapping[str, int],
+        steering: Record | None = None,
     ) -> JournalStep:
         """Store the next step's records, without effect so far. The kinds in `snapshots` replace their past."""
         head = self.head
@@ -181,7 +188,8 @@ class Journal(JournalReader):
             for number, data in enumerate(map(_pack, each)):
                 step.chunks[kind].append(self._stage_record(f"{token}:{kind}:{number}", data))
                 sizes[kind] += len(data) + _STEP_BYTES
-        moved = Head(token, head.steps + 1, window + 1, first, sizes, dict(snapshot_bytes))
+        packed = b"" if steering is None else zlib.compress(_pack(steering))
+        moved = Head(token, head.steps + 1, window + 1, first, sizes, dict(snapshot_bytes), packed)
         return JournalStep(self._stored, msgspec.json.encode(moved), head.steps, msgspec.json.encode(step))
 
     def last_step(self) -> JournalStep:

@@ -23,8 +23,10 @@ from stream_dp.privacy.spending.auto import SAVED, profile
 from stream_dp.privacy.spending.auto.terms import BUCKETS, Block, Watch, blocks_of
 from stream_dp.spec.metric import Metric
 
-# The part of a charge that goes to profiles while too little is known.
-_MOST_SAVED = 0.5
+# The part of a charge that goes to a profile that needs sharpening, and to profiles while they have found nobody.
+_TO_SHARPEN, _TO_SEARCH = 0.5, 0.75
+# Profiles that found nobody are pooled with the next, up to this many times its weight.
+_MOST_POOLED = 5
 _PROFILES_A_PERIOD = 6
 # A profile is sharpened from the window's own charge unless it found this many times its noise in users.
 _SHARP, _SHARP_EARLY = 40, 200
@@ -43,9 +45,13 @@ class _Knowledge:
     """What is carried from window to window. Arrays have an entry or a row for each block."""
 
     users: Floats
+    # The average of the profiles so far, and its precision, until they show users in every block.
+    pool: Floats
+    pool_precision: float
     # The mean square of the true values over keys, or NaN, and how many releases it has been averaged over.
     signal: Floats
     averaged: int
+    # That of the first block in any one release. It is infinite if there was traffic, but no telling how much.
     largest_signal: float
     # The mean of the values so far and its precision; the centre; and how far one event typically is from it.
     mean: float
@@ -75,6 +81,8 @@ class Advisor:
         count, origin = len(self._blocks), value_scale(metric)[0] if metric.bounds else 0.0
         self._known = _Knowledge(
             users=np.zeros((count, BUCKETS)),
+            pool=np.zeros((count, BUCKETS)),
+            pool_precision=0.0,
             signal=np.full(count, np.nan),
             averaged=0,
             largest_signal=0.0,
@@ -102,8 +110,7 @@ class Advisor:
         known = self._known
         if known.next_profile > windows:
             return 0
-        searching = not known.users.any(axis=1).all() and self._step > known.began and self._is_early(windows)
-        return int(charge * (_MOST_SAVED if searching else SAVED))
+        return int(charge * (_TO_SEARCH if known.pool_precision and self._is_early(windows) else SAVED))
 
     def to_sharpen(self, drawn: Noisy, undivided: int, charge: int, windows: int) -> int:
         """The first of many windows always sharpens: heavy users whom it misses are cut off until the next profile."""
@@ -111,7 +118,7 @@ class Advisor:
         if self._step == self._known.began and windows > 2 * _PROFILES_A_PERIOD:
             found = 0
         sharp = found >= (_SHARP_EARLY if self._is_early(windows) else _SHARP)
-        return 0 if sharp else undivided - math.ceil(charge * (1 - _MOST_SAVED))
+        return 0 if sharp else undivided - math.ceil(charge * (1 - _TO_SHARPEN))
 
     def _believed(self, drawn: Noisy) -> list[Floats]:
         pairs = zip(drawn.value, self._known.users, strict=True)
@@ -130,10 +137,16 @@ class Advisor:
     def read_profile(self, drawn: Noisy, windows: int) -> None:
         """A histogram that shows nobody leaves the last one in force."""
         known = self._known
-        for number, users in enumerate(self._believed(drawn)):
+        weights = min(known.pool_precision, _MOST_POOLED / drawn.stddev**2), 1 / drawn.stddev**2
+        pooled = Noisy(np.average([known.pool, drawn.value], axis=0, weights=weights), sum(weights) ** -0.5)
+        for number, users in enumerate(self._believed(pooled)):
             if users.any():
                 known.users[number] = users
-        gap = min(self._step - known.began + 1, math.ceil(windows / _PROFILES_A_PERIOD))
+        searching = not known.users.any(axis=1).all()
+        known.pool, known.pool_precision = (pooled.value, sum(weights)) if searching else (0 * known.pool, 0.0)
+        # Profiles come at windows 1, 2, 4, 8…, or more often during a search, and then at even gaps.
+        gap = math.ceil((self._step - known.began + 1) / (4 if searching and self._is_early(windows) else 1))
+        gap = min(gap, math.ceil(windows / _PROFILES_A_PERIOD))
         too_late = self._step + gap > windows - gap // 2
         known.last_profile, known.next_profile = self._step, windows + 1 if too_late else self._step + gap
 
@@ -166,16 +179,21 @@ class Advisor:
 
     def _length_of_one(self, block: Block) -> float:
         """With nothing to go on: one event of size 1. Too little noise costs at most the values themselves."""
-        return min(1.0, 1 / block.unit)
+        return float(np.clip(1 / block.unit, 2 ** (block.lowest / 2), 1))
 
     def _signal(self, number: int) -> float:
         """The mean square of a block's true values, which is what clipping takes its fraction of."""
         block, users, signal = self._blocks[number], self._known.users[number], self._known.signal[number]
         length = profile.total_length(users, block.lowest)
+        level = self._metric.levels[block.level]
+        keys = _DISCOVERED_KEYS if level.discover else self._listed_keys if level.keys_file else level.product_size
         if math.isnan(signal):
-            level = self._metric.levels[block.level]
-            keys = _DISCOVERED_KEYS if level.discover else self._listed_keys if level.keys_file else level.product_size
             signal = length**2 / (keys * block.part.width) ** 1.5
+        elif not level.discover:
+            # A few noisy releases can show no signal at all. This is about the least that these users would give.
+            signal = max(
+                signal, (length / (keys * block.part.width)) ** 2 / (self._step - self._known.since[number] + 1)
+            )
         count = next((n for n, b in enumerate(self._blocks) if (b.level, b.part.name) == (block.level, "count")), None)
         if block.part.name == "centred_sum" and count is not None and self._known.users[count].any():
             # A centred sum is near zero, but the users whom it cuts off are mostly on one side of the centre.
@@ -195,16 +213,23 @@ class Advisor:
             known.signal = np.where(np.isnan(known.signal), signal, known.signal + gain * (signal - known.signal))
         if "centred_sum" in levels[0].parts:
             self._follow_mean(levels[0].parts["centred_sum"], levels[0].parts["count"], windows)
-
         # Noise alone passes this in one window of 20,000 at most (a chi-squared tail bound).
         tail = 10 / max(parts[0].value.size, 1)
         if squares[0] > 2 * math.sqrt(tail) + 2 * tail:
-            if signal[0] > _SURGE**2 * known.largest_signal and known.last_profile < self._step:
-                known.began = known.next_profile = self._step + 1
-                known.since[:], known.signal[:], known.averaged = self._step + 1, np.nan, 0
-            known.largest_signal = max(known.largest_signal, float(signal[0]))
-        else:
+            self._look_for_a_surge(float(signal[0]))
+        elif known.largest_signal < math.inf:
             known.largest_signal = max(known.largest_signal, min(float(signal[0]), stddevs[0] ** 2))
+
+    def _look_for_a_surge(self, signal: float) -> None:
+        """After one, activity so far says little of what is to come, so profiles begin anew."""
+        known = self._known
+        if signal > _SURGE**2 * known.largest_signal and self._step > known.began:
+            known.began = known.next_profile = self._step + 1
+            known.since[:], known.signal[:], known.averaged, known.pool_precision = self._step + 1, np.nan, 0, 0.0
+        if self._kept is None:
+            known.largest_signal = math.inf
+        else:
+            known.largest_signal = max(signal, known.largest_signal if known.largest_signal < math.inf else 0)
 
     def _follow_mean(self, centred: Noisy, count: Noisy, windows: int) -> None:
         """Average the means of the keys whose counts stand clear of the noise, each by its precision."""
@@ -222,6 +247,9 @@ class Advisor:
 
 
 def _definition(metric: Metric) -> str:
-    """What decides the meaning of a user's activity. Shares and listed keys may change without it."""
+    """What decides the meaning of a record, and of a user's activity. Shares and listed keys may change without it."""
     levels = [(level.by, level.stats) for level in metric.levels]
-    return repr((levels, metric.value, metric.bounds, metric.buckets, metric.max_norm, metric.per_user, metric.where))
+    shape = BUCKETS, [each.name for each in fields(_Knowledge)]
+    return repr(
+        (shape, levels, metric.value, metric.bounds, metric.buckets, metric.max_norm, metric.per_user, metric.where)
+    )

@@ -15,7 +15,7 @@ from stream_dp.privacy.bounding.cell_table import Integers
 from stream_dp.privacy.bounding.window_state import Tally
 from stream_dp.privacy.spending.auto.contributions import Contributions, contributions_to
 from stream_dp.privacy.spending.auto.terms import BUCKETS, SQUARED_STEPS_A_UNIT, Terms, Watch, blocks_of
-from stream_dp.privacy.spending.auto.users import UserTable
+from stream_dp.privacy.spending.auto.users import USER, UserRows, UserTable
 from stream_dp.privacy.spending.debits import Debits
 from stream_dp.spec.metric import Metric
 
@@ -41,24 +41,27 @@ class AutoDebits(Debits):
 
     def observe(self, watch: Watch, tallies: Sequence[Tally]) -> None:
         """Add the window to its users' activity, and nothing to the totals."""
-        self._measure(watch, tallies)
+        places, rows, _ = self._measure(watch, tallies)
+        self._users.write(places, rows)
 
-    def _measure(self, watch: Watch, tallies: Sequence[Tally]) -> tuple[Integers, list[Contributions]]:
-        """The users' rows and entries. A window counts once in their activity, however often it is measured."""
+    def _measure(self, watch: Watch, tallies: Sequence[Tally]) -> tuple[Integers, UserRows, list[Contributions]]:
+        """The users' places, new rows and entries. A window counts once in their activity, even if it was observed."""
         blocks = [each for tally in tallies for each in contributions_to(tally, watch.centre)]
         places = self._users.places(tallies[0].window.users)
-        last = self._users.last_step[places, None]
-        lengths = np.column_stack([block.lengths for block in blocks])
-        before = np.where(last >= np.array(watch.since), self._users.activity[places], 0)
-        self._users.activity[places] = before + np.where(last < watch.step, lengths, 0)
-        self._users.last_step[places] = watch.step
-        return places, blocks
+        rows = self._users.read(places)
+        last = rows.last_step.copy()
+        for number, (block, since) in enumerate(zip(blocks, watch.since, strict=True)):
+            activity = rows.activity(number)
+            activity[last < since] = 0
+            activity += block.lengths * (last < watch.step)
+        rows.last_step[:] = watch.step
+        return places, rows, blocks
 
     def profile(self, watch: Watch) -> Integers:
         """Exact histograms of the recent users' activity in a window, a row a block. A user adds at most 1 to each."""
-        histograms = np.zeros((len(self._blocks), BUCKETS), np.int64)
+        rows, histograms = self._users.rows, np.zeros((len(self._blocks), BUCKETS), np.int64)
         for number, (block, since) in enumerate(zip(self._blocks, watch.since, strict=True)):
-            activity = self._users.activity[self._users.last_step >= max(watch.recent, since), number]
+            activity = rows.activity(number)[rows.last_step >= max(watch.recent, since)]
             powers = np.ceil(np.log2(activity[activity > 0].astype(np.float64) / (watch.step - since + 1)))
             buckets = np.clip(powers - block.lowest, 0, BUCKETS - 1).astype(np.int64)
             histograms[number] = np.bincount(buckets, minlength=BUCKETS)
@@ -66,20 +69,21 @@ class AutoDebits(Debits):
 
     def bound(self, tallies: Sequence[Tally]) -> None:
         terms = self._terms
-        places, blocks = self._measure(terms.watch, tallies)
-        left = np.maximum(terms.credit * SQUARED_STEPS_A_UNIT - self._users.spent[places], 0)
+        places, rows, blocks = self._measure(terms.watch, tallies)
+        spent = rows.spent.copy()
+        left = np.maximum(terms.credit * SQUARED_STEPS_A_UNIT - spent, 0)
         wanted = _MARGIN * sum(block.lengths * steps**2 for block, steps in zip(blocks, terms.steps, strict=True))
         weights = np.sqrt(np.divide(left, wanted, out=np.ones(len(places)), where=wanted > left))
-        spent = np.zeros(len(places), np.int64)
         for block, steps in zip(blocks, terms.steps, strict=True):
             block.add(weights * steps, spent)
-        self._users.spent[places] += spent
-        self._changed.append(places)
+        rows.spent[:] = spent
+        self._users.write(places, rows)
+        self._changed.append(rows.words)
 
     def apply(self, rows: Integers) -> None:
-        self._users.replace(rows)
+        self._users.write(self._users.places(rows[:, USER]), UserRows(rows))
 
     def take_record(self, snapshot: bool) -> Integers:
         changed, self._changed = self._changed, []
-        rows = self._users.rows
-        return rows.copy() if snapshot else rows[np.concatenate([np.empty(0, np.int64), *changed])]
+        words = self._users.rows.words
+        return words.copy() if snapshot else np.concatenate([words[:0], *changed])

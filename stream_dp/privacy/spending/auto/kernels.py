@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.compiled import kernel, mix, prefetch
+from stream_dp.compiled import kernel, mix, plain_kernel, prefetch
 from stream_dp.privacy.bounding.parts import TOTAL_LIMIT
 
 _GRAIN = 2.0**30
+_AHEAD = 16
 
 
 @kernel
@@ -26,7 +27,7 @@ def squared_lengths(owners: Any, values: Any, users: int) -> Any:
     return grains / _GRAIN * largest**2
 
 
-@kernel
+@plain_kernel
 def add_scaled(owners: Any, keys: Any, columns: Any, values: Any, scales: Any, sums: Any, spent: Any) -> None:
     """Add each value times its user's scale, cut toward zero, to `sums`, and its square to the user's `spent`."""
     for i in range(len(owners)):
@@ -37,7 +38,25 @@ def add_scaled(owners: Any, keys: Any, columns: Any, values: Any, scales: Any, s
             spent[owners[i]] += steps * steps
 
 
-@kernel
+@plain_kernel
+def copy_rows(source: Any, places: Any, into: Any) -> None:
+    """into[i] = source[places[i]], with the rows ahead already on their way from memory."""
+    for i in range(len(places)):
+        prefetch(source, places[min(i + _AHEAD, len(places) - 1)])
+        for j in range(source.shape[1]):
+            into[i, j] = source[places[i], j]
+
+
+@plain_kernel
+def write_rows(source: Any, places: Any, into: Any) -> None:
+    """into[places[i]] = source[i], likewise."""
+    for i in range(len(places)):
+        prefetch(into, places[min(i + _AHEAD, len(places) - 1)])
+        for j in range(source.shape[1]):
+            into[places[i], j] = source[i, j]
+
+
+@plain_kernel
 def place_users(index: Any, rows: Any, size: int, users: Any, places: Any) -> int:
     """Find each user's row, or give them the next free one. Returns how many rows are in use.
 
@@ -45,8 +64,9 @@ def place_users(index: Any, rows: Any, size: int, users: Any, places: Any) -> in
     """
     mask = np.uint64(len(index) - 1)
     for i in range(len(users)):
-        if i + 16 < len(users):
-            prefetch(index, np.int64(mix(np.uint64(users[i + 16])) & mask))
+        if i + 2 * _AHEAD < len(users):
+            prefetch(index, np.int64(mix(np.uint64(users[i + 2 * _AHEAD])) & mask))
+            prefetch(rows, np.int64(index[mix(np.uint64(users[i + _AHEAD])) & mask]) - 1)
         at = mix(np.uint64(users[i])) & mask
         while index[at] and rows[index[at] - 1, 0] != users[i]:
             at = (at + np.uint64(1)) & mask

@@ -65,7 +65,7 @@ def kept_by_bound(users: Floats) -> Floats:
     events = (users[buckets, None] * _SPREAD_WEIGHTS).ravel() * 2 ** (_GROWTH * (activity - activity.max()))
     weights = 2 ** (np.minimum(LADDER[:, None] - activity, 0) / 2)
     steady: Floats = weights @ events / events.sum()
-    kept = steady * (1 - _GROWN.sum())
+    kept: Floats = steady * (1 - _GROWN.sum())
     for doublings, chance in enumerate(_GROWN, start=1):
         kept[doublings * _RUNGS_TO_DOUBLE :] += chance * steady[: -doublings * _RUNGS_TO_DOUBLE]
     return kept

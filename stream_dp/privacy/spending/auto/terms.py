@@ -8,7 +8,7 @@ from stream_dp.privacy.bounding.parts import Part, parts_of, value_scale
 from stream_dp.spec.metric import Metric
 
 # A profile's histograms have this many buckets, each twice as wide as the one before.
-BUCKETS = 128
+BUCKETS = 160
 # The lattice of a window is chosen so that a squared length of this many steps costs one unit of the budget. A
 # whole budget is then under 2⁶⁰, and a user's spend is an exact integer.
 SQUARED_STEPS_A_UNIT = 2**20
@@ -35,7 +35,7 @@ def blocks_of(metric: Metric) -> list[Block]:
                 blocks.append(Block(number, part, 1.0, -32))
             else:
                 unit = part.unit if name == "vector" else value_scale(level)[1]
-                blocks.append(Block(number, part, unit**2 if name == "centred_squares" else unit, -96))
+                blocks.append(Block(number, part, unit**2 if name == "centred_squares" else unit, -124))
     return blocks
 
 
