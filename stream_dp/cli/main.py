@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from stream_dp.cli import budget, demo, export, init, plan, rollup, run, send, serve, subscribe, terminal, tune
+from stream_dp.cli import budget, demo, export, init, plan, report, rollup, run, send, serve, subscribe, terminal, tune
 from stream_dp.errors import StreamDPError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     demo.demo,
     init.init,
     plan.plan,
+    report.report,
     tune.tune,
     run.run,
     serve.serve,

@@ -105,7 +105,10 @@ def less_noise(release):
         (forget_the_last_release_but_keep_it, "s counts 2 releases, but 3 are stored"),
         (loosen_the_pinned_bound, "the releases cost more than the whole budget"),
         (lambda client: rewrite(client, RELEASES, less_noise), "release 3 of s was charged 100,000,000,000 units"),
-        (lambda client: rewrite(client, RELEASES, lambda r: r.update(start="2024-01-01")), "a second release"),
+        (
+            lambda client: rewrite(client, RELEASES, lambda r: r.update(start="2024-01-01", end="2024-01-02")),
+            "a second release",
+        ),
         (lambda client: rewrite(client, RELEASES, lambda r: r.pop("stats")), "does not state the noise"),
         (lambda client: client.delete(CHARGES), "release 1 of s has no charge"),
         (lambda client: client.xdel(RELEASES, "2-0"), "release 2 of s, which is missing"),

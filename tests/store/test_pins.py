@@ -75,7 +75,7 @@ def test_a_process_with_older_definitions_is_stopped_by_the_scripts(ledger, redi
     [new] = Registrar(ledger, 0).register([make_spec({"m": {}, "new": {}})])
     open_logs(ledger, new, [ledger.server], False)
     actions = {
-        "append": lambda: log.append(Append({0: b"events"}, {}, {}, None), 1000),
+        "append": lambda: log.append(Append({0: b"events"}, {}, {}), [], 3600, 1000),
         "seal": lambda: log.seal(old.epoch, Seal("m", 1), 0),
         "checkpoint": lambda: CheckpointStore(ledger, old.registration, 0, old.epoch).save(Checkpoint({}, {}, {})),
         "publish": lambda: old.release(0),

@@ -32,7 +32,7 @@ from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.registry import DEFAULT_PARTITIONS, Registrar
 from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.log.log import Log
-from stream_dp.store.log.opening import next_windows, open_logs
+from stream_dp.store.log.opening import next_windows, open_logs, refuse_newer_logs
 from stream_dp.store.redis.connection import Server
 from stream_dp.store.upkeep import storage_upkeep
 
@@ -128,6 +128,7 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             server.check_durable()
 
         for preview in registrar_for(ledger, settings, options.amend).preview(specs):
+            refuse_newer_logs(preview.name, servers or [ledger.server])
             _refuse_if_never_served_and_over(preview, ledger)
         if not options.ingest_only:
             stack.enter_context(settings.cluster.session())

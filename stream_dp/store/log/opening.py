@@ -101,14 +101,19 @@ def _open(server: Server, keys: StreamKeys, log_id: str, fingerprint: str, seals
     check_verdict(server.script("open_log", [keys.log], args)[0], server)
 
 
+def refuse_newer_logs(stream: str, servers: Sequence[Server]) -> None:
+    """Call this before anything is written, to the ledger as well."""
+    for server in servers:
+        if (fields := server.fields(StreamKeys(stream).log)) and not is_readable(fields.get("format")):
+            check_verdict("format", server)
+
+
 def _identify(
     ledger: Ledger, keys: StreamKeys, servers: Sequence[Server], known: list[str], forget: bool
 ) -> dict[str, Server]:
     """Each server by the id of its log, which starts with the ledger's. A server without a log gets one."""
     found = [server.fields(keys.log) for server in servers]
     for server, fields in zip(servers, found, strict=True):
-        if fields and not is_readable(fields.get("format")):
-            check_verdict("format", server)
         if fields and not fields["id"].startswith(f"{ledger.id}-"):
             raise LedgerError(
                 f"Redis at {server.address} holds a log of {keys.name} that belongs to another ledger; use "

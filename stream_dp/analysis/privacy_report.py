@@ -1,0 +1,202 @@
+"""A spec's guarantee in plain words, as Markdown for a privacy reviewer. It follows from the spec alone."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from statistics import NormalDist
+
+from stream_dp.analysis.plan import MetricPlan, make_plan
+from stream_dp.escaping import printable
+from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.spec.model import Budget, Spec
+from stream_dp.spec.times import DAY, format_instant
+
+_YEAR = 365.2425 * DAY
+_FALSE_ALARMS = 0.01
+_KEYS_SHOWN = 12
+
+_NOT_COVERED = """\
+- **Facts about groups.** The releases are meant to show these. What is true of most users may be true of one.
+- **One person with several ids.** Each id is protected apart, so three ids lose up to three times as much.
+- **The operator.** Whoever can read Redis, the storage, the workers' memory or the admin routes sees exact data.
+- **The raw events.** Your own files, topics and request logs hold them, and stream-dp does not delete those.
+- **A spec chosen from the data.** Keys, ranges and bounds are published as they stand.
+- **Other budgets and ledgers.** Whatever else is published about the same people adds to the loss.
+- **A restored backup or a failover of the ledger.** It can forget a charge, and the guarantee is then void.
+- **Timing and overload.** When a release appears depends on how much data there was, and an overloaded service can \
+make other users' events late."""
+
+
+def privacy_report(spec: Spec) -> str:
+    plan = make_plan(spec)
+    sections = {
+        "Who is protected": _who(spec),
+        "The guarantee": _guarantee(spec.budget),
+        "Over time": _over_time(spec.budget),
+        "What is published": _published(spec, plan.metrics),
+        "What is held about a user, and for how long": _held(spec),
+        "What is not covered": [_NOT_COVERED],
+        "Warnings about this spec": [f"- {_code(warning)}" for warning in plan.warnings],
+    }
+    blocks = [f"# Privacy report for {_code(spec.stream.name)}"]
+    for title, paragraphs in sections.items():
+        if found := list(paragraphs):
+            blocks += [f"## {title}", *found]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _code(text: object) -> str:
+    """Text from the spec, which stays text whatever it holds."""
+    shown = printable(str(text))
+    fence = "`" * (max(map(len, re.findall("`+", shown)), default=0) + 1)
+    return f"{fence} {shown} {fence}" if len(fence) > 1 else f"`{shown}`"
+
+
+def _listing(texts: Iterable[object]) -> str:
+    return ", ".join(map(_code, texts))
+
+
+def _field(spec: Spec, name: str) -> str:
+    return _code(name) + (f" (worked out as {_code(spec.derived[name])})" if name in spec.derived else "")
+
+
+def _percent(chance: float) -> str:
+    """Rounded up, since it is a limit."""
+    return f"{min(math.ceil(chance * 1000) / 10, 100):g}%"
+
+
+def _who(spec: Spec) -> Iterator[str]:
+    yield (
+        f"Each value of {_field(spec, spec.stream.user)} is one user. All of a user's events are protected together, "
+        "however many there are: whether they exist at all, and whatever they hold. Events with no user are dropped."
+    )
+
+
+def _guarantee(budget: Budget) -> Iterator[str]:
+    yield (
+        f"The releases that budget {_code(budget.name)} pays for in one period of {budget.period}, in every stream "
+        f"that shares it, are together differentially private with **ε = {budget.epsilon:g}** and "
+        f"**δ = {budget.delta:g}**. They would look much the same if any one user's events were left out."
+    )
+    right, caught = _best_guesses(budget)
+    yield "Suppose that someone knows every other user's events, and wants to learn whether one person's are there too:"
+    yield (
+        f"- If it was even odds beforehand, their best guess is right at most **{_percent(right)}** of the time, "
+        "where a coin gives 50%.\n"
+        f"- A test that wrongly points at {_FALSE_ALARMS:.0%} of absent people finds at most **{_percent(caught)}** of "
+        "those who are present."
+    )
+
+
+def _best_guesses(budget: Budget) -> tuple[float, float]:
+    """The most accuracy at even odds, and the most true alarms at `_FALSE_ALARMS` false ones."""
+    if budget.composition == "gaussian":
+        mu, normal, slip = budget.rule().gaussian_mu(Cost(UNITS)), NormalDist(), budget.threshold_delta
+        return normal.cdf(mu / 2) + slip, normal.cdf(normal.inv_cdf(_FALSE_ALARMS) + mu) + slip
+    odds, delta = math.exp(min(budget.epsilon, 100)), budget.delta
+    return (odds + delta) / (odds + 1), min(odds * _FALSE_ALARMS + delta, 1 - (1 - delta - _FALSE_ALARMS) / odds)
+
+
+def _over_time(budget: Budget) -> Iterator[str]:
+    start = f"at {format_instant(budget.start)}" if budget.start is not None else "when the stream is first used"
+    if not budget.renew:
+        yield f"The budget starts {start}, and does not renew. After {budget.period}, nothing more is published."
+        return
+    yield (
+        f"The budget starts {start}, and **renews every {budget.period}**. For a user who stays, the loss goes on "
+        "growing for as long as the stream runs:"
+    )
+    rows = ["| after | periods | ε | δ |", "|---|---|---|---|"]
+    for years in (1, 2, 5, 10):
+        periods = math.ceil(years * _YEAR / budget.period.typical - 1e-6)
+        epsilon, delta = budget.rule().spent(Cost(periods * UNITS, periods * UNITS))
+        delta = min(delta + periods * budget.threshold_delta, 1)
+        rows.append(f"| {years} year{'s' * (years > 1)} | {periods:,} | {epsilon:.3g} | {delta:.2g} |")
+    yield "\n".join(rows)
+
+
+def _published(spec: Spec, plans: dict[str, MetricPlan]) -> Iterator[str]:
+    yield (
+        "Readers get one noisy release for each window of each metric, whether or not it had events, and the state of "
+        "the budget. Estimates, roll-ups and exports are worked out from releases, and reveal nothing more."
+    )
+    for name, plan in plans.items():
+        yield f"### {_code(name)}"
+        yield "\n".join(f"- {line}" for line in _describe_metric(spec, name, plan))
+
+
+def _describe_metric(spec: Spec, name: str, plan: MetricPlan) -> Iterator[str]:
+    metric = spec.metrics[name]
+    span = f"the last {metric.window}, every {metric.every}" if metric.every else f"each {metric.window}"
+    span += ", as running totals since the period began" * metric.cumulative
+    yield f"{_listing(metric.stats)} for {span}, with {plan.share:.1%} of the budget."
+    if name in spec.conditions:
+        yield f"Only events where {_code(spec.conditions[name])}."
+    for field, values in metric.where.items():
+        yield f"Only events whose {_field(spec, field)} is one of {_listing(values)}."
+    if metric.each:
+        yield f"An event counts once for each element of {_code(metric.each)}."
+    for field in metric.by:
+        yield f"By {_field(spec, field)}: {_describe_keys(spec, name, field)}"
+    if metric.totals:
+        yield f"With totals {'; '.join(f'by {_listing(by)}' if by else 'over everything' for by in metric.totals)}."
+    if metric.per_user:
+        yield f"A user's events for a key become one value: their {metric.per_user}."
+    if metric.value:
+        limit = f", held between {metric.bounds[0]:g} and {metric.bounds[1]:g}" if metric.bounds else ""
+        yield f"The value is {_field(spec, metric.value)}{limit}."
+    if metric.bounding:
+        yield (
+            "Each user is scaled down as far as their own unspent budget requires. A noisy histogram of how active "
+            "users are is published now and then, and paid for from the same share."
+        )
+    else:
+        within = "the period" if metric.cumulative else "a window"
+        yield (
+            f"A user with more than about {metric.max_events:,} event(s) on each of {metric.max_keys:,} key(s) in "
+            f"{within} is scaled down."
+            + f" They count in {metric.max_windows} full windows a period."
+            * bool(metric.max_windows)
+        )
+
+
+def _describe_keys(spec: Spec, name: str, field: str) -> str:
+    metric = spec.metrics[name]
+    if field not in metric.listed_by:
+        return (
+            "**its values come from the events, and are published as text** once enough users share them. The chance "
+            "that a value of one user alone is shown is part of δ."
+            + " A value that was shown stays."
+            * bool(metric.remember)
+        )
+    if not metric.keys:
+        return f"the {spec.key_count(name):,} keys of {_code(metric.keys_file)}, which are public."
+    values = metric.keys[field]
+    more = f" and {len(values) - _KEYS_SHOWN:,} more" if len(values) > _KEYS_SHOWN else ""
+    return f"{_listing(values[:_KEYS_SHOWN])}{more}. The list is public."
+
+
+def _held(spec: Spec) -> Iterator[str]:
+    longest = max((metric.window for metric in spec.metrics.values()), key=lambda span: span.typical)
+    lines = [
+        "A keyed hash of the id, never the id. The key is in the ledger, so the operator can test a guess: this is "
+        "pseudonymous data, and not anonymous.",
+        "With it, the windows, keys and exact values of the user's events, until each window is released. That is up "
+        f"to {longest} and {spec.stream.grace} of grace, and longer while the service is stopped. `run` holds these "
+        "only in memory.",
+    ]
+    if carrying := [name for name, metric in spec.metrics.items() if metric.mode]:
+        lines.append(
+            f"For {_listing(carrying)}, how much the user has contributed so far, until the last release of the period "
+            f"({spec.budget.period}), a release of a later one, or the metric's removal."
+        )
+    lines.append(
+        "Redis's files keep what it has deleted until it next rewrites them, and backups for as long as you do."
+    )
+    yield "\n".join(f"- {line}" for line in lines)
+    yield (
+        "One user's data cannot be erased on request before those times. Releases are kept for good and never change; "
+        "the guarantee above is what limits what they say about anyone."
+    )
