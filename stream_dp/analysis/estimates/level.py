@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from stream_dp.analysis.estimates.changes import Changes, largest, scores
 from stream_dp.analysis.estimates.columns import Belief, Positions, moved
 from stream_dp.analysis.estimates.parts import MAX_SERIES, Followed, PartFilter, Window
+from stream_dp.analysis.estimates.small_counts import shrunk
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.privacy.bounding.parts import centre
 from stream_dp.privacy.noise.noisy import Floats, NoisyParts
@@ -68,7 +70,9 @@ class LevelFilter:
         parts = self._noisy.parts
         is_ratio = {"vector"} if "mean" in level["stats"] else set()
         followed = {name: self._total(level, name) for name in _TOTALS if name in parts.keys() - is_ratio}
-        beliefs = {name: self._unclipped(each.belief, _kept(level, name)) for name, each in followed.items()}
+        beliefs = {name: each.belief for name, each in followed.items()}
+        beliefs |= {name: shrunk(beliefs[name]) for name in ("count", "users") if name in beliefs}
+        beliefs = {name: self._unclipped(belief, _kept(level, name)) for name, belief in beliefs.items()}
         if "vector" in followed:
             followed["sum"], beliefs["sum"] = followed["vector"], beliefs.pop("vector")
         elif parts.keys() & {"centred_sum", "vector"}:
@@ -146,13 +150,17 @@ class LevelFilter:
             ratios["variance"] = self._ratio("variance", top, counted, count, offset, (0, half**2))
         return ratios
 
-    @staticmethod
-    def _unclipped(belief: Belief, kept: float | None) -> Belief:
-        """What there was before bounding kept only this fraction."""
+    def _unclipped(self, belief: Belief, kept: float | None) -> Belief:
+        """What there was before bounding kept only this fraction.
+
+        `kept` is itself noisy, most of all at first. A loss that is no larger than that error is only partly put back.
+        """
         if not kept:
             return belief
+        loss, error = 1 - kept, max(0.15 / math.sqrt(self._window.number), 0.03)
+        kept = 1 - loss * loss**2 / (loss**2 + error**2)
         mean = belief.mean / kept
-        return Belief(mean, belief.variance / kept**2 + (_UNEVEN_LOSS * (1 - kept) * mean) ** 2)
+        return Belief(mean, belief.variance / kept**2 + (_UNEVEN_LOSS * loss * mean) ** 2)
 
     def _judge(self, stat: str, followed: Mapping[str, Followed]) -> Positions:
         noise, level = self._noisy.noise, quantile_level(stat)

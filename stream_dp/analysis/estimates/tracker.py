@@ -13,7 +13,7 @@ from stream_dp.privacy.accounting.cost import Noise
 from stream_dp.privacy.noise.noisy import Floats
 
 # From this many standard deviations off its prediction, a value is smoothed less, and two further on not at all.
-_SURPRISING = {"gaussian": 3.5, "laplace": 5.0}
+_SURPRISING = {"gaussian": 3.5, "laplace": 6.0}
 
 
 class _Plain:
