@@ -12,6 +12,23 @@ import typer
 from stream_dp.cli import terminal
 from stream_dp.cli.budget_report import show_budget
 from stream_dp.cli.output import Format, Printer
+from stream_dp.release import Release
+
+
+def _show_estimates(releases: list[Release]) -> None:
+    from stream_dp.api import estimate
+
+    published = [release for release in releases if release.status == "published"]
+    if not published:
+        return
+    terminal.show("Small keys are mostly noise. Estimates take much of it out again, and cost nothing.", "bold")
+    rows = [
+        [f"{device}, {kind}", *(f"{each.stats['users']['value'][row]:.0f}" for each in series)]
+        for row, device in enumerate(published[0].keys["device"])
+        for kind, series in (("released", published), ("estimated", estimate(published)))
+    ]
+    terminal.show_table(["users who crashed", *(f"{each.end:%H:%M:%S}" for each in published)], rows, 1)
+    terminal.show()
 
 
 def demo(
@@ -64,6 +81,7 @@ def demo(
             for release in client.releases("demo", metric=telemetry.PRINTED, after=seen):
                 printer.print(release)
                 seen, withheld = release.sequence or seen, release.status == "withheld"
+        _show_estimates(list(client.releases("demo", metric=telemetry.SMALL)))
         show_budget(client.budgets()[0])
     terminal.say("The budget was spent, so the last window was withheld.")
     terminal.say("To browse the dashboard at leisure: stream-dp demo --keep-running")

@@ -17,17 +17,22 @@ from stream_dp.spec.model import Spec
 
 # The metric that the terminal shows. The dashboard shows all.
 PRINTED = "page_loads"
+# A metric whose keys are so small that its releases are mostly noise.
+SMALL = "crashes"
 
 # A region's part of the traffic, and its median latency in milliseconds.
 _REGIONS = {"americas": (0.40, 180), "europe": (0.33, 150), "asia": (0.24, 260), "oceania": (0.03, 340)}
-_DEVICES = {"phone": 0.55, "desktop": 0.33, "tablet": 0.118, "watch": 0.002}
+# A device's part of the users, and the part of its page loads that crash.
+_DEVICES = {"phone": (0.55, 0.011), "desktop": (0.33, 0.009), "tablet": (0.12, 0.005)}
+# In these seconds of every two minutes, tablets crash this often.
+_INCIDENT, _INCIDENT_RATE = range(78, 90), 0.1
 _USERS = 200_000
 _EVENTS_A_BATCH = 1500
 _BATCH_SECONDS = 0.25
 # Each region's traffic rises and falls once in this many seconds.
 _DAY = 60
 # A period, and fixed costs a window that make shares run out before it ends: all of them, or only one.
-_ONCE = "21s", {PRINTED: 0.85, "latency": 0.53, "checkouts": 0.4}
+_ONCE = "21s", {PRINTED: 0.85, "latency": 0.53, SMALL: 0.4}
 _RENEWED = "2m", {PRINTED: 0.33}
 
 
@@ -56,10 +61,10 @@ def spec(renew: bool) -> Spec:
             "max_events": 2,
             "share": 0.25,
         },
-        "checkouts": {
+        SMALL: {
             "by": ["device"],
             "keys": {"device": list(_DEVICES)},
-            "where": {"page": ["checkout"]},
+            "where": {"outcome": ["crash"]},
             "stats": ["users"],
         },
     }
@@ -78,16 +83,19 @@ def send_until(done: threading.Event, client: Client) -> None:
     random = np.random.default_rng()
     weights, medians = (np.array(column) for column in zip(*_REGIONS.values(), strict=True))
     homes = random.choice(len(_REGIONS), _USERS, p=weights)
-    devices = random.choice(list(_DEVICES), _USERS, p=list(_DEVICES.values()))
+    shares, crash_rates = (np.array(column) for column in zip(*_DEVICES.values(), strict=True))
+    devices, names, started = random.choice(len(_DEVICES), _USERS, p=shares), np.array(list(_DEVICES)), time.monotonic()
     while True:
         busy = 1 + 0.25 * np.sin(math.tau * time.monotonic() / _DAY + np.arange(len(_REGIONS)))
         users = random.integers(_USERS, size=2 * _EVENTS_A_BATCH)
         users = users[random.random(len(users)) < busy[homes[users]] / 2]
+        is_incident = int(time.monotonic() - started) % 120 in _INCIDENT
+        rates = np.where(is_incident & (names == "tablet"), _INCIDENT_RATE, crash_rates)
         events = {
             "user": users,
             "region": np.array(list(_REGIONS))[homes[users]],
-            "device": devices[users],
-            "page": random.choice(["home", "checkout"], len(users), p=[0.94, 0.06]),
+            "device": names[devices[users]],
+            "outcome": np.where(random.random(len(users)) < rates[devices[users]], "crash", "loaded"),
             "latency_ms": (medians * np.sqrt(busy))[homes[users]] * random.lognormal(0, 0.5, len(users)),
         }
         with contextlib.suppress(ServiceError):

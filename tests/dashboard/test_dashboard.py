@@ -48,6 +48,7 @@ def test_a_release_arrives_live_the_budget_falls_and_a_window_is_withheld(redis,
         expect(card).to_contain_text("Withheld: the metric's share of budget s is spent")
         expect(card.locator("rect.withheld")).to_have_count(1)
 
+        page.get_by_role("button", name="As released").click()
         card.locator(".chart").press("ArrowLeft")
         expect(card.locator("tbody")).to_contain_text("mostly noise")
         card.locator(".chart").press("Home")
@@ -164,3 +165,15 @@ def test_the_theme_follows_the_system_until_one_is_chosen(redis, page):
         page.get_by_role("button", name="Light").press("Enter")
         page.reload()
         expect(body).not_to_have_css("background-color", dark)
+
+
+def test_the_verdict_names_every_metric_that_runs_out_and_no_colour_repeats(redis, page):
+    metrics = {f"m{n}": {"epsilon": 0.001} for n in range(12)} | {"early": {"epsilon": 0.3}, "later": {"epsilon": 0.1}}
+    with stepped(redis, served_spec(metrics, delta=0)) as service, service.listening() as http:
+        visit(page, http)
+        expect(page.locator(".verdict")).to_contain_text(
+            re.compile("for early .* those of later, from 1 Jan 2024, 00:01:10")
+        )
+        swatches = page.locator(".spenders .swatch")
+        assert len(set(swatches.evaluate_all("all => all.map(each => getComputedStyle(each).backgroundColor)"))) == 14
+        page.unroute_all(behavior="wait")

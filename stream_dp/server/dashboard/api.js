@@ -2,6 +2,9 @@
 
 const TOKEN = "stream-dp-token";
 const PATIENCE = 60_000;
+const READERS = 3;
+const waiting = [];
+let reading = 0;
 let skew = 0;
 
 export class Refusal extends Error {
@@ -33,6 +36,24 @@ async function request(path, signal) {
 
 export async function get(path) {
   return (await request(path, AbortSignal.timeout(PATIENCE))).json();
+}
+
+/** A browser opens six connections to a host. Slow reads take turns on half, so that the rest still show liveness. */
+export async function getInTurn(path) {
+  if (reading >= READERS) await new Promise((resolve) => waiting.push(resolve));
+  else reading++;
+  try {
+    return await get(path);
+  } finally {
+    if (waiting.length > 0) waiting.shift()();
+    else reading--;
+  }
+}
+
+/** One of a stream's routes. A list gives a parameter several values, and null leaves it out. */
+export function route(stream, name, query) {
+  const pairs = Object.entries(query).flatMap(([key, value]) => [value ?? []].flat().map((each) => [key, each]));
+  return `v1/streams/${stream}/${name}?${new URLSearchParams(pairs)}`;
 }
 
 /** A link cannot carry the token, so the file is fetched first. */

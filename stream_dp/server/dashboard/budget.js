@@ -4,7 +4,7 @@ import * as api from "./api.js";
 import { paintBurnDown } from "./burn-down.js";
 import { colour, fact, fill, html, swatch, table } from "./dom.js";
 import * as format from "./format.js";
-import { explainMode } from "./modes.js";
+import { explainMode, isPrepaid } from "./modes.js";
 import { Chart } from "./plot.js";
 
 const RULES = { basic: "Basic", advanced: "Advanced", zcdp: "zCDP", gaussian: "Gaussian" };
@@ -17,22 +17,32 @@ function nameOf(metric, status) {
 
 const endsEarly = (metric, status) => Date.parse(metric.projected_end) < Date.parse(status.period_end);
 
+/** Every metric whose share ends early, as [time, names], earliest first. */
+function shortfalls(status) {
+  const names = new Map();
+  for (const metric of status.metrics.filter((each) => endsEarly(each, status))) {
+    const time = Date.parse(metric.projected_end);
+    names.set(time, [...(names.get(time) ?? []), nameOf(metric, status)]);
+  }
+  return [...names].sort((a, b) => a[0] - b[0]);
+}
+
 /** Judged by the projection alone: a share that is paid up front leaves little, and yet lasts. */
-function verdict(status, now) {
-  const [end, runsOut] = [status.period_end, status.projected_end].map(Date.parse);
+function verdict(status, now, zone) {
+  const end = Date.parse(status.period_end);
   if (end <= now && !status.renew) return ["over", "The period is over", `It ended ${format.relative(end, now)}.`];
   if (!status.ends_early)
-    return ["good", "Lasts the whole period", `Every window is paid for until ${format.moment(end)}.`];
-  const first = status.metrics.filter((metric) => metric.projected_end === status.projected_end);
-  const names = first.map((metric) => nameOf(metric, status)).join(", ");
-  const when = `${format.relative(runsOut, now)}${first.length < status.metrics.length ? ` for ${names}` : ""}`;
-  const detail = `Windows are withheld from ${format.moment(runsOut)}, ${format.duration(end - runsOut)} early.`;
+    return ["good", "Lasts the whole period", `Every window is paid for until ${zone.moment(end)}.`];
+  const [[runsOut, first], ...later] = shortfalls(status);
+  const when = `${format.relative(runsOut, now)}${first.length < status.metrics.length ? ` for ${first.join(", ")}` : ""}`;
+  const others = later.map(([time, names]) => ` So are those of ${names.join(", ")}, from ${zone.moment(time)}.`);
+  const detail = `Windows are withheld from ${zone.moment(runsOut)}, ${format.duration(end - runsOut)} early.${others.join("")}`;
   return runsOut > now ? ["warning", `Runs out ${when}`, detail] : ["bad", `Ran out ${when}`, detail];
 }
 
-function headline(status, now) {
-  const [tone, title, detail] = verdict(status, now);
-  const prepaid = status.metrics.reduce((sum, metric) => sum + (metric.mode ? metric.fraction_spent : 0), 0);
+function headline(status, now, zone) {
+  const [tone, title, detail] = verdict(status, now, zone);
+  const prepaid = status.metrics.reduce((sum, metric) => sum + (isPrepaid(metric) ? metric.fraction_spent : 0), 0);
   const segments = status.metrics.map((metric, index) =>
     html("span", { class: colour(index), style: { width: `${metric.fraction_spent * 100}%` } }),
   );
@@ -50,7 +60,7 @@ function headline(status, now) {
   ];
 }
 
-function facts(status, now) {
+function facts(status, now, zone) {
   const { lifetime } = status;
   const end = Date.parse(status.period_end);
   const ending = status.renew ? "Renews" : end > now ? "Period ends" : "Period ended";
@@ -60,7 +70,7 @@ function facts(status, now) {
       `${format.number(status.epsilon_spent)} of ${format.number(status.epsilon)}`,
       `δ = ${format.number(status.delta)}`,
     ),
-    fact(ending, status.renew && end <= now ? "next release" : format.relative(end, now), format.moment(end)),
+    fact(ending, status.renew && end <= now ? "next release" : format.relative(end, now), zone.moment(end)),
     fact(
       "Lifetime loss",
       `ε ${format.number(lifetime.epsilon)}`,
@@ -69,22 +79,22 @@ function facts(status, now) {
   ];
 }
 
-function spenders(status) {
+function spenders(status, zone) {
   const until = (metric) => {
     if (metric.projected_end === null) return "removed";
     return endsEarly(metric, status)
-      ? html("span", { class: "warning" }, format.moment(Date.parse(metric.projected_end)))
+      ? html("span", { class: "warning" }, zone.moment(Date.parse(metric.projected_end)))
       : "period's end";
   };
   const rows = status.metrics.map((metric, index) => [
-    [swatch(index), nameOf(metric, status), metric.mode && html("span", { class: "tag" }, "up front")],
+    [swatch(index), nameOf(metric, status), isPrepaid(metric) && html("span", { class: "tag" }, "up front")],
     html("strong", {}, format.percent(metric.fraction_spent)),
     format.percent(metric.share),
     format.whole(metric.windows_left),
     until(metric),
   ]);
   const notes = status.metrics
-    .filter((metric) => metric.mode)
+    .filter(isPrepaid)
     .map((metric) =>
       html("p", { class: "note" }, html("strong", {}, nameOf(metric, status)), ": ", explainMode(metric)),
     );
@@ -137,17 +147,17 @@ export class BudgetCard {
     this.#comparison,
   );
 
-  async refresh(status) {
+  async refresh(status, zone) {
     const state = JSON.stringify(status);
     const now = api.now();
-    fill(this.#headline, headline(status, now));
-    fill(this.#facts, facts(status, now));
+    fill(this.#headline, headline(status, now, zone));
+    fill(this.#facts, facts(status, now, zone));
     if (state !== this.#seen) {
-      fill(this.#spenders, spenders(status));
+      fill(this.#spenders, spenders(status, zone));
       this.#spending = await api.get(`v1/budgets/${status.name}/spending`);
       fill(this.#comparison, comparison(status, this.#spending.epsilon_by_rule));
       this.#seen = state;
     }
-    this.#chart.draw((width, height) => paintBurnDown(status, this.#spending, now, width, height));
+    this.#chart.draw((width, height) => paintBurnDown(status, this.#spending, now, zone, width, height));
   }
 }

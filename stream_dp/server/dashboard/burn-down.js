@@ -2,6 +2,7 @@
 
 import { colour, svg } from "./dom.js";
 import { percent } from "./format.js";
+import { isPrepaid } from "./modes.js";
 import { frame, numberAxis, timeAxis } from "./plot.js";
 
 /** A metric's spend as [time, fraction]: what was charged, then what its schedule will charge. */
@@ -9,9 +10,9 @@ function course(metric, charged, start) {
   const points = [[start, 0], ...charged.map(([time, fraction]) => [Date.parse(time), fraction])];
   const [last, spent] = points.at(-1);
   const end = Date.parse(metric.projected_end);
-  if (metric.mode && spent === 0 && metric.windows_left > 0) {
+  if (isPrepaid(metric) && spent === 0 && metric.windows_left > 0) {
     points.push([last + (end - last) / metric.windows_left, metric.share]);
-  } else if (!metric.mode && metric.windows_left > 0 && end > last) {
+  } else if (!isPrepaid(metric) && metric.windows_left > 0 && end > last) {
     points.push([end, Math.min(metric.share, spent + metric.windows_left * metric.fraction_per_window)]);
   }
   return { points, last };
@@ -24,7 +25,7 @@ function valueAt(points, time) {
   return v0 + ((v1 - v0) * (time - t0)) / (t1 - t0);
 }
 
-export function paintBurnDown(status, spending, now, width, height) {
+export function paintBurnDown(status, spending, now, zone, width, height) {
   const [start, end] = [status.period_start, status.period_end].map(Date.parse);
   const lines = spending.period_start === status.period_start ? spending.metrics : [];
   const courses = status.metrics.map((metric) => {
@@ -34,7 +35,7 @@ export function paintBurnDown(status, spending, now, width, height) {
   const present = Math.min(Math.max(start, ...courses.map((each) => each.last)), end);
   const corners = courses.flatMap((each) => each.points.map(([time]) => Math.min(time, end)));
   const times = [...new Set([start, end, ...corners])].sort((a, b) => a - b);
-  const plot = frame(width, height, timeAxis(start, end), numberAxis(0, 1, percent));
+  const plot = frame(width, height, timeAxis(start, end, zone), numberAxis(0, 1, percent));
   const past = (edge) => edge.filter(([time]) => time <= present);
   const future = (edge) => edge.filter(([time]) => time >= present);
 

@@ -23,9 +23,44 @@ export function svg(tag, attributes = {}, ...children) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+export const byId = (id) => document.getElementById(id);
+
+/** As `fill`, but the focus moves to the new element that has the same `data-name`. */
+export function refill(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement.dataset.name;
+  fill(element, ...children);
+  const named = [...element.querySelectorAll("[data-name]")];
+  named.find((each) => each.dataset.name === focused)?.focus({ preventScroll: true });
+}
+
+/** Gives a list these [value, text] options. Refilling it needlessly would close it under someone who is choosing. */
+export function offer(select, options, chosen) {
+  const offered = new Map([...select.options].map((option) => [option.value, option.textContent]));
+  if (options.length !== offered.size || options.some(([value, text]) => offered.get(value) !== text)) {
+    fill(
+      select,
+      options.map(([value, text]) => html("option", { value }, text)),
+    );
+  }
+  if (select.value !== chosen) select.value = chosen;
+}
+
+// The style sheet has this many colours. Further ones are made as they are needed, each far from those before.
 export const COLOURS = 6;
-export const colour = (index) => `colour-${index % COLOURS}`;
-export const swatch = (index) => html("span", { class: `swatch ${colour(index)}` });
+const furtherColours = new CSSStyleSheet();
+document.adoptedStyleSheets = [furtherColours];
+
+export function colour(index) {
+  for (let next = COLOURS + furtherColours.cssRules.length; next <= index; next++) {
+    const [hue, dark] = [(25 + 137.5 * (next - COLOURS)) % 360, 0.48 + 0.13 * (Math.floor((next - COLOURS) / 3) % 3)];
+    const shades = [dark, dark + 0.14].map((lightness) => `oklch(${lightness} 0.14 ${hue})`);
+    furtherColours.insertRule(`.colour-${next} { --colour: light-dark(${shades}); }`);
+  }
+  return `colour-${index}`;
+}
+
+/** Without an index it is blank, and only takes up the room. */
+export const swatch = (index) => html("span", { class: `swatch ${index === undefined ? "" : colour(index)}` });
 
 /** Each row's first cell is its heading. */
 export function table(header, rows) {
@@ -66,6 +101,18 @@ export class Cards {
       this.parent.append(this.#cards.get(name).element);
     }
     return this.#cards.get(name);
+  }
+
+  get all() {
+    return [...this.#cards.values()];
+  }
+
+  /** Puts the cards in this order. One that is in its place is not touched, which would take its focus. */
+  arrange(names) {
+    names.forEach((name, index) => {
+      const [{ element }, there] = [this.#cards.get(name), this.parent.children[index]];
+      if (element !== there) there.before(element);
+    });
   }
 
   keepOnly(names) {

@@ -1,8 +1,9 @@
-// Numbers and times as text. Times are in UTC, as they are in releases.
+// Numbers and lengths of time as text.
 
 const digits = (options) => new Intl.NumberFormat("en", options).format;
 const three = digits({ maximumSignificantDigits: 3 });
 const short = digits({ notation: "compact", maximumSignificantDigits: 4 });
+export const precise = digits({ maximumSignificantDigits: 6 });
 export const whole = digits({ maximumFractionDigits: 0 });
 
 const isExtreme = (value) => value !== 0 && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e15);
@@ -45,12 +46,10 @@ export function duration(milliseconds) {
 
 export const relative = (time, now) => (time > now ? `in ${duration(time - now)}` : `${duration(now - time)} ago`);
 
-const MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-export const day = (time) => `${new Date(time).getUTCDate()} ${MONTHS[new Date(time).getUTCMonth()]}`;
-export const month = (time) => `${MONTHS[new Date(time).getUTCMonth()]} ${new Date(time).getUTCFullYear()}`;
-export const clock = (time, seconds = time % 60_000 !== 0) => new Date(time).toISOString().slice(11, seconds ? 19 : 16);
+const LENGTHS = { s: 1000, m: 60_000, h: 3_600_000, d: DAY, w: 7 * DAY, mo: 30 * DAY, y: 365 * DAY, ms: 1 };
 
-export function moment(time) {
-  const date = `${day(time)} ${new Date(time).getUTCFullYear()}`;
-  return time % DAY === 0 ? date : `${date}, ${clock(time)} UTC`;
+/** The usual length of a spec's span of time, such as 7d. */
+export function milliseconds(span) {
+  const parts = [...span.matchAll(/([\d.]+)([a-z]+)/g)];
+  return parts.reduce((sum, [, count, unit]) => sum + count * (LENGTHS[unit] ?? 0), 0);
 }

@@ -1,97 +1,96 @@
-// A metric's latest releases, and the way to one key's numbers in them.
+// Some windows of a metric, as released or as estimated, kept up to date.
 
-const MAX_WINDOWS = 120;
+import * as api from "./api.js";
+import { folded, matching } from "./keys.js";
+import { Window } from "./release.js";
+
 const MAX_VALUES = 2_000_000;
 // Keys are ranked on several windows, so that noise does not swap them at each release.
 const RANKED_ON = 5;
-const SEPARATOR = "\0";
-// Half the width of a 95% interval, in standard deviations.
-const REACH = { gaussian: 1.96, laplace: 2.12 };
-
-export const keyText = (key) => (key === "" ? "total" : key.replaceAll(SEPARATOR, " · "));
-
-class Window {
-  constructor(release) {
-    this.release = release;
-    this.start = Date.parse(release.start);
-    this.end = Date.parse(release.end);
-    this.withheld = release.status === "withheld";
-    const fields = Object.values(release.keys ?? {});
-    const columns = Object.values({ ...release.parts, ...release.stats }).map((stat) => stat.value);
-    const keys = (columns[0] ?? []).map((_, row) => fields.map((values) => values[row]).join(SEPARATOR));
-    this.rows = new Map(keys.map((key, row) => [key, row]));
-    this.size = columns.reduce((sum, rows) => sum + rows.length * (rows[0]?.length ?? 1), 0);
-  }
-
-  /** Value, low and high; null if this window has no such number. */
-  estimate(stat, key) {
-    const [row, columns] = [this.rows.get(key), this.release.stats?.[stat]];
-    if (row === undefined || columns?.value[row] == null) return null;
-    const [value, low, high] = [columns.value[row], columns.low[row], columns.high[row]];
-    return { value, low, high, mostlyNoise: this.#isMostlyNoise(stat, low, high) };
-  }
-
-  /** A count or sum that cannot be told from zero, or another statistic whose interval covers half its range. */
-  #isMostlyNoise(stat, low, high) {
-    if ("stddev" in this.release.stats[stat]) return low <= 0 && high >= 0;
-    const range = this.release.range[1] - this.release.range[0];
-    return high - low >= (stat === "variance" ? range ** 2 / 4 : range) / 2;
-  }
-
-  /** The buckets of a histogram, also of one that only quantiles asked for, or the entries of a vector. */
-  bars(stat, key) {
-    const [row, columns] = [this.rows.get(key), this.release.stats?.[stat] ?? this.release.parts?.[stat]];
-    if (row === undefined) return null;
-    const margin = REACH[this.release.noise] * columns.stddev;
-    return columns.value[row].map((value, i) => ({
-      from: columns.edges?.[i] ?? i - 0.5,
-      to: columns.edges?.[i + 1] ?? i + 0.5,
-      value,
-      low: columns.low?.[row][i] ?? value - margin,
-      high: columns.high?.[row][i] ?? value + margin,
-    }));
-  }
-
-  /** How large each row is, by the best measure that the release has. */
-  weights() {
-    const all = { ...this.release.parts, ...this.release.stats };
-    const { value } = all.count ?? all.users ?? all.histogram ?? Object.values(all)[0];
-    return value.map((each) => (Array.isArray(each) ? each.reduce((a, b) => a + b, 0) : each));
-  }
-}
 
 export class History {
   windows = [];
-  sequence = 0;
-  #ranked = [];
+  // Whether there are older windows in the range than these.
+  earlier = false;
+  loaded = false;
+  fault = "";
+  #sequence = 0;
+  #latest = -1;
+  #loading = false;
+  #ranked = new Map();
 
-  add(releases) {
-    for (const release of releases) this.sequence = Math.max(this.sequence, release.sequence);
-    const all = [...this.windows, ...releases.map((release) => new Window(release))].sort((a, b) => a.start - b.start);
-    let size = all.reduce((sum, window) => sum + window.size, 0);
-    while (all.length > MAX_WINDOWS || (all.length > 1 && size > MAX_VALUES)) size -= all.shift().size;
-    this.windows = all;
+  /** `query` has the metric, and may have `from`, `to`, `limit` and `estimates`. */
+  constructor(stream, query) {
+    this.stream = stream;
+    this.query = { limit: 120, ...query };
+  }
 
-    const totals = new Map();
-    for (const window of all.filter((each) => !each.withheld).slice(-RANKED_ON)) {
-      const weights = window.weights();
-      for (const [key, row] of window.rows) totals.set(key, (totals.get(key) ?? 0) + weights[row]);
+  /** Fetches what is new, given the stream's latest sequence number. Returns whether anything changed. */
+  async update(latest) {
+    if (this.#loading || latest === this.#latest) return false;
+    this.#loading = true;
+    try {
+      // Numbers only fall when another ledger is behind the same address, as when the demo is started again.
+      let fresh = latest < this.#latest ? null : await this.#fetch(this.#sequence);
+      // A window that was filled in late changes the estimates after it.
+      if (!fresh || fresh[0]?.end < this.windows.at(-1)?.end) {
+        fresh = await this.#fetch(0);
+        [this.windows, this.#sequence] = [[], 0];
+      }
+      this.#add(fresh);
+      [this.#latest, this.loaded, this.fault] = [latest, true, ""];
+    } catch (error) {
+      this.fault = error instanceof api.Refusal ? error.message : "the service did not answer";
+      // A request that is wrong stays wrong.
+      if (error.status === 422) this.#latest = latest;
+    } finally {
+      this.#loading = false;
     }
-    this.#ranked = [...totals].sort((a, b) => b[1] - a[1]).map(([key]) => [key, keyText(key).toLowerCase()]);
+    return true;
   }
 
-  get keyCount() {
-    return this.#ranked.length;
+  async #fetch(after) {
+    const reply = await api.getInTurn(api.route(this.stream, "recent", { ...this.query, after }));
+    this.earlier = reply.earlier || (after > 0 && this.earlier);
+    return reply.releases.map((release) => new Window(release));
   }
 
-  get isVector() {
-    return this.windows.some((window) => "dimensions" in window.release);
+  #add(fresh) {
+    for (const window of fresh) this.#sequence = Math.max(this.#sequence, window.release.sequence);
+    const all = [...this.windows, ...fresh];
+    let size = all.reduce((sum, window) => sum + window.size, 0);
+    while (all.length > this.query.limit || (all.length > 1 && size > MAX_VALUES)) {
+      size -= all.shift().size;
+      this.earlier = true;
+    }
+    this.windows = all;
+    if (fresh.length > 0) this.#ranked.clear();
   }
 
-  /** The keys that hold the text, largest first, but after one that is exactly the text. */
-  matching(text) {
-    const wanted = text.trim().toLowerCase();
-    const found = this.#ranked.filter(([, lower]) => lower.includes(wanted));
-    return found.sort((a, b) => (b[1] === wanted) - (a[1] === wanted)).map(([key]) => key);
+  at(end) {
+    return this.windows.find((window) => window.end === end);
+  }
+
+  /** A level's keys that match the text: every key that any window shows, those that were large lately first. */
+  matching(name, text = "") {
+    if (!this.#ranked.has(name)) {
+      const [levels, sizes] = [
+        this.windows.filter((each) => !each.withheld).map((each) => each.level(name)),
+        new Map(),
+      ];
+      levels.reverse().forEach((level, age) => {
+        const weights = level.weights();
+        for (const [key, row] of level.rows) {
+          if (age < RANKED_ON) sizes.set(key, (sizes.get(key) ?? 0) + weights[row]);
+          else if (!sizes.has(key)) sizes.set(key, -Number.MAX_VALUE);
+        }
+      });
+      const keys = [...sizes].sort((a, b) => b[1] - a[1]);
+      this.#ranked.set(
+        name,
+        keys.map(([key]) => [key, folded(key)]),
+      );
+    }
+    return matching(this.#ranked.get(name), text);
   }
 }

@@ -3,40 +3,34 @@
 
 import * as api from "./api.js";
 import { BudgetCard } from "./budget.js";
-import { Cards } from "./dom.js";
-import { MetricCard } from "./metric.js";
+import { Cards, byId } from "./dom.js";
 import { PipelineCard } from "./pipeline.js";
 import { setUpTheme } from "./theme.js";
+import { forgetMetrics, setUpViews, showMetrics } from "./views.js";
+import { Zone } from "./zone.js";
 
 const PAUSE = 1000;
-const byId = (id) => document.getElementById(id);
-const [budgets, metrics, pipelines] = ["budgets", "metrics", "pipelines"].map((id) => new Cards(byId(id)));
+// After this long without an answer the page says so, though it goes on waiting.
+const SLOW = 4000;
+const [budgets, pipelines] = ["budgets", "pipelines"].map((id) => new Cards(byId(id)));
 let mayBeAdmin = true;
 
-async function refreshBudgets(statuses) {
+async function refreshBudgets(streams, statuses) {
   budgets.keepOnly(statuses.map((status) => status.name));
-  await Promise.all(statuses.map((status) => budgets.get(status.name, () => new BudgetCard()).refresh(status)));
+  const zoneOf = (status) => new Zone(streams.find((stream) => stream.budget === status.name)?.timezone);
+  await Promise.all(statuses.map((each) => budgets.get(each.name, () => new BudgetCard()).refresh(each, zoneOf(each))));
 }
 
-async function refreshMetrics(streams, statuses) {
-  const accounts = statuses.flatMap((status) => status.metrics);
-  const served = streams.flatMap((stream) => stream.metrics.map((metric) => [stream, metric]));
-  const nameOf = ([stream, metric]) => `${stream.name}/${metric.name}`;
-  metrics.keepOnly(served.map(nameOf));
-  const refreshes = served.map(([stream, metric]) => {
-    const account = accounts.find((each) => each.stream === stream.name && each.metric === metric.name);
-    return metrics.get(nameOf([stream, metric]), () => new MetricCard(stream.name, metric)).refresh(stream, account);
-  });
-  await Promise.all(refreshes);
-}
-
-async function refreshPipelines() {
+async function refreshPipelines(streams) {
   if (!mayBeAdmin) return;
   try {
     const figures = await api.get("v1/pipeline");
     byId("pipeline").hidden = false;
     pipelines.keepOnly(figures.map((each) => each.stream));
-    for (const each of figures) pipelines.get(each.stream, () => new PipelineCard()).refresh(each);
+    for (const each of figures) {
+      const zone = new Zone(streams.find((stream) => stream.name === each.stream)?.timezone);
+      pipelines.get(each.stream, () => new PipelineCard()).refresh(each, zone);
+    }
   } catch (error) {
     if (error.status !== 403) throw error;
     mayBeAdmin = false;
@@ -57,7 +51,8 @@ function askForToken(error) {
     error.status === 403 ? "This token may not read. Use a read or admin token." : "This token is not valid.";
   byId("refusal").textContent = api.hasToken() ? reason : "";
   api.forgetToken();
-  for (const cards of [budgets, metrics, pipelines]) cards.keepOnly([]);
+  for (const cards of [budgets, pipelines]) cards.keepOnly([]);
+  forgetMetrics();
   for (const id of ["content", "pipeline", "sign-out"]) byId(id).hidden = true;
   mayBeAdmin = true;
   showState("Signed out");
@@ -69,10 +64,15 @@ async function refresh() {
   const [streams, statuses] = await Promise.all([api.get("v1/streams"), api.get("v1/budgets")]);
   byId("content").hidden = false;
   byId("sign-out").hidden = !api.hasToken();
-  await Promise.all([refreshBudgets(statuses), refreshMetrics(streams, statuses), refreshPipelines()]);
+  showMetrics(streams, statuses);
+  await Promise.all([refreshBudgets(streams, statuses), refreshPipelines(streams)]);
 }
 
+const showOutage = (cause) =>
+  showState("Reconnecting", `${cause} Trying again; anything shown below may be out of date.`);
+
 async function poll() {
+  const watchdog = setTimeout(() => showOutage("The service does not answer."), SLOW);
   try {
     if (!document.hidden) {
       await refresh();
@@ -80,8 +80,9 @@ async function poll() {
     }
   } catch (error) {
     if (error.status === 401 || (error.status === 403 && api.hasToken())) return askForToken(error);
-    const cause = error instanceof api.Refusal ? `The service says: ${error.message}.` : "The service does not answer.";
-    showState("Reconnecting", `${cause} Trying again; anything shown below may be out of date.`);
+    showOutage(error instanceof api.Refusal ? `The service says: ${error.message}.` : "The service does not answer.");
+  } finally {
+    clearTimeout(watchdog);
   }
   setTimeout(poll, PAUSE);
 }
@@ -103,4 +104,5 @@ byId("sign-out").addEventListener("click", () => {
   location.reload();
 });
 setUpTheme(byId("theme"));
+setUpViews();
 poll();

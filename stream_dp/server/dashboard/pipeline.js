@@ -32,10 +32,10 @@ function leftOut({ left_out: counts, near_misses: misses }) {
   });
 }
 
-function paintRate(rates, width, height) {
+function paintRate(rates, zone, width, height) {
   const [first, last] = [rates[0][0], rates.at(-1)[0]];
   const up = numberAxis(0, Math.max(...rates.map(([, rate]) => rate)) * 1.1);
-  const plot = frame(width, height, timeAxis(Math.min(first, last - 30_000), last), up);
+  const plot = frame(width, height, timeAxis(Math.min(first, last - 30_000), last, zone), up);
   const area = svg("polygon", { class: "band", points: plot.points([[first, 0], ...rates, [last, 0]]) });
   return [
     plot.axes,
@@ -84,7 +84,7 @@ export class PipelineCard {
     this.#rows,
   );
 
-  refresh(figures) {
+  refresh(figures, zone) {
     const total = figures.rows.reduce((sum, rows) => sum + rows.count, 0);
     const [earlier] = this.#looks;
     if (earlier && figures.time > earlier.time) {
@@ -105,7 +105,7 @@ export class PipelineCard {
     ]);
     const metrics = Object.entries(figures.metrics).map(([name, own]) => [name, format.whole(own.used), leftOut(own)]);
     fill(this.#rows, table(["Rows so far", "Count", "Of all"], rows), table(["Metric", "Used", "Left out"], metrics));
-    if (this.#rates.length > 1) this.#chart.draw((width, height) => paintRate(this.#rates, width, height));
+    if (this.#rates.length > 1) this.#chart.draw((width, height) => paintRate(this.#rates, zone, width, height));
     else this.#chart.say("Measuring the rate");
   }
 }

@@ -2,8 +2,10 @@
 
 import { fill, html, svg } from "./dom.js";
 import * as format from "./format.js";
+import { clock, day, month } from "./zone.js";
 
 const MARGIN = { left: 46, right: 14, top: 18, bottom: 24 };
+const TITLE = 14;
 const SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200];
 const TIME_STEPS = [...SECONDS.map((each) => each * 1000), ...[1, 2, 7, 14].map((each) => each * format.DAY)];
 
@@ -17,7 +19,7 @@ function roundStep(rough) {
   return power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999);
 }
 
-/** An axis has a range, and gives about `count` ticks as [value, label]. */
+/** An axis has a range, and gives about `count` ticks as [value, label]. It may be given a `title`. */
 export function numberAxis(low, high, label = format.compact) {
   if (!(high > low)) [low, high] = [low, low + (Math.abs(low) || 1)];
   return {
@@ -27,23 +29,31 @@ export function numberAxis(low, high, label = format.compact) {
   };
 }
 
-export function timeAxis(low, high) {
-  function ticks(count) {
-    const step = TIME_STEPS.find((each) => each >= (high - low) / count);
-    const label = (time) => (time % format.DAY === 0 ? format.day(time) : format.clock(time, step < 60_000));
-    if (step) return multiples(low, high, step).map((time) => [time, label(time)]);
-    const months = (time) => new Date(time).getUTCFullYear() * 12 + new Date(time).getUTCMonth();
+/** Ticks fall on round times of the zone's clock and calendar. */
+export function timeAxis(start, end, zone) {
+  const [low, high] = [zone.wall(start), zone.wall(end)];
+  function wallTicks(count) {
+    const step = TIME_STEPS.find((each) => each >= (end - start) / count);
+    const label = (wall) => (wall % format.DAY === 0 ? day(wall) : clock(wall, step < 60_000));
+    if (step) return multiples(low, high, step).map((wall) => [wall, label(wall)]);
+    const months = (wall) => new Date(wall).getUTCFullYear() * 12 + new Date(wall).getUTCMonth();
     const rough = (months(high) - months(low)) / count;
     const stride = [1, 2, 3, 6].find((each) => each >= rough) ?? 12 * Math.ceil(rough / 12);
     const starts = multiples(months(low), months(high), stride).map((n) => Date.UTC(Math.floor(n / 12), n % 12));
-    return starts.filter((time) => time >= low).map((time) => [time, format.month(time)]);
+    return starts.filter((wall) => wall >= low).map((wall) => [wall, month(wall)]);
   }
-  return { low, high, ticks };
+  return {
+    low: start,
+    high: end,
+    ticks: (count) => wallTicks(count).map(([wall, text]) => [zone.instant(wall), text]),
+  };
 }
 
 /** The drawing area of a chart: `x` and `y` give pixels, and `axes` are its grid and labels. */
 export function frame(width, height, across, up) {
-  const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
+  const [left, right] = [MARGIN.left + (up.title ? TITLE : 0), width - MARGIN.right];
+  const [top, bottom] = [MARGIN.top, height - MARGIN.bottom - (across.title ? TITLE : 0)];
+  const title = (text, place) => text && svg("text", { class: "axis-title", "text-anchor": "middle", ...place }, text);
   const part = (axis, value) => Math.min(Math.max((value - axis.low) / (axis.high - axis.low), 0), 1);
   const x = (value) => left + part(across, value) * (right - left);
   const y = (value) => bottom - part(up, value) * (bottom - top);
@@ -56,8 +66,10 @@ export function frame(width, height, across, up) {
       ]),
     across.ticks(Math.max((right - left) / 85, 2)).map(([value, text]) => {
       const anchor = x(value) > width - 30 ? "end" : "middle";
-      return svg("text", { x: x(value), y: height - 6, "text-anchor": anchor }, text);
+      return svg("text", { x: x(value), y: bottom + 18, "text-anchor": anchor }, text);
     }),
+    title(across.title, { x: (left + right) / 2, y: height - 4 }),
+    title(up.title, { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }),
   ];
   /** An upright line, labelled above the chart. */
   const marker = (value, kind, text) => {

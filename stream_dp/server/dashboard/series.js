@@ -3,30 +3,31 @@
 import { colour, svg } from "./dom.js";
 import { frame, numberAxis, timeAxis } from "./plot.js";
 
-const middle = (window) => (window.start + window.end) / 2;
+// With more points than this, the released values are not drawn behind their estimates.
+const MOST_SPECKS = 2000;
+const middle = (window) => (window.from + window.end) / 2;
 
-/** Stretches of windows that follow each other and pass the test. */
+/** Stretches of windows of one revision that follow each other and pass the test. */
 function runs(windows, test) {
   const found = [];
   for (const window of windows.filter(test)) {
-    if (found.at(-1)?.at(-1).end === window.start) found.at(-1).push(window);
+    const last = found.at(-1)?.at(-1);
+    const follows = last?.revision === window.revision && window.from - last.end < (window.end - window.from) / 2;
+    if (follows) found.at(-1).push(window);
     else found.push([window]);
   }
   return found;
 }
 
-function line(plot, run, estimateOf, chosen) {
-  const along = (column) => run.map((window) => [middle(window), estimateOf(window)[column]]);
-  const dots = run.map((window) => {
-    const { value, mostlyNoise } = estimateOf(window);
-    if (!mostlyNoise && window !== chosen && run.length > 1) return null;
-    const radius = window === chosen ? 3.5 : 2.5;
-    return svg("circle", {
-      class: mostlyNoise ? "dot hollow" : "dot",
-      cx: plot.x(middle(window)),
-      cy: plot.y(value),
-      r: radius,
-    });
+function line(plot, run, numberOf, chosen) {
+  const along = (column) => run.map((window) => [middle(window), numberOf(window)[column]]);
+  const marks = run.map((window) => {
+    const { value, mostlyNoise, change } = numberOf(window);
+    const [x, y] = [plot.x(middle(window)), plot.y(value)];
+    if (change) return svg("path", { class: "flag", d: `M${x},${y - 6 * change}l5.5,${10 * change}h-11z` });
+    const marksNoise = mostlyNoise && (!window.release.estimated || run.length < 30);
+    if (!marksNoise && window !== chosen && run.length > 1) return null;
+    return svg("circle", { class: mostlyNoise ? "dot hollow" : "dot", cx: x, cy: y, r: window === chosen ? 3.5 : 2.5 });
   });
   return [
     svg("polygon", {
@@ -34,43 +35,71 @@ function line(plot, run, estimateOf, chosen) {
       points: plot.points([...along("high"), ...along("low").reverse()]),
     }),
     svg("polyline", { class: "line", points: plot.points(along("value")) }),
-    dots,
+    marks,
   ];
 }
 
 /** An interval that is mostly noise may leave the chart, or it would flatten every other line. */
-function valueAxis(estimates) {
-  const anyClear = estimates.some((each) => !each.mostlyNoise);
-  const ends = estimates.flatMap((each) => (each.mostlyNoise && anyClear ? [each.value] : [each.low, each.high]));
-  return numberAxis(Math.min(0, ...ends) * 1.05, Math.max(0, ...ends) * 1.05);
+function valueAxis(numbers, others) {
+  const anyClear = numbers.some((each) => !each.mostlyNoise);
+  const ends = numbers.flatMap((each) => (each.mostlyNoise && anyClear ? [each.value] : [each.low, each.high]));
+  const all = [0, ...ends, ...others];
+  return numberAxis(Math.min(...all) * 1.05, Math.max(...all) * 1.05);
 }
 
-/** `keys` maps each key to its colour. Also returns the way from a pixel to the nearest window. */
-export function paintSeries(windows, stat, keys, chosen, width, height) {
-  const estimates = [...keys.keys()].flatMap((key) => windows.map((window) => window.estimate(stat, key)));
-  const plot = frame(
-    width,
-    height,
-    timeAxis(windows[0].start, windows.at(-1).end),
-    valueAxis(estimates.filter(Boolean)),
-  );
+/** In the units that are drawn: an estimate has put back what bounding cut off. */
+function thresholdOf(window, name, stat) {
+  const level = window.level(name);
+  if (level.threshold === null || stat !== level.gate) return null;
+  return level.threshold / ((window.release.estimated && level.kept) || 1);
+}
+
+function thresholdLine(plot, points) {
+  const label = { class: "threshold-label", x: plot.left + 4, y: plot.y(points[0][1]) - 4 };
+  return [svg("polyline", { class: "threshold", points: plot.points(points) }), svg("text", label, "threshold")];
+}
+
+/**
+ * `keys` maps each key to its colour, and `behind` are the released windows of which `windows` are the estimates.
+ * Also returns the way from a pixel to the nearest window.
+ */
+export function paintSeries({ windows, behind, level, stat, keys, chosen, zone }, width, height) {
+  const numberOf = (key) => (window) => window.level(level).number(stat, key);
+  const shown = behind.length * keys.size > MOST_SPECKS ? [] : behind;
+  const released = shown.filter((window) => window.end >= windows[0].end && window.end <= windows.at(-1).end);
+  const speckOf = (key) => released.filter(numberOf(key)).map((each) => [middle(each), numberOf(key)(each).value]);
+  const specks = new Map([...keys.keys()].map((key) => [key, speckOf(key)]));
+  const thresholds = windows.flatMap((window) => {
+    const threshold = thresholdOf(window, level, stat);
+    return threshold === null ? [] : [window.from, window.end].map((time) => [time, threshold]);
+  });
+  const numbers = [...keys.keys()].flatMap((key) => windows.map(numberOf(key))).filter(Boolean);
+  const others = [...thresholds, ...[...specks.values()].flat()].map(([, value]) => value);
+  const plot = frame(width, height, timeAxis(windows[0].from, windows.at(-1).end, zone), valueAxis(numbers, others));
+
   const withheld = runs(windows, (window) => window.withheld).map((run) => {
-    const [from, to] = [run[0].start, run.at(-1).end];
+    const [from, to] = [run[0].from, run.at(-1).end];
     const x = Math.min(plot.x((from + to) / 2), width - 26);
     const label = svg("text", { class: "withheld-label", x, y: plot.top - 6, "text-anchor": "middle" }, "withheld");
     return [plot.column(from, to, "withheld"), label];
   });
-  const lines = [...keys].map(([key, index]) => {
-    const estimateOf = (window) => window.estimate(stat, key);
-    return svg(
+  const amendments = windows
+    .filter((window, index) => index > 0 && window.revision !== windows[index - 1].revision)
+    .map((window) => plot.marker(window.from, "revision", `revision ${window.revision}`));
+  const lines = [...keys].map(([key, index]) =>
+    svg(
       "g",
       { class: colour(index) },
-      runs(windows, estimateOf).map((run) => line(plot, run, estimateOf, chosen)),
-    );
-  });
+      specks
+        .get(key)
+        .map(([time, value]) => svg("circle", { class: "speck", cx: plot.x(time), cy: plot.y(value), r: 1.8 })),
+      runs(windows, numberOf(key)).map((run) => line(plot, run, numberOf(key), chosen)),
+    ),
+  );
   const distance = (window, pixel) => Math.abs(plot.x(middle(window)) - pixel);
+  const threshold = thresholds.length > 0 && thresholdLine(plot, thresholds);
   return {
-    shapes: [plot.axes, withheld, plot.marker(middle(chosen), "cursor"), lines],
-    windowAt: (pixel) => windows.reduce((a, b) => (distance(b, pixel) < distance(a, pixel) ? b : a)),
+    shapes: [plot.axes, withheld, amendments, threshold, plot.marker(middle(chosen), "cursor"), lines],
+    at: (pixel) => windows.reduce((a, b) => (distance(b, pixel) < distance(a, pixel) ? b : a)),
   };
 }

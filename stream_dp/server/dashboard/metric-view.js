@@ -1,0 +1,106 @@
+// One metric by itself: any range of dates, every key in a table, and a roll-up. All its choices are in the address.
+
+import * as address from "./address.js";
+import { html, swatch } from "./dom.js";
+import * as format from "./format.js";
+import { keyText } from "./keys.js";
+import { MetricChart } from "./metric-chart.js";
+import { downloadButton, heading } from "./metric.js";
+import { explainMode } from "./modes.js";
+import { RangePicker } from "./range.js";
+import { absence, changeTag, intervalText, keyLabel, numberText, quiet, valueCell } from "./readout.js";
+import { RollUp } from "./rollup.js";
+import { SortedTable } from "./sorted-table.js";
+
+export class MetricView {
+  #loaded = "";
+  #note = html("p", { class: "note" });
+  #cut = html("p", { class: "note" });
+  #fault = html("p", { class: "bad", role: "alert" });
+  #table = new SortedTable(address, "sort");
+  #keys = html(
+    "section",
+    { "aria-label": "Keys" },
+    html("h3", {}, "The chosen window"),
+    html("p", { class: "quiet" }, "Tick the keys to draw. Click the chart to choose another window."),
+    this.#table.element,
+  );
+
+  constructor(stream, metric, zone, isRemoved) {
+    this.chart = new MetricChart(stream, metric, zone, address, (shown) => this.#show(shown));
+    this.picker = new RangePicker(metric, zone, () => this.render());
+    this.rollUp = new RollUp(this.chart);
+    const name = [metric.name, isRemoved && html("span", { class: "tag" }, "removed")];
+    this.element = html(
+      "article",
+      { class: "card metric whole", "aria-label": `${stream}/${metric.name}` },
+      html("header", {}, heading(stream, metric, name), this.picker.element, downloadButton(this.chart, this.#fault)),
+      this.#fault,
+      this.#cut,
+      this.chart.element,
+      this.#note,
+      html("div", { class: "tables" }, this.#keys, this.rollUp.element),
+    );
+    this.render();
+  }
+
+  refresh(stream, account) {
+    this.#note.textContent = explainMode(account);
+    this.chart.update(stream.latest);
+  }
+
+  /** The address has changed. */
+  render() {
+    const { range } = this.picker;
+    if (JSON.stringify(range) === this.#loaded) return this.chart.render();
+    this.#loaded = JSON.stringify(range);
+    this.chart.load(range);
+  }
+
+  #show(shown) {
+    const { history } = this.chart;
+    this.picker.render(history);
+    const cut = `Only the range's last ${format.plural(history.windows.length, "window")} fit in the chart.`;
+    this.#cut.textContent = history.earlier && history.query.from ? cut : "";
+    this.rollUp.element.hidden = !shown;
+    this.#keys.hidden = !shown || shown.asBars || shown.matching.length === 0;
+    if (shown) this.rollUp.show(shown);
+    if (!this.#keys.hidden) this.#table.show(this.#columns(shown), shown.matching);
+  }
+
+  #columns({ window, level, name, stat, fields, colours }) {
+    const tick = (key) => {
+      const others = [...colours.keys()].filter((each) => each !== key);
+      const onchange = (event) => this.chart.choose({ key: event.target.checked ? [...others, key] : others });
+      const box = html("input", { type: "checkbox", checked: colours.has(key), "data-name": `key ${key}`, onchange });
+      return html("label", {}, box, swatch(colours.get(key)), keyLabel(key, fields));
+    };
+    const column = (title, source, by, cell, otherwise = "") => ({
+      title,
+      by: (key) => (source?.number(stat, key) ? by(source.number(stat, key)) : null),
+      cell: (key) => (source?.number(stat, key) ? cell(source.number(stat, key)) : quiet(otherwise)),
+    });
+    const value = (number) => number.value;
+    const released = this.chart.released.at(window.end)?.level(name);
+    const estimated = [
+      column("as released", released, value, (number) => quiet(numberText(number))),
+      column(
+        "change",
+        level,
+        (number) => Math.abs(number.change),
+        (number) => changeTag(number.change),
+      ),
+    ];
+    return [
+      { title: fields.join(" · ") || "key", by: (key) => keyText(key, fields), cell: tick },
+      column(stat, level, value, (number) => valueCell({ ...number, change: 0 }), absence(window, level)),
+      column(
+        "95% interval",
+        level,
+        (number) => number.high - number.low,
+        (number) => quiet(intervalText(number)),
+      ),
+      ...(window.release.estimated ? estimated : []),
+    ];
+  }
+}
