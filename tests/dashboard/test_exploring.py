@@ -5,9 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+import stream_dp
 from tests.support.processes import RedisProcess, free_port
 from tests.support.services import START, events, served_spec
-from tests.support.specs import make_spec
+from tests.support.specs import NoNoise, make_spec
 from tests.support.stepped import stepped
 
 DAY = 86_400
@@ -42,17 +43,17 @@ def test_estimates_come_first_a_change_is_flagged_and_the_releases_are_a_click_a
         expect(card.locator(".flag, .speck")).to_have_count(0)
 
 
-def test_a_view_reaches_old_windows_totals_and_a_roll_up_and_its_address_brings_it_back(redis, page):
+def test_a_view_reaches_old_windows_totals_and_a_roll_up_and_its_address_brings_it_back(redis, page, monkeypatch):
     keys = {"city": ["Zürich", "Łódź"], "os": ["ios", "web"]}
     metric = {"window": "1d", "by": list(keys), "keys": keys, "totals": [["city"], []]}
     spec = make_spec({"m": metric}, {"grace": "0s", "timezone": "America/New_York"}, {"period": "200d", "epsilon": 1e6})
-    with stepped(redis, spec, seconds=5 * 3600) as service, service.listening() as http:
-        service.close_until(5 * 3600, 0)
-        for day in range(3):
-            at = day * DAY + 6 * 3600
-            service.close_until(at, day)
-            service.send([*rows(10 + day, at, city="Zürich", os="ios"), *rows(50, at, 100, city="Łódź", os="web")])
-        service.close_until(125 * DAY + 5 * 3600, 125)
+    table = []
+    for day in range(3):
+        at = day * DAY + 6 * 3600
+        table += [*rows(10 + day, at, city="Zürich", os="ios"), *rows(50, at, 100, city="Łódź", os="web")]
+    monkeypatch.setattr("stream_dp.engine.run.job.ExactSampler", NoNoise)
+    stream_dp.run(spec, table, start="2024-01-01", end="2024-05-05", redis=redis.url, new_budget=True, ray="none")
+    with stepped(redis, spec, seconds=125 * DAY + 5 * 3600) as service, service.listening() as http:
         page.goto(f"{http.base_url}#values=released")
         page.get_by_role("link", name="Explore m").click()
         view, table = card_of(page), page.get_by_role("region", name="Keys").locator("tbody tr")

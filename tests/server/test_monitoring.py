@@ -117,6 +117,8 @@ def test_a_metric_can_be_browsed_and_downloaded_and_a_wrong_name_is_explained(tw
 def test_alerts_and_grafana_ask_valid_questions_about_series_that_exist(two_metrics, tool, tmp_path):
     wait_for(lambda: values(two_metrics.get("/metrics").text, "shard_cells"))
     served = {name for route in ("/metrics", "/metrics/releases") for name, *_ in series(two_metrics.get(route).text)}
+    # It is there only while a key has changed, as in test_estimates.py.
+    served.add("estimate_change")
     panels = json.loads((MONITORING / "grafana/dashboards/stream-dp.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     asked = set(re.findall(r"\(stream_dp_(\w+)", " ".join([*queries, (MONITORING / "alerts.yml").read_text()])))
