@@ -23,9 +23,9 @@ SMALL = "crashes"
 # A region's part of the traffic, and its median latency in milliseconds.
 _REGIONS = {"americas": (0.40, 180), "europe": (0.33, 150), "asia": (0.24, 260), "oceania": (0.03, 340)}
 # A device's part of the users, and the part of its page loads that crash.
-_DEVICES = {"phone": (0.55, 0.011), "desktop": (0.33, 0.009), "tablet": (0.12, 0.005)}
+_DEVICES = {"phone": (0.55, 0.016), "desktop": (0.33, 0.015), "tablet": (0.12, 0.016)}
 # In these seconds of every two minutes, tablets crash this often.
-_INCIDENT, _INCIDENT_RATE = range(78, 90), 0.1
+_INCIDENT, _INCIDENT_RATE = range(81, 99), 0.14
 _USERS = 200_000
 _EVENTS_A_BATCH = 1500
 _BATCH_SECONDS = 0.25

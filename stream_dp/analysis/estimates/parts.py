@@ -24,7 +24,7 @@ _RESHAPED = 3.8
 
 @dataclass(frozen=True)
 class Window:
-    """`number` counts windows from 1 at the start of the history, `elapsed` from the last release, and `shown` marks its keys."""
+    """`number` counts from 1 at the history's start, `elapsed` from the last release, and `shown` marks its keys."""
 
     number: int
     elapsed: int

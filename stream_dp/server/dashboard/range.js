@@ -12,22 +12,24 @@ export class RangePicker {
 
   /** Windows of a day or more get fields for dates, of which the second includes its day. */
   constructor(metric, zone, onChange) {
+    this.zone = zone;
     this.inDays = milliseconds(metric.every ?? metric.window) >= DAY;
     const choose = (from, to) => {
       address.set({ from: from || null, to: to || null, window: null });
       onChange();
     };
-    const onchange = () => choose(this.from.value, isDate(this.to.value) ? shifted(this.to.value, 1) : this.to.value);
-    const field = () => html("input", { type: this.inDays ? "date" : "datetime-local", step: 1, onchange });
+    const field = (onchange) => html("input", { type: this.inDays ? "date" : "datetime-local", step: 1, onchange });
+    const after = (text) => (isDate(text) ? shifted(text, 1) : text);
     const button = (text, onclick) => html("button", { type: "button", onclick }, text);
-    [this.from, this.to] = [field(), field()];
+    this.from = field(() => choose(this.from.value, address.get("to")));
+    this.to = field(() => choose(address.get("from"), after(this.to.value)));
     this.earlier = button("Earlier", () => choose(null, zone.text(this.#history.windows[0].from)));
     this.latest = button("Latest", () => choose(null, null));
     const fields = [html("label", {}, "From", this.from), html("label", {}, "To", this.to)];
     this.element = html("div", { class: "range" }, fields, this.earlier, this.latest);
   }
 
-  /** A range that has both ends is shown whole, up to the most that the route gives. */
+  /** A range that has a start is shown whole, up to the most that the route gives. */
   get range() {
     const [from, to] = [address.get("from"), address.get("to")];
     return { from, to, limit: from ? 1000 : 120 };
@@ -36,10 +38,13 @@ export class RangePicker {
   render(history) {
     this.#history = history;
     const { from, to } = this.range;
+    // An end that is open shows how far the windows reach.
+    const reach = [history.windows[0]?.from, history.windows.at(-1)?.end].map((time) => time && this.zone.text(time));
+    const [first, end] = [from ?? reach[0], to ?? reach[1]];
     const written = (text) => (this.inDays ? text.slice(0, 10) : isDate(text) ? `${text}T00:00` : text);
-    const last = this.inDays && isDate(to) ? shifted(to, -1) : to;
+    const last = this.inDays && isDate(end) ? shifted(end, -1) : end;
     for (const [field, text] of [
-      [this.from, from],
+      [this.from, first],
       [this.to, last],
     ]) {
       if (field !== document.activeElement) field.value = written(text ?? "");
