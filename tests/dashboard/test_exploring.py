@@ -188,10 +188,13 @@ def test_a_hung_service_is_noticed_in_seconds_and_the_banner_stays_in_sight(redi
 
 def test_a_restart_with_other_metrics_renews_their_cards_and_keeps_a_removed_one_in_reach(redis, page, tmp_path):
     port, share = free_port(), {"share": 0.3}
-    with RedisProcess(tmp_path / "other") as other, stepped(other, served_spec()) as service:
-        with service.listening(port=port) as http:
-            page.goto(str(http.base_url))
-            expect(card_of(page).locator(".tabs button")).to_have_text(["count"])
+    with (
+        RedisProcess(tmp_path / "other") as other,
+        stepped(other, served_spec()) as service,
+        service.listening(port=port) as http,
+    ):
+        page.goto(str(http.base_url))
+        expect(card_of(page).locator(".tabs button")).to_have_text(["count"])
     with stepped(redis, served_spec({"m": share | {"stats": ["users"]}, "old": share})) as service:
         service.send(events(77, 1))
         service.close_until(10, 2)

@@ -25,7 +25,8 @@ def _definition(release: Document) -> object:
     """Releases that differ in this do not measure the same thing."""
     columns = {**release.get("parts", {}), **release["stats"]}
     return (
-        [release.get(name) for name in ("revision", "noise", "range", "dimensions", "per_user", "each")],
+        release.get("comparable_since", 1),
+        [release.get(name) for name in ("noise", "range", "dimensions", "per_user", "each")],
         [list(level["keys"]) for level in levels_of(release)],
         {name: column.get("edges") for name, column in columns.items()},
         Cadence.of(release),

@@ -81,6 +81,7 @@ export class Window {
     this.from = release.every ? Math.max(this.start, this.end - milliseconds(release.every)) : this.start;
     this.withheld = release.status === "withheld";
     this.revision = release.revision ?? 1;
+    this.meaning = release.comparable_since ?? 1;
     // Each level is named by its fields. That of the cells is null.
     const totals = (release.totals ?? []).map((level) => [level.by.join(","), new Level(release, level)]);
     this.levels = new Map([[null, new Level(release, release)], ...totals]);

@@ -9,10 +9,10 @@ import { intervalText, keyLabel, quiet, remark, valueCell } from "./readout.js";
 import { Window } from "./release.js";
 import { SortedTable } from "./sorted-table.js";
 
-/** The stretch of published windows of one revision around the chosen one: only those add up. */
+/** The stretch of published windows that count the same thing, around the chosen one: only those add up. */
 function stretch(windows, chosen) {
   const joins = (one, next) =>
-    one && next && !one.withheld && !next.withheld && one.end === next.start && one.revision === next.revision;
+    one && next && !one.withheld && !next.withheld && one.end === next.start && one.meaning === next.meaning;
   let first = windows.findLastIndex((window) => window.end <= chosen.end && !window.withheld);
   if (first < 0) first = windows.findIndex((window) => !window.withheld);
   let last = first;

@@ -50,11 +50,13 @@ def test_withheld_windows_stay_withheld_and_the_week_keeps_its_place():
     assert np.abs(table(found[53:], name="change")).sum() <= 1
 
 
-def test_an_amendment_starts_afresh_and_flags_nothing():
-    amended = count_releases(noisy(3 * FLAT), revision=2)[20:]
+def test_an_amendment_starts_afresh_only_if_the_metric_now_counts_something_else():
+    amended = count_releases(noisy(3 * FLAT), revision=2, comparable_since=2)[20:]
     found = estimate(count_releases(noisy(FLAT))[:20] + amended)[20:]
     assert found == estimate(amended)
     assert not table(found, name="change")[0].any()
+    plain, same = (count_releases(noisy(FLAT), **more) for more in ({}, {"revision": 2, "comparable_since": 1}))
+    assert estimate(plain[:20] + same[20:])[-1].stats == estimate(plain)[-1].stats
 
 
 def test_running_totals_are_passed_through_and_say_so():
