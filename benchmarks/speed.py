@@ -113,14 +113,9 @@ def serve() -> None:
     median, p99 = np.percentile(delays, [50, 99])
     show("close to subscriber, at half that rate", f"p99 {p99:.2f} s, median {median:.2f} s, of {len(delays):,}", "1 s")
 
-    for name, kind, size, count, senders in (
-        ("Arrow", service.ARROW, 2 * BATCH, len(table), 3),
-        ("requests of 100 events", service.NDJSON, 100, 500_000, 16),
-        ("requests of 1 event", service.NDJSON, 1, 10_000, 16),
-    ):
-        rate, costs = service.ingest_rate(FULL, service.bodies(table.slice(0, count), kind, size), kind, senders)
-        show(f"serve, {name}", f"{rate:,.0f} events/s")
-        show_costs(costs)
+    rate, costs = service.ingest_rate(FULL, service.bodies(table, service.ARROW, 2 * BATCH), service.ARROW, 3)
+    show("serve, Arrow", f"{rate:,.0f} events/s")
+    show_costs(costs)
 
 
 def sampler() -> None:

@@ -23,7 +23,7 @@ from stream_dp.store.redis.connection import Server
 from tests.support.otlp import PROTOBUF
 from tests.support.processes import RedisProcess, free_port, wait_for
 
-_SECONDS = 4
+_SECONDS = 3
 _TURNS = 3
 
 
@@ -62,6 +62,9 @@ def small() -> None:
         show_costs({role: seconds / requests for role, seconds in used.items()})
         exports = wrk(served.port, otlp_bodies(), _SECONDS, path=LOGS, kind=PROTOBUF)
         show("serve, one OTLP record a request", f"{exports}; {exports.rate / bare.rate:.2f} times")
+        hundreds = [b"\n".join(bodies[first : first + 100]) for first in range(0, len(bodies), 100)]
+        batches = wrk(served.port, hundreds, _SECONDS, 16, kind=service.NDJSON)
+        show("serve, 100 events a request, 16 connections", f"{batches}; {100 * batches.rate:,.0f} events/s")
         # A charset other than UTF-8 is never merged, and ASCII reads the same in it.
         kinds = "application/json", "application/json; charset=latin1"
         turns = [[wrk(served.port, bodies, 1, 1, kind=kind).median for kind in kinds] for _ in range(_TURNS)]
@@ -69,7 +72,12 @@ def small() -> None:
         show("a lone request", f"{lone * 1000:.2f} ms, {lone / unmerged:.2f} times one that cannot be merged", "1")
 
 
-def receipts(rate: int = 15_000) -> None:
+def receipts() -> None:
+    for rate in (7_500, 15_000):
+        _an_hour_of_receipts(rate)
+
+
+def _an_hour_of_receipts(rate: int) -> None:
     """Fills one bucket in 256 as an hour at that rate would, since a bucket's size depends on no other."""
     reply = {"accepted": 1, "late": 0, "skipped": 0, "rejected": 0, "errors": []}
     with tempfile.TemporaryDirectory(dir=WORK) as folder, RedisProcess(Path(folder), appendonly="no") as redis:
@@ -81,5 +89,7 @@ def receipts(rate: int = 15_000) -> None:
             log.append(Append({}, {}, {}), some, 3600, 1)
         each = (redis.client.info("memory")["used_memory"] - before) / count
     show(
-        f"an hour of receipts at {rate:,}/s", f"{each * rate * 3600 / 1e6:.0f} MB, {each:.1f} bytes each", "under 1 GB"
+        f"an hour of receipts at {rate:,}/s",
+        f"{each * rate * 3600 / 1e6:.0f} MB, {each:.1f} bytes each",
+        "well under 1 GB",
     )
