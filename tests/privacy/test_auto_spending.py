@@ -113,6 +113,26 @@ def test_skipped_and_withheld_windows_share_changes_and_renewal_give_no_credit(h
     assert [i for i, status in enumerate(statuses) if status == "withheld"] == [1, 4]
 
 
+def test_amendments_between_automatic_definitions_reset_no_spend(hostile):
+    names = ["count", "every part, with a total", "per user", "sum in a range far too wide", "discovered"]
+    site = Steered(Ledger(Server(None)), spec_of("count"), lone("spread evenly"))
+    losses(site, range(WINDOWS - 1), lambda window: site.restart(spec_of(names[window % len(names)])))
+    assert site.release(WINDOWS - 1)["revision"] == WINDOWS - 1
+
+
+def test_credit_rolls_over_an_amendment():
+    site = Steered(Ledger(Server(None)), spec_of("count"), lone("all in the last window"), NoNoise())
+    assert losses(site, range(WINDOWS), lambda window: window == 6 and site.restart(spec_of("discovered"))) > 0.4
+
+
+def test_windows_with_fixed_bounds_give_no_credit_before_or_between_automatic_ones():
+    fixed = keyed_spec(40, {"period": f"{WINDOWS}d"})
+    site = Steered(Ledger(Server(None)), fixed, lambda window: [(7, 0)] * 99 * (window != 2), NoNoise())
+    changes = {2: spec_of("count"), 3: fixed, 5: spec_of("count")}
+    # The user fills every window but one, and what they had saved in that one is forfeit.
+    assert 0.85 < losses(site, range(WINDOWS), lambda window: site.restart(changes.get(window))) < 0.95
+
+
 @pytest.mark.parametrize("name", METRICS)
 def test_what_a_user_adds_depends_on_nobody_else_nor_on_order_or_compaction(name):
     spec, random = spec_of(name), np.random.default_rng(1)

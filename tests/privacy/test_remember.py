@@ -71,6 +71,27 @@ def test_an_earlier_window_that_is_released_later_remembers_what_is_published_by
     assert shown(site_with(remember=True), [1, 0, 2]) == ["1", "01", "01"]
 
 
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [({"stats": ["count", "users"], "bounds": "auto"}, ["0"]), ({"totals": [[]]}, ["0"]), ({"where": {"x": [1]}}, [])],
+)
+def test_keys_are_remembered_over_an_amendment_unless_it_counts_something_else(change, kept):
+    site = site_with(remember=True)
+    site.release(0)
+    site.restart(site_with(remember=True, **change).spec)
+    assert site.release(5)["keys"]["key"] == kept
+
+
+def test_a_listed_value_that_is_amended_away_takes_its_remembered_keys_along(redis):
+    rows = [{"user": user, "time": "2024-01-01", "k": "ab"[user % 2], "page": "/"} for user in range(400)]
+    for day, listed in ((1, ["a", "b"]), (2, ["b", "c"])):
+        keys = {"by": ["k", "page"], "keys": {"k": listed}, "discover": ["page"]}
+        span = {"start": f"2024-01-0{day}", "end": f"2024-01-0{day + 1}"}
+        spec = document(budget={"epsilon": 100}, remember=True, **keys)
+        [release] = stream_dp.run(spec, rows, redis=redis.url, new_budget=True, amend=True, allow_empty=True, **span)
+    assert release.keys == {"k": ["b"], "page": ["/"]}
+
+
 def test_remembered_keys_roll_up_over_the_windows_that_all_show_them():
     site = site_with(remember=True)
     releases = [stream_dp.Release(site.release(window)) for window in range(5)]

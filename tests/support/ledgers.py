@@ -35,9 +35,9 @@ class NoEvents:
 class Term:
     """The lease is given up at once. Its epoch holds until another term begins."""
 
-    def __init__(self, ledger, spec, sampler=None):
+    def __init__(self, ledger, spec, sampler=None, amend=False):
         self.ledger = ledger
-        [self.registration] = Registrar(ledger, 0).register([spec])
+        [self.registration] = Registrar(ledger, 0, amend=amend).register([spec])
         lease = Lease(ledger, spec.stream.name, "run")
         while not lease.take():
             pass

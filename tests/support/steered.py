@@ -16,13 +16,13 @@ from tests.support.ledgers import Term
 
 class _HalfShard(Shard):
     def __init__(self, site, index):
-        super().__init__(layouts_of(site.spec, site.secret), [index], 2)
+        super().__init__(layouts_of(site.term.registration.counted, site.secret), [index], 2)
         self._site, self._index = site, index
 
     def _totals(self, metric, window, bound):
         tally = OpenWindows(self._layouts)
         if events := [event for event in self._site.events(window) if event[0] % 2 == self._index]:
-            tally.add({"m": batch_of(self._site.spec, events, window, self._site.secret)})
+            tally.add({metric: batch_of(self._site.spec, events, window, self._site.secret)})
         return tally.totals(metric, window, bound)
 
 
@@ -35,7 +35,7 @@ class Steered:
 
     def restart(self, spec=None):
         self.spec = spec or self.spec
-        self.term = Term(self.ledger, self.spec, self)
+        self.term = Term(self.ledger, self.spec, self, amend=True)
         self.secret = self.term.registration.secret
         self.shards = [_HalfShard(self, index) for index in range(2)]
 

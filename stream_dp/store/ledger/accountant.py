@@ -151,9 +151,11 @@ class Accountant:
         definition = revision.definition
         if not definition.remember:
             return []
-        return remembered_keys(
-            definition, revision.spec.listed_keys(metric), self.latest_published(metric), self._registration.secret
-        )
+        latest = self.latest_published(metric)
+        # Once an amendment has the metric count something else, its keys are discovered anew.
+        if latest and latest.get("comparable_since", 1) != revision.comparable_since:
+            latest = None
+        return remembered_keys(definition, revision.spec.listed_keys(metric), latest, self._registration.secret)
 
     def commit(self, price: Price, release: NoisyRelease | Withheld, step: JournalStep | None = None) -> Outcome | None:
         """Charge and publish. None means that the price has changed, and nothing was written."""
