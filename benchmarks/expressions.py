@@ -1,9 +1,10 @@
 """What a filter and two derived fields cost, against a plain spec on the same rows with those fields prepared.
 
-python benchmarks/expressions.py
+python -m benchmarks.expressions            whole runs over files
+python -m benchmarks.expressions --serve    one event a request, beside a bare handler; needs wrk
 
-Each figure is the least processor time of a whole `stream_dp.run`, in this process and on one shard. With bad rows,
-1% of rows have text for a number, or divide by zero; the plain spec is still timed on clean rows.
+A figure for files is the least processor time of a whole `stream_dp.run`, in this process and on one shard.
+With bad rows, 1% have text for a number or divide by zero; the plain spec is still timed on clean rows.
 """
 
 import argparse
@@ -20,8 +21,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 import stream_dp
-from stream_dp.ingest.events import Admission, EventReader, fields_of
-from stream_dp.ingest.formats.ndjson import read_block
+from benchmarks import service
+from benchmarks.fleet.load import single_events, wrk
+from benchmarks.fleet.small import bare_handler
+from benchmarks.workload import Workload
 
 WORST_ALLOWED = 1.5
 PAGES = [f"/products/{number}" for number in range(1000)]
@@ -91,17 +94,38 @@ def whole_run(spec, path):
     return lambda: list(stream_dp.run(spec, path, start="2024-01-01", end="2024-01-02", **options))
 
 
-def small_reads(spec, block):
-    """What the service does with the rows of the small requests that arrive together."""
-    fields, reader, admission = fields_of(spec), EventReader(spec, bytes(16)), Admission(START * 10**9, 2**62)
-    return lambda: [reader.read(read_block(block, 1, fields), admission) for _ in range(200)]
+class DerivedWorkload(Workload):
+    def spec(self, stream=None, budget=None):
+        document = super().spec(stream, budget)
+        document["metrics"]["m"]["where"] = "status < 500 and not bot"
+        return document | {"fields": {"key": "split_part(url, '?', 1)", "value": "bytes / ms"}}
+
+
+def small_requests():
+    """Both services run at once, and are sent the same events in turns."""
+    more = {"status": 200, "bot": False, "bytes": 512, "ms": 20}
+    bodies = [json.dumps(event | more | {"url": f"{event['key']}?ref=1"}).encode() for event in single_events()]
+    with (
+        bare_handler() as bare_port,
+        service.serving(Workload(), "time") as plain,
+        service.serving(DerivedWorkload(), "time") as derived,
+    ):
+        ports = {"bare": bare_port, "plain": plain.port, "derived": derived.port}
+        _, *turns = ([wrk(port, bodies, length) for port in ports.values()] for length in (1, 3, 3, 3))
+    loads = [sorted(each, key=lambda load: load.rate)[1] for each in zip(*turns, strict=True)]
+    for name, load in zip(ports, loads, strict=True):
+        print(f"{name:8} {load}; {load.rate / loads[0].rate:.2f} times the bare handler")
+    return int(loads[1].rate / loads[2].rate > WORST_ALLOWED)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000, help="a quarter of them in NDJSON")
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--serve", action="store_true")
     options = parser.parse_args()
+    if options.serve:
+        return small_requests()
     logging.disable(logging.WARNING)
     clean, spoilt, ratios = make_table(options.rows, 0), make_table(options.rows, 0.01), []
     with tempfile.TemporaryDirectory() as folder:
@@ -116,10 +140,6 @@ def main():
             print(
                 f"{suffix:8} plain {plain:.2f} s; derived {ratios[-2]:.2f} times; with bad rows {ratios[-1]:.2f} times"
             )
-    for rows in (1, 100):
-        block = as_lines(clean.slice(0, rows))
-        plain, derived = least([small_reads(spec, block) for spec in (PLAIN, DERIVED)], options.repeats) / 200 * 1e6
-        print(f"a batch of {rows:3}: plain {plain:.0f} µs; derived {derived:.0f} µs")
     return int(max(ratios) > WORST_ALLOWED)
 
 

@@ -11,11 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import stream_dp
 from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.sources.bodies import file_bodies
 from stream_dp.ingest.sources.inputs import expand, file_pieces, table_pieces
 from tests.ingest.reading import FIELDS, NEW_YEAR, as_parquet, posted, read, sent
+from tests.support.specs import make_spec
 
 TIME = "2024-01-01T00:00:00Z"
 THREE = [("u1", "ios", 10), ("u2", "ios", 20), ("u3", "android", 30)]
@@ -77,6 +79,15 @@ def test_a_placeholder_is_no_user(copies):
     nobody = ["undefined", "[object Object]", "-", "(null)", "00000000-0000-0000-0000-000000000000"]
     assert users_of([*nobody, bytes(16), uuid.UUID(int=0), "0"] * copies) == ["0"] * copies
     assert users_of(pa.array([bytes(16), ID.bytes] * copies, pa.binary(16))) == [str(ID)] * copies
+
+
+def test_a_new_stream_still_reads_a_uuid_as_one_user_when_it_is_run_again(tmp_path):
+    spec = make_spec(budget={"epsilon": 1e9}, stats=["users"])
+    for day in (1, 2):
+        start, end = f"2024-01-0{day}", f"2024-01-0{day + 1}"
+        events = [{"user": user, "time": start} for user in (str(ID), str(ID).upper(), "undefined")]
+        [release] = stream_dp.run(spec, events, start=start, end=end, state=tmp_path, ray="none")
+        assert round(release.stats["users"]["value"][0]) == 1
 
 
 def test_a_stream_from_format_1_reads_ids_as_they_are_written():

@@ -8,7 +8,7 @@ import numpy as np
 from stream_dp.spec.load import load_spec
 
 
-def document(metrics=None, stream=None, budget=None, **metric):
+def document(metrics=None, stream=None, budget=None, fields=None, **metric):
     """Ten days from 2024-01-01, with one daily metric `m` unless `metrics` is given. None removes a field."""
     base = {"window": "1d", "stats": ["count"]}
 
@@ -19,7 +19,7 @@ def document(metrics=None, stream=None, budget=None, **metric):
         "stream": given({"name": "s", "user": "user", "time": "time"} | (stream or {})),
         "budget": given({"epsilon": 1, "delta": 1e-6, "start": "2024-01-01", "period": "10d"} | (budget or {})),
         "metrics": {name: given(base | table) for name, table in (metrics or {"m": metric}).items()},
-    }
+    } | ({"fields": fields} if fields else {})
 
 
 def make_spec(*args, **kwargs):

@@ -91,7 +91,9 @@ def may_hold_fields(kind: pa.DataType) -> bool:
 def _is_pairs(kind: pa.DataType) -> bool:
     if not is_list(kind) or not pa.types.is_struct(kind.value_type):
         return False
-    return bool(min(map(kind.value_type.get_field_index, ("key", "value"))) >= 0)
+    return bool(min(map(kind.value_type.get_field_index, ("key", "value"))) >= 0) and not pa.types.is_nested(
+        kind.value_type["key"].type
+    )
 
 
 def list_sizes(lists: pa.Array) -> Integers:

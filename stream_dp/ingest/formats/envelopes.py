@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from stream_dp.errors import InputError
 from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.fields.paths import as_object, members, pluck
@@ -105,7 +103,7 @@ def opened(envelopes: Sequence[object], path: str, source: str) -> list[object]:
     """The events of envelopes that are decoded already."""
     objects = [envelope if isinstance(envelope, Mapping) else None for envelope in envelopes]
     lists = pluck(partial(members, objects), path)
-    if not all(isinstance(events, list | tuple | np.ndarray) for events in lists):
+    if not all(isinstance(events, list | tuple) or getattr(events, "ndim", 0) == 1 for events in lists):
         raise _no_array(source, path)
     return [event for events in lists for event in events]
 

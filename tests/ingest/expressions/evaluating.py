@@ -4,14 +4,13 @@ import math
 
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.ingest.wanted import fields_of
-from stream_dp.spec.load import load_spec
-from tests.support.specs import document
+from tests.support.specs import make_spec
 
 REJECTED = "rejected"
 
 
 def spec_with(fields, metrics=None, stream=None, budget=None, **metric):
-    return load_spec(document(metrics, stream, budget, **metric) | {"fields": fields})
+    return make_spec(metrics, stream, budget, fields, **metric)
 
 
 def fields_for(expression, use="key", **stream):
