@@ -106,6 +106,10 @@ def gunzipped(body: bytes, limit: int) -> bytes | None:
     return content if inflater.eof and not inflater.unused_data else None
 
 
+def may_merge(content_type: str | None) -> bool:
+    return (content_type or "").lower() in _CUTTERS
+
+
 def body_rows(body: bytes, content_type: str | None, encoding: str | None, fields: Fields, limit: int) -> Rows | None:
     """The rows of a small body of JSON, NDJSON or msgpack, or None if it must be read alone."""
     cutter = _CUTTERS.get((content_type or "").lower())

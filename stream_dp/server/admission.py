@@ -128,7 +128,9 @@ class AdmissionControl:
         for threads in (self._merging, self._small, self._large):
             threads.shutdown(wait=False, cancel_futures=True)
 
-    async def admit(self, into: ServedStream, headers: Headers, receive: Receive, read: Reader, cut: Cutter) -> Reply:
+    async def admit(
+        self, into: ServedStream, headers: Headers, receive: Receive, read: Reader, cut: Cutter | None
+    ) -> Reply:
         key = header(headers, b"idempotency-key")
         if key is not None and not 1 <= len(key) <= _MAX_KEY_LENGTH:
             raise UsageError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
@@ -137,9 +139,12 @@ class AdmissionControl:
         arrived = into.deadlines.arrive()
         self._latest.append(time.monotonic())
         try:
-            request = Request(body, partial(read, body), arrived, key, partial(cut, body))
+            request = Request(body, partial(read, body), arrived, key)
             queue = self._queues[into.intake.choose_log(key).id]
-            outcome = await queue.join(request) if len(body) <= small.MAX_BYTES else None
+            outcome = None
+            if cut and len(body) <= small.MAX_BYTES:
+                request.cut = partial(cut, body)
+                outcome = await queue.join(request)
             if isinstance(outcome, Exception):
                 raise outcome.with_traceback(None)
             if outcome is None:

@@ -14,7 +14,7 @@ def test_requests_of_every_kind_that_wait_together_each_get_their_own_answer(led
     join, accept, joined, groups = _Queue.join, Intake.accept_together, [], []
 
     def accept_once_all_wait(intake, requests, log):
-        wait_for(lambda: len(joined) == 30)
+        wait_for(lambda: len(joined) == 24)
         groups.append(len(requests))
         return accept(intake, requests, log)
 

@@ -12,7 +12,7 @@ from starlette.types import Receive
 
 from stream_dp.engine.serve.service import ServedStream
 from stream_dp.ingest.columns import Columns, Fields
-from stream_dp.ingest.small import Rows, body_rows
+from stream_dp.ingest.small import Rows, body_rows, may_merge
 from stream_dp.ingest.sources.inputs import body_pieces
 from stream_dp.server import faults
 from stream_dp.server.admission import Headers, header
@@ -39,7 +39,7 @@ async def take(context: Context, stream: ServedStream, headers: Headers, receive
     def cut(body: bytes, fields: Fields) -> Rows | None:
         return body_rows(body, kind, encoding, fields, limit)
 
-    reply = await context.admission.admit(stream, headers, receive, read, cut)
+    reply = await context.admission.admit(stream, headers, receive, read, cut if may_merge(kind) else None)
     return Response(msgspec.json.encode(reply), media_type="application/json")
 
 
