@@ -56,13 +56,14 @@ def test_retries_are_answered_from_its_receipts(resumed):
 
 
 def test_its_releases_in_files_agree_with_its_charges(resumed):
-    assert resumed["verification"].items() >= {"agrees": True, "releases": 36}.items()
+    assert resumed["verification"].items() >= {"agrees": True, "releases": 48}.items()
 
 
 @pytest.mark.parametrize(
     ("metric", "statistic", "expected"),
     [
         ("levels", "count", [40, 40, 40, 40, 40, 0]),
+        ("amended", "count", [30, 30, 30, 10, 10, 0]),
         ("rolling", "users", [40, 50, 60, 60, 60, 50]),
         ("allowance", "count", [40, 40, 20, 20, 20, 0]),
     ],
