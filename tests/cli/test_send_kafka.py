@@ -153,7 +153,7 @@ def test_a_batch_that_is_too_large_goes_in_parts_and_a_message_that_is_blocks_no
         assert (kafka.committed(), service.total()) == ([201, 0, 0, 0], [100, 100])
 
 
-def test_until_end_waits_for_the_partitions_of_a_member_that_does_nothing(kafka, service):
+def test_until_end_waits_for_the_partitions_of_a_member_that_does_nothing(kafka, service, tmp_path):
     kafka.produce(events(40))
     settings = {"bootstrap.servers": kafka.address, "group.id": "stream-dp.s", "group.protocol": "consumer"}
     command = ["send", "s", "--url", service.url, "--kafka", kafka.address, "--topic", "t", "--until-end"]
@@ -162,10 +162,11 @@ def test_until_end_waits_for_the_partitions_of_a_member_that_does_nothing(kafka,
         with closing(Consumer(settings | {"enable.auto.commit": False})) as idle:
             idle.subscribe(["t"])
             wait_for(lambda: not idle.poll(0) and idle.assignment(), what="the idle member to join")
-            process = stack.enter_context(subprocess.Popen([*PROGRAM, *command], stderr=subprocess.PIPE, text=True))
+            stderr = stack.enter_context((tmp_path / "stderr").open("w"))
+            process = stack.enter_context(subprocess.Popen([*PROGRAM, *command], stderr=stderr))
             stack.callback(process.kill)
-            wait_for(lambda: not idle.poll(0) and len(idle.assignment()) == 2, what="half to be given up")
-            assert "waiting for t[" in process.stderr.readline()
+            # It must poll to hand half of its partitions over.
+            wait_for(lambda: not idle.poll(0) and "waiting for t[" in (tmp_path / "stderr").read_text())
             assert sorted(kafka.committed()) == [0, 0, 10, 10]
         assert process.wait(120) == 0
     assert (kafka.committed(), service.total()) == ([10] * 4, [40, 0])
