@@ -33,6 +33,8 @@ __all__ = ["Admission", "EventReader", "fields_of"]
 
 # Rows are taken in slices whose tables hold at most about this many numbers.
 _SLICE_NUMBERS = 2**22
+# And at most this many rows, so that their columns stay in the processor's cache and their memory is used again.
+_SLICE_ROWS = 2**17
 
 
 class _Reading(NamedTuple):
@@ -76,7 +78,7 @@ class EventReader:
                 (schedule.start(span.start), grid.start(min(span.stop, schedule.stop))) if span is not None else None
             )
             self._readings[_Reading(selection, grid, end, value, schedule.steps, times, marks_first)].append(name)
-        self._slice_rows = max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1)
+        self._slice_rows = min(max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1), _SLICE_ROWS)
 
     @property
     def end(self) -> int:
@@ -141,12 +143,14 @@ class EventReader:
                 interval = interval.within(*span) if span else interval
                 cut = interval if timing.cuts(interval) else None
                 if (selected := made.get((reading.selection, cut, reading.times))) is None:
-                    rows = timing.inside(cut) if cut else timing.in_range
+                    # A revision answers only for its own times, so that no row is reported twice.
+                    own = timing.in_range
                     if reading.times:
-                        rows = rows & (timing.time >= reading.times[0]) & (timing.time < reading.times[1])
+                        own = own & (timing.time >= reading.times[0]) & (timing.time < reading.times[1])
+                    rows = own & timing.inside(cut) if cut else own
                     selected = made[reading.selection, cut, reading.times] = reading.selection.select(rows, texts)
                     if cut:
-                        selected.reach["window"] = int(np.count_nonzero(timing.in_range & ~rows))
+                        selected.reach["window"] = int(np.count_nonzero(own & ~rows))
                 for label in metrics:
                     report.add_reach(metric_of(label), selected.reach, selected.near_misses)
                 yield _Found(tuple(metrics), reading, selected, first_open if cut and reading.steps > 1 else None)
