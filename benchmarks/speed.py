@@ -22,7 +22,7 @@ from stream_dp.privacy.noise.sampler import ExactSampler, OpenDPSampler
 FULL = Workload()
 # PipelineDP would take many minutes on all of it. Fewer events and users only make its tables smaller.
 SUBSET = Workload(events=2_000_000, users=200_000)
-TURNS = 5
+TURNS, WHOLE_TURNS = 5, 3
 BATCH = 50_000
 
 rates: dict[str, float] = {}
@@ -37,15 +37,15 @@ def show_costs(costs: dict[str, float]) -> None:
 
 
 def whole() -> None:
-    ours, duckdb = whole_run.median_seconds([whole_run.ours(FULL), whole_run.duckdb(FULL)], TURNS)
+    ours, duckdb = whole_run.median_seconds([whole_run.ours(FULL), whole_run.duckdb(FULL)], WHOLE_TURNS)
     show("run, start to exit", f"{ours:.2f} s, {duckdb / ours:.2f} times DuckDB's rate ({duckdb:.2f} s)", "1, aim 1.3")
-    [tiny] = whole_run.median_seconds([whole_run.ours(Workload(events=1000, users=300, keys=10))], TURNS)
+    [tiny] = whole_run.median_seconds([whole_run.ours(Workload(events=1000, users=300, keys=10))], WHOLE_TURNS)
     show("  on 1,000 rows", f"{tiny:.2f} s", "about 1 s")
 
 
 def windows() -> None:
     workloads = (replace(FULL, window=window, keys=100) for window in ("1d", "1m"))
-    one, many = whole_run.median_seconds(list(map(whole_run.ours, workloads)), TURNS)
+    one, many = whole_run.median_seconds(list(map(whole_run.ours, workloads)), WHOLE_TURNS)
     show(
         "run, 1,440 windows of 100 keys", f"{many:.2f} s, {one / many:.2f} times one window's rate ({one:.2f} s)", "0.5"
     )
