@@ -24,7 +24,7 @@ import stream_dp
 from benchmarks import service
 from benchmarks.fleet.load import single_events, wrk
 from benchmarks.fleet.small import bare_handler
-from benchmarks.workload import Workload
+from benchmarks.workload import WORK, Workload
 
 WORST_ALLOWED = 1.5
 PAGES = [f"/products/{number}" for number in range(1000)]
@@ -103,6 +103,7 @@ class DerivedWorkload(Workload):
 
 def small_requests():
     """Both services run at once, and are sent the same events in turns."""
+    WORK.mkdir(exist_ok=True)
     more = {"status": 200, "bot": False, "bytes": 512, "ms": 20}
     bodies = [json.dumps(event | more | {"url": f"{event['key']}?ref=1"}).encode() for event in single_events()]
     with (
