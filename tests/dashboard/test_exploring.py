@@ -51,7 +51,7 @@ def test_a_view_reaches_old_windows_totals_and_a_roll_up_and_its_address_brings_
     for day in range(3):
         at = day * DAY + 6 * 3600
         table += [*rows(10 + day, at, city="Zürich", os="ios"), *rows(50, at, 100, city="Łódź", os="web")]
-    monkeypatch.setattr("stream_dp.engine.run.job.ExactSampler", NoNoise)
+    monkeypatch.setattr("stream_dp.engine.run.job.ExactSampler", lambda *_: NoNoise())
     stream_dp.run(spec, table, start="2024-01-01", end="2024-05-05", redis=redis.url, new_budget=True, ray="none")
     with stepped(redis, spec, seconds=125 * DAY + 5 * 3600) as service, service.listening() as http:
         page.goto(f"{http.base_url}#values=released")

@@ -18,15 +18,15 @@ from stream_dp.privacy.noise.noisy import Floats
 # Each filter's drift and scatter, as fractions of the variance of the series' prediction errors, and its prior weight.
 _DRIFT, _SCATTER, _PRIOR = np.array(
     [
-        (0.0, 0.0, 0.30),
+        (0.0, 0.0, 0.60),
         (0.002, 0.02, 0.15),
-        (0.02, 0.0, 0.10),
-        (0.15, 0.0, 0.08),
-        (1.0, 0.0, 0.07),
-        (0.001, 0.25, 0.10),
-        (0.04, 0.3, 0.10),
-        (0.003, 0.8, 0.05),
-        (0.1, 1.5, 0.05),
+        (0.02, 0.0, 0.06),
+        (0.15, 0.0, 0.03),
+        (1.0, 0.0, 0.03),
+        (0.001, 0.25, 0.05),
+        (0.04, 0.3, 0.03),
+        (0.003, 0.8, 0.025),
+        (0.1, 1.5, 0.025),
     ]
 ).T[:, :, None]
 _JUMP_RATE = 0.002

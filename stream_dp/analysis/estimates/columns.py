@@ -42,7 +42,7 @@ def pooled(weights: Floats, prior: Floats, age: Floats) -> tuple[Floats, Floats]
     """
     known = age > 1
     common = (weights @ known + 2 * prior[:, 0]) / (known.sum() + 2)
-    rate = np.maximum(1 / (age + 1), 0.02)
+    rate = np.maximum(0.4 / (age + 1), 0.01)
     borrowed = rate * (0.97 * common[:, None] + 0.03 * prior)
     weights = (1 - rate) * weights + borrowed
     return weights, borrowed / weights
