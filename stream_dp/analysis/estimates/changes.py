@@ -29,7 +29,7 @@ def scores(error: Belief, noise: Floats, age: Floats) -> Floats:
     """
     total = error.variance + noise
     windows = np.clip(age - 1, 1, 24)
-    allowance = 1 + (error.variance / total) ** 2 * (6 / windows + 60 / windows**2)
+    allowance = 1 + (error.variance / total) ** 2 * (7.5 / windows + 60 / windows**2)
     return np.where(age >= _FEWEST_WINDOWS, error.mean / (np.sqrt(total) * allowance), 0)
 
 

@@ -14,6 +14,8 @@ from stream_dp.privacy.noise.noisy import Floats
 
 # From this many standard deviations off its prediction, a value is smoothed less, and two further on not at all.
 _SURPRISING = {"gaussian": 3.5, "laplace": 6.0}
+# The truth may move by too little for any filter to notice. Intervals allow this part of the noise's variance for it.
+_UNSEEN = 0.04
 
 
 class _Plain:
@@ -136,7 +138,8 @@ class Tracker:
         belief = self._mixed(beliefs)
         surprise = np.abs(value - self._predicted.mean) / np.sqrt(self._predicted.variance + noise)
         raw = np.clip((surprise - self._surprising) / 2, 0, 1)
-        return Belief(belief.mean + raw * (value - belief.mean), belief.variance + raw * (noise - belief.variance))
+        variance = belief.variance + np.maximum(raw, _UNSEEN) * (noise - belief.variance)
+        return Belief(belief.mean + raw * (value - belief.mean), variance)
 
     def _mixed(self, beliefs: Sequence[Belief]) -> Belief:
         means, variances = np.array([each.mean for each in beliefs]), np.array([each.variance for each in beliefs])

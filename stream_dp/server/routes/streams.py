@@ -13,7 +13,7 @@ from stream_dp.server.heavy_work import csv_page
 from stream_dp.server.release_reads import csv_of_range, recent, windows_between
 from stream_dp.server.routes.releases import End, Estimates, Sequence, Start
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.pins import Pin, digest, metric_pin, pinned_metric
+from stream_dp.spec.pins import Pin, digest, pinned_metric
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.amending import superseded
 from stream_dp.store.ledger.ledger import Ledger
@@ -35,7 +35,7 @@ def _description(stream: ServedStream, ledger: Ledger) -> dict[str, Any]:
         "budget": spec.budget.name,
         "timezone": spec.stream.timezone,
         "latest": stream.releases.latest(),
-        "metrics": [_metric_description(name, metric, metric_pin(spec, name)) for name, metric in spec.metrics.items()],
+        "metrics": [_metric_description(name, metric, pins[name]) for name, metric in spec.metrics.items()],
         "removed": [
             _metric_description(name, pinned_metric(pin), pin) for name, pin in pins.items() if name not in spec.metrics
         ],

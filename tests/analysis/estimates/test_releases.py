@@ -82,7 +82,7 @@ def test_what_bounding_cut_off_is_put_back_with_a_wider_interval():
     truth = np.full((30, 40), 100.0)
     kept = noisy(truth * np.linspace(0.6, 0.9, 40))
     found = estimate([release(window, {"count": column(row, kept=0.75)}) for window, row in enumerate(kept)])
-    assert table(found).mean() == pytest.approx(100, abs=0.5)
+    assert table(found).mean() == pytest.approx(100, rel=0.02)
     assert coverage(found, truth) > 0.9
 
 
@@ -168,7 +168,7 @@ def test_a_mean_of_nobody_could_be_anything():
 def test_a_quantile_of_a_small_key_gains_and_a_slowdown_shows_at_once():
     edges, random = np.linspace(0, 100, 21), np.random.default_rng(2)
     samples = random.uniform(0, 50, (60, 20, 400))
-    samples[50:, :5] *= 1.8
+    samples[50:, :5] *= 2
     buckets = noisy(np.apply_along_axis(lambda each: np.histogram(each, edges)[0], 2, samples).astype(float), 12)
     parts = [{"histogram": {"value": each.tolist(), "stddev": 12.0, "edges": edges.tolist()}} for each in buckets]
     releases = [

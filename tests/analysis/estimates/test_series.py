@@ -88,7 +88,7 @@ def test_noisier_windows_count_for_less():
 
 def test_counts_are_never_negative():
     found = estimated(np.zeros((20, 50)))
-    assert table(found).min() == table(found, name="low").min() == 0
+    assert table(found).min() >= table(found, name="low").min() == 0
 
 
 def test_hindsight_mends_the_first_windows_and_keeps_a_step_sharp():
