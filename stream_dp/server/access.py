@@ -84,10 +84,13 @@ class Access:
     def allows(self, scope: Scope, role: Role, stream: str) -> bool:
         return stream in self._grants(dict(scope["headers"])).get(role, ())
 
-    def may_send(self, scope: Scope, stream: str) -> bool:
-        """Every check of a sender at once. If it is false, the full route must answer: it knows what to say."""
+    def may_send(self, scope: Scope, stream: str, pages: bool = False) -> bool:
+        """Every check of a sender at once. If it is false, the full route must answer: it knows what to say.
+
+        `pages` says that the caller's replies get the headers that a web page needs.
+        """
         headers = dict(scope["headers"])
-        if b"origin" in headers or (self.is_open and not self._is_local(scope, headers)):
+        if (b"origin" in headers and not pages) or (self.is_open and not self._is_local(scope, headers)):
             return False
         return stream in self._grants(headers).get("ingest", ())
 

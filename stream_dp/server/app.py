@@ -11,6 +11,7 @@ from stream_dp.server import faults
 from stream_dp.server.context import Context
 from stream_dp.server.origins import CrossOriginSending
 from stream_dp.server.routes import accounting, budgets, dashboard, events, health, monitoring, releases, streams
+from stream_dp.server.shortcut import SendersShortcut
 
 _ROUTES = (events, streams, releases, budgets, accounting, monitoring, health, dashboard)
 
@@ -25,6 +26,8 @@ def build_app(context: Context) -> FastAPI:
     )
     faults.install(app)
     if context.access.origins:
+        # What is added last runs first.
+        app.add_middleware(SendersShortcut, context=context, pages=True)
         app.add_middleware(CrossOriginSending, origins=context.access.origins)
     for module in _ROUTES:
         app.include_router(module.routes(context))

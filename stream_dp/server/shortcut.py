@@ -1,7 +1,7 @@
 """Takes senders past FastAPI, whose routing and dependencies cost ten times the rest of a small request.
 
 It calls the same functions as the routes do. A request that `Access.may_send` does not pass outright goes the long
-way, which words the refusal or adds what a browser needs.
+way, which words the refusal.
 """
 
 from __future__ import annotations
@@ -16,8 +16,11 @@ from stream_dp.server.routes import events, otlp
 
 
 class SendersShortcut:
-    def __init__(self, app: ASGIApp, context: Context) -> None:
+    """With `pages` it stands behind `CrossOriginSending`, and so may take requests from web pages too."""
+
+    def __init__(self, app: ASGIApp, context: Context, pages: bool = False) -> None:
         self._app = app
+        self._pages = pages
         self._context = context
         self._routes = {
             route.PATH.format(stream=name): (name, stream, route.take, route.refusal)
@@ -27,7 +30,7 @@ class SendersShortcut:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = self._routes.get(scope["path"]) if scope.get("method") == "POST" else None
-        if route is None or scope["query_string"] or not self._context.access.may_send(scope, route[0]):
+        if route is None or scope["query_string"] or not self._context.access.may_send(scope, route[0], self._pages):
             await self._app(scope, receive, send)
             return
         _, stream, take, refusal = route

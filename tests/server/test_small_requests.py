@@ -1,6 +1,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from stream_dp.engine.serve.intake import Intake
 from stream_dp.server.admission import _Queue
 from tests.support import otlp
@@ -37,3 +39,17 @@ def test_requests_of_every_kind_that_wait_together_each_get_their_own_answer(led
         assert list(senders.map(send, range(30))) == expected * 6
         assert service.total() == [18, 6]
     assert len(groups) <= 2
+
+
+@pytest.mark.parametrize("tokens", [{}, {"STREAM_DP_INGEST_TOKENS": "sesame"}])
+def test_a_web_pages_request_is_checked_and_can_read_its_reply(ledger, tokens):
+    shop = "https://shop.example"
+    with served(ledger, live_spec(), tokens=tokens, origins=[shop]) as service:
+
+        def send(origin, token):
+            reply = service.send([{"user": "ann"}], headers={"Origin": origin, "Authorization": f"Bearer {token}"})
+            return reply.status_code, reply.headers.get("access-control-allow-origin")
+
+        assert send(shop, "sesame") == (200, shop)
+        assert send(shop, "wrong") == (401 if tokens else 200, shop)
+        assert send("https://other.example", "sesame") == (200 if tokens else 403, None)
