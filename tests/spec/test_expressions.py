@@ -47,6 +47,7 @@ def test_what_could_see_another_row_a_file_or_the_clock_is_refused_with_what_is_
         ("substring(a, 0) = 'x'", "count from 1"),
         ("regexp_matches(a, '(?<=x)y')", "RE2"),
         (r"regexp_matches(a, '\C')", "split a character"),
+        (r"regexp_replace(a, '\B', '-', 'g') = 'x'", "split a character"),
         ("regexp_extract(a, 'x', 1) = 'x'", "no such group"),
         ("time > 'today'", "is not a time"),
         ("id = 12345678901234567890", "put an id in 'quotes'"),

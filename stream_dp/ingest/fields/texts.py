@@ -102,13 +102,18 @@ def _spelled(cell: Any) -> str:
     raise CellError(f"is {what}, where text, a number or a boolean is needed")
 
 
-def _strings(cells: pa.Array, limit: int) -> pa.Array:
+def _strings(cells: pa.Array, limit: int) -> pa.Array | None:
     """Trim and drop `.0` in bulk, and decline whatever else `canonical` may change or `one` may refuse."""
     data, _ = arrays.to_bytes(cells)
     if not len(data):
         return pa.nulls(len(cells), pa.string())
     lowest, all_ascii = data.min(), data.max() < 0x80
     if not all_ascii:
+        try:
+            # Arrow does not hold its strings to be UTF-8, and a key that is not would stop its window's release.
+            cells.validate(full=True)
+        except pa.ArrowInvalid:
+            return None
         cells = pc.utf8_trim(cells, _SPACES)
     elif lowest <= 0x20:
         cells = pc.ascii_trim(cells, _ASCII_SPACES)

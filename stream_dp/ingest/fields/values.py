@@ -92,7 +92,11 @@ def python_cells(array: pa.Array) -> list[Any]:
         return [None if value is None else np.float32(value) for value in array.to_pylist()]
     if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
         return [object() if present else None for present in array.is_valid().to_pylist()]
-    return list(array.to_pylist())
+    try:
+        return list(array.to_pylist())
+    except UnicodeDecodeError:
+        # Only the cells that are not UTF-8 are then refused.
+        return list(map(plain, array.cast(pa.binary()).to_pylist()))
 
 
 def _date(days: int) -> date | Instant:

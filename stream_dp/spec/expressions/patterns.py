@@ -66,6 +66,9 @@ def _with_options(pattern: str, options: str, known: str) -> str:
         raise ValueError(f"the options are the letters {', '.join(known)}")
     if "C" in _REFERENCE.findall(pattern):
         raise ValueError(r"\C could split a character; use a dot")
+    if "g" in options and "B" in _REFERENCE.findall(pattern):
+        # It also matches between the bytes of one character, and only a global search looks there.
+        raise ValueError(r"\B could split a character under the option g; match the neighbouring character instead")
     _try(_bounded(pattern), "")
     flags = "i" * (options.rfind("i") > options.rfind("c")) + "s" * ("s" in options)
     _try(wrapped := f"(?{flags}:{pattern})", "")
