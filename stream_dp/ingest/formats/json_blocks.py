@@ -72,8 +72,8 @@ def _parted(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def joints(lines: bytes) -> Integers:
     """Where an object ends and the next starts, at once or after a space. Each line is judged by itself."""
     data = np.frombuffer(lines, np.uint8)
-    ends: Integers = np.flatnonzero(data[:-1] == ord("}")) + 1
-    ends = ends[data.take(ends + (data[ends] == ord(" ")), mode="clip") == ord("{")]
+    closers = np.flatnonzero(data[:-1] == ord("}")) + 1
+    ends: Integers = closers[data.take(closers + (data[closers] == ord(" ")), mode="clip") == ord("{")]
     if not len(ends):
         return ends
     data = np.frombuffer(_without_escapes(lines), np.uint8)
