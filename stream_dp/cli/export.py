@@ -61,7 +61,7 @@ def export(
     if any(re.search(r"://[^/@]*:[^/@]*@|[?&]password=", word) for word in sys.argv):
         terminal.say("warning: other users can see a password on the command line; put the URL in the environment")
     name = f"{stream}_estimates" if estimates else stream
-    location = partial(Location, state, redis, storage=storage, assume_durable=assume_durable)
+    location = partial(Location, state, options.with_password(redis), storage=storage, assume_durable=assume_durable)
     with (
         closing(open_target(Destination(to, name, cursor, kafka_config, kafka_option or ()))) as target,
         _from_ledger(stream, location()) if url is None else _from_service(stream, url) as source,

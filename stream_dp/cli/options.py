@@ -107,15 +107,15 @@ def location(
 
     if any("://" in word and "@" in word for word in sys.argv):
         log.warning("other users can see a password on the command line; put the URL in the environment")
-    if redis and (password_file := os.environ.get(_PASSWORD_FILE)):
-        redis = _with_password(redis, Path(password_file))
-    return Location(state, redis, new_budget, storage, assume_durable)
+    return Location(state, with_password(redis), new_budget, storage, assume_durable)
 
 
-def _with_password(url: str, file: Path) -> str:
-    """A password that is in the URL already wins."""
+def with_password(url: str | None) -> str | None:
+    """A Redis URL, with the password from the file that the environment names. One that is in the URL already wins."""
+    if not url or not (file := os.environ.get(_PASSWORD_FILE)):
+        return url
     try:
-        password = file.read_bytes().strip()
+        password = Path(file).read_bytes().strip()
     except OSError as error:
         raise UsageError(f"{_PASSWORD_FILE} names {file}, which cannot be read: {error.strerror}") from None
     scheme, _, rest = url.partition("://")
