@@ -33,8 +33,6 @@ __all__ = ["Admission", "EventReader", "fields_of"]
 
 # Rows are taken in slices whose tables hold at most about this many numbers.
 _SLICE_NUMBERS = 2**22
-# And at most this many rows, so that their columns stay in the processor's cache and their memory is used again.
-_SLICE_ROWS = 2**17
 
 
 class _Reading(NamedTuple):
@@ -78,7 +76,7 @@ class EventReader:
                 (schedule.start(span.start), grid.start(min(span.stop, schedule.stop))) if span is not None else None
             )
             self._readings[_Reading(selection, grid, end, value, schedule.steps, times, marks_first)].append(name)
-        self._slice_rows = min(max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1), _SLICE_ROWS)
+        self._slice_rows = max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1)
 
     @property
     def end(self) -> int:
