@@ -21,7 +21,7 @@ def _show_estimates(releases: list[Release]) -> None:
     published = [release for release in releases if release.status == "published"]
     if not published:
         return
-    terminal.show("Small keys are mostly noise. Estimates take much of it out again, and cost nothing.", "bold")
+    terminal.show("Small keys are mostly noise. Estimates take more of it out with each window, at no cost.", "bold")
     rows = [
         [f"{device}, {kind}", *(f"{each.stats['users']['value'][row]:.0f}" for each in series)]
         for row, device in enumerate(published[0].keys["device"])

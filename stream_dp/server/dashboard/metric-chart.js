@@ -178,7 +178,7 @@ export class MetricChart {
     const span = this.zone.span(window.start, window.end);
     this.#slider.setAttribute("aria-valuetext", span);
     const kind = window.release.estimated && !window.release.note ? "estimated" : "as released";
-    const tags = [kind, window.revision > 1 && `revision ${window.revision}`].filter(Boolean);
+    const tags = [!window.withheld && kind, window.revision > 1 && `revision ${window.revision}`].filter(Boolean);
     fill(
       this.#when,
       span,

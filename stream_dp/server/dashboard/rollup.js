@@ -31,7 +31,9 @@ function obstacle(windows, stats) {
 }
 
 export class RollUp {
-  #asked = "";
+  #wanted = [];
+  #asking = false;
+  #answered = "";
   #answers = null;
   #render = null;
   #about = html("div");
@@ -77,20 +79,23 @@ export class RollUp {
     this.#render();
   }
 
+  /** One request at a time. While only the range moves on, the last answer stays until the next one is there. */
   async #ask(routes) {
-    const asked = routes.join(" ");
-    if (asked === this.#asked) return;
-    // While only the range moves on, the last answer stays until the next one is there.
-    const withoutRange = (text) => text.replace(/(from|to)=[^& ]*/g, "");
-    if (withoutRange(asked) !== withoutRange(this.#asked)) this.#answers = null;
-    this.#asked = asked;
+    const withoutRange = (list) => list.join(" ").replace(/(from|to)=[^& ]*/g, "");
+    if (withoutRange(routes) !== withoutRange(this.#wanted)) this.#answers = null;
+    this.#wanted = routes;
+    if (this.#asking || (this.#answers && routes.join(" ") === this.#answered)) return;
+    this.#asking = true;
     const answers = await Promise.all(routes.map(api.getInTurn)).then(
       (releases) => releases.map((release) => new Window(release)),
       (error) => error,
     );
-    if (asked !== this.#asked) return;
-    this.#answers = answers;
-    this.#render?.();
+    this.#asking = false;
+    if (withoutRange(routes) === withoutRange(this.#wanted)) {
+      [this.#answers, this.#answered] = [answers, routes.join(" ")];
+      this.#render?.();
+    }
+    this.#ask(this.#wanted);
   }
 
   #fill(stats, fields, matching, notes, zone) {
