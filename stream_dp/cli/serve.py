@@ -71,7 +71,7 @@ def serve(
     from stream_dp.analysis.plan import make_plan
     from stream_dp.engine.cluster.actors import Cluster
     from stream_dp.engine.serve.coordinator import Settings
-    from stream_dp.engine.serve.service import Options, open_service, registrar_for
+    from stream_dp.engine.serve.service import Options, open_service, register
     from stream_dp.server.access import Access
     from stream_dp.server.listener import Listener
     from stream_dp.spec.load import load_spec
@@ -85,7 +85,7 @@ def serve(
     location = options.location(state, redis, new_budget, storage, assume_durable)
     if register_only:
         with location.open() as ledger:
-            registrar_for(ledger, chosen.settings, amend).register(loaded)
+            register(loaded, ledger, chosen)
         return
     access = Access.from_environment(specs=loaded, origins=allow_origin or ())
     listener = Listener(access, host, port, tls_cert, tls_key)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from stream_dp.engine.serve.service import registrar_for
 from stream_dp.reports.budgets import budget_statuses
 from stream_dp.reports.verification import verify_budget
 from stream_dp.spec.load import load_spec
+from stream_dp.store.ledger.registry import Registrar
 from tests.support.dumps import restore
 from tests.support.ledgers import everything
 from tests.support.services import START
@@ -196,3 +198,39 @@ def test_a_metric_that_format_1_pinned_is_amended_with_its_open_window_whole(sit
         site.seconds = 20
         [*_, release] = (each for each in service.releases(10) if each["metric"] == "allowance")
     assert figures(release) == {"free": 20, "paid": 1}
+
+
+def test_no_event_is_acknowledged_under_the_earlier_definition_once_the_window_is_chosen(site, monkeypatch):
+    """The clock passes a boundary while the amending process is between the ledger and the logs."""
+    register, outcomes = Registrar.register, []
+
+    def register_slowly(registrar, specs):
+        registrations = register(registrar, specs)
+        site.seconds = 8
+        try:
+            outcomes.append(old.send(visits(20)))
+        except stream_dp.ServiceError:
+            outcomes.append("refused")
+        return registrations
+
+    site.seconds = 7.5
+    with site.serve(served(), ingest_only=True) as old:
+        old.send(visits(5))
+        monkeypatch.setattr(Registrar, "register", register_slowly)
+        with site.serve(served(max_events=2), amend=True) as new:
+            assert new.stream.registration.revisions["m"][-1].windows.start == 2
+    assert outcomes == ["refused"]
+
+
+def test_a_process_does_not_start_if_it_was_amended_right_after_it_registered(site, monkeypatch):
+    register = Registrar.register
+
+    def overtaken(registrar, specs):
+        registrations = register(registrar, specs)
+        register(replace(registrar, amend=True), [served(max_events=2)])
+        return registrations
+
+    monkeypatch.setattr(Registrar, "register", overtaken)
+    with pytest.raises(stream_dp.ServiceError, match="restart this one"), site.serve(served(), ingest_only=True) as old:
+        old.send(visits(5))
+        old.service.check()

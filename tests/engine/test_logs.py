@@ -132,3 +132,14 @@ def test_a_log_of_another_ledger_is_refused_untouched(site, one, two):
     with pytest.raises(LedgerError, match="another ledger"), site.serve(logs=[one.url]):
         pass
     assert everything(one.client) == before
+
+
+def test_no_window_is_opened_that_the_ledger_has_not_been_told_of(site, one):
+    with site.serve(logs=[one.url], ingest_only=True) as served:
+        served.send(events(3, at=5))
+        site.redis.kill()
+        site.seconds = 11
+        with pytest.raises(UnavailableError):
+            served.send(events(4, at=311))
+        site.redis.start()
+        assert (served.insist(events(4, at=311), "k")["accepted"], accepted_by(one)) == (4, 7)

@@ -50,3 +50,18 @@ def test_run_does_not_end_a_period_whose_events_serve_still_holds(site):
     later = {"start": "2024-01-01T01:00:00", "end": "2024-01-01T01:00:10"}
     with pytest.raises(stream_dp.UsageError, match="`serve` has opened"):
         stream_dp.run(spec, [], **later, redis=site.redis.url, ray="none", allow_empty=True)
+
+
+def test_run_keeps_off_every_rolling_window_that_an_opened_step_belongs_to(site):
+    spec = served_spec({"m": {"window": "30s", "every": "10s"}})
+    with site.serve(spec, ingest_only=True) as service:
+        assert service.send(events(7, at=300))["accepted"] == 7
+    site.redis.client.hset("stream-dp:stream:s", "served_until", START * 1000)
+
+    def run(start, end):
+        times = {"start": f"2024-01-01T00:{start}", "end": f"2024-01-01T00:{end}"}
+        return stream_dp.run(spec, [], **times, redis=site.redis.url, ray="none", allow_empty=True)
+
+    with pytest.raises(stream_dp.UsageError, match="`serve` has opened"):
+        run("05:00", "05:30")
+    assert len(run("05:10", "05:40")) == 1

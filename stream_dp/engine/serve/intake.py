@@ -19,6 +19,7 @@ from stream_dp.engine.limits import Limits
 from stream_dp.engine.serve import merged
 from stream_dp.engine.serve.deadlines import Deadlines
 from stream_dp.engine.serve.near_misses import NearMisses
+from stream_dp.engine.serve.presence import Presence
 from stream_dp.errors import BacklogError, InputError, ServiceError
 from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.columns import Columns, Fields
@@ -76,13 +77,20 @@ class _DeadlineBetweenError(Exception):
 
 class Intake:
     def __init__(
-        self, registration: Registration, logs: Logs, deadlines: Deadlines, limits: Limits, capacity: Capacity
+        self,
+        registration: Registration,
+        logs: Logs,
+        deadlines: Deadlines,
+        limits: Limits,
+        capacity: Capacity,
+        presence: Presence,
     ) -> None:
         self._registration = registration
         self._deadlines = deadlines
         self._logs = logs
         self._limits = limits
         self._capacity = capacity
+        self._presence = presence
         self._fields = fields_of(registration.counted)
         self._reader = EventReader(registration.counted, registration.secret)
         self._near_misses = NearMisses()
@@ -222,6 +230,7 @@ class Intake:
 
     def _append(self, log: Log, append: Append, receipts: list[Receipt]) -> dict[bytes, Earlier]:
         with self._capacity.appending():
+            self._presence.require()
             return log.append(append, receipts, self._limits.receipt_seconds, self._limits.backlog_bytes)
 
     def _receipts_elsewhere(self, keys: list[bytes], chosen: Log, now: int) -> dict[bytes, Earlier]:

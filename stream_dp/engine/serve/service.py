@@ -7,7 +7,7 @@ import math
 import queue
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
@@ -16,6 +16,7 @@ from stream_dp.engine.serve.clock import Clock
 from stream_dp.engine.serve.coordinator import Coordinator, Settings, Team
 from stream_dp.engine.serve.deadlines import Deadlines
 from stream_dp.engine.serve.intake import Intake
+from stream_dp.engine.serve.presence import Presence
 from stream_dp.engine.serve.sealer import Sealer
 from stream_dp.engine.serve.watch import Watch
 from stream_dp.engine.warm_up import warm_up, warm_up_samplers
@@ -25,14 +26,13 @@ from stream_dp.spec.model import Spec
 from stream_dp.spec.revisions import NO_END
 from stream_dp.spec.times import SECOND, format_instant
 from stream_dp.store.capacity import Capacity
-from stream_dp.store.ledger.amending import latest_amendments
 from stream_dp.store.ledger.lease import note_ingesting
-from stream_dp.store.ledger.ledger import Ledger, check_verdict
+from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.registry import DEFAULT_PARTITIONS, Registrar
 from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.log.log import Log
-from stream_dp.store.log.opening import next_windows, open_logs, refuse_newer_logs
+from stream_dp.store.log.opening import close_logs_to_amend, next_windows, open_logs, refuse_newer_logs
 from stream_dp.store.redis.connection import Server
 from stream_dp.store.upkeep import storage_upkeep
 
@@ -65,12 +65,12 @@ class ServedStream:
 
 
 class Service:
-    def __init__(self, ledger: Ledger, settings: Settings, capacity: Capacity) -> None:
+    def __init__(self, ledger: Ledger, settings: Settings, capacity: Capacity, presence: Presence) -> None:
         self.ledger = ledger
         self.capacity = capacity
         self.limits = settings.limits
         self.streams: dict[str, ServedStream] = {}
-        self.amendments: dict[str, str] = {}
+        self._presence = presence
         self._failures: queue.SimpleQueue[StreamDPError] = queue.SimpleQueue()
 
     def start(self, worker: Coordinator | Sealer | Watch, stack: ExitStack) -> None:
@@ -97,10 +97,7 @@ class Service:
             raise self._failures.get(timeout=seconds)
         # A process that only ingests has no coordinator to notice any of this.
         with suppress(UnavailableError):
-            note_ingesting(self.ledger, *self.streams)
-            amendments = latest_amendments(self.ledger)
-            if any(amendments.get(name) != self.amendments.get(name) for name in self.streams):
-                check_verdict("changed", self.ledger.server)
+            self._presence.renew()
             logs = [each for stream in self.streams.values() for each in stream.logs]
             for each in logs:
                 each.check_current()
@@ -116,6 +113,16 @@ class Service:
 def registrar_for(ledger: Ledger, settings: Settings, amend: bool = False) -> Registrar:
     now = ledger.server.now()
     return Registrar(ledger, now // SECOND * SECOND, now, max(DEFAULT_PARTITIONS, 2 * settings.cluster.size), amend)
+
+
+def register(specs: Sequence[Spec], ledger: Ledger, options: Options) -> list[Registration]:
+    """Pin the specs. If that amends a stream, the processes that serve it are shut out of its logs first."""
+    if options.amend:
+        with ExitStack() as stack:
+            servers = [stack.enter_context(closing(Server(url))) for url in options.logs] or [ledger.server]
+            for preview in registrar_for(ledger, options.settings, amend=True).preview(specs):
+                close_logs_to_amend(ledger, preview, servers, options.forget_logs)
+    return registrar_for(ledger, options.settings, options.amend).register(specs)
 
 
 @contextmanager
@@ -135,11 +142,11 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             warm_up_samplers(specs)
             stack.enter_context(storage_upkeep(ledger, [spec.stream.name for spec in specs]))
         warm_up()
-        service = Service(ledger, settings, Capacity(ledger, servers))
+        registrations = register(specs, ledger, options)
+        presence = Presence(ledger, registrations, settings.elapsed)
+        service = Service(ledger, settings, Capacity(ledger, servers), presence)
         team = Team(settings, len(specs))
         service.start(watch := Watch(ledger.server), stack)
-        registrations = registrar_for(ledger, settings, options.amend).register(specs)
-        service.amendments = latest_amendments(ledger)
         for registration in registrations:
             logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
             if settings.cluster.size > registration.partitions:
@@ -150,7 +157,10 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             registration = registration.only({metric: range(window, NO_END) for metric, window in upcoming.items()})
             deadlines = Deadlines(spec, logs.logs, Clock(ledger.server.now, settings.elapsed, max_jump=math.inf))
             deadlines.extension_due = note_ingesting(ledger, name) > _RESTART_SECONDS
-            intake, coordinator = Intake(registration, logs, deadlines, settings.limits, service.capacity), None
+            intake, coordinator = (
+                Intake(registration, logs, deadlines, settings.limits, service.capacity, presence),
+                None,
+            )
             service.start(sealer := Sealer(spec, ledger.server, logs.logs, deadlines, settings.seal_margin), stack)
             watch.add(sealer, logs.logs)
             if not options.ingest_only:

@@ -31,8 +31,9 @@ class CheckpointStore:
     def load(self) -> Checkpoint:
         while True:
             fields = self._fields()
-            self._generation = int(fields.get(b"generation", 0))
+            generation = int(fields.get(b"generation", 0))
             if not fields:
+                self._generation = generation
                 return Checkpoint({}, {}, {})
             data = b"".join(fields.pop(b"%d" % i) for i in range(int(fields[b"chunks"])))
             pointer = Pointer.decode(data) if fields.get(b"form") == b"file" else None
@@ -40,11 +41,13 @@ class CheckpointStore:
                 data = self._directory(self._ledger.require_storage()).read(pointer) if pointer else data
             except DamagedFileError:
                 # The partition's earlier owner may have replaced the file just now.
-                if int(self._fields().get(b"generation", 0)) == self._generation:
+                if int(self._fields().get(b"generation", 0)) == generation:
                     raise
                 continue
+            # Only now: after a failed load the caller still holds older state, which must not replace this.
+            checkpoint, self._generation = unpack_checkpoint(data), generation
             self._sweep(pointer)
-            return unpack_checkpoint(data)
+            return checkpoint
 
     def _fields(self) -> dict[bytes, bytes]:
         self._ledger.read([])

@@ -14,6 +14,7 @@ from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.pins import digest
 from stream_dp.store.keys import FORMAT, StreamKeys, is_readable
 from stream_dp.store.ledger.accounts import with_prefix
+from stream_dp.store.ledger.amending import superseded
 from stream_dp.store.ledger.ledger import Ledger, check_verdict
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.releases import ReleaseStore
@@ -50,7 +51,22 @@ def opened_windows(ledger: Ledger, registration: Registration, metric: str) -> r
     if f"next:{metric}" not in stored:
         return range(0)
     until = int(stored["served_until"]) * 10**6 + spec.stream.max_ahead.typical
-    return range(int(stored[f"next:{metric}"]), Schedule.of(spec, metric).windows.index(until) + 1)
+    schedule = Schedule.of(spec, metric)
+    # An event counts in every rolling window that has its step.
+    return range(int(stored[f"next:{metric}"]), schedule.windows.index(until) + schedule.steps)
+
+
+def close_logs_to_amend(ledger: Ledger, preview: Registration, servers: Sequence[Server], forget: bool) -> None:
+    """If registering would amend a served stream, make its logs refuse every process until `open_logs`.
+
+    The amendment's first window is chosen by the clock, as one that no logged event can be in. So read that clock
+    after this.
+    """
+    [stored] = ledger.read([preview.keys.stream])
+    amends = any(len(own) > len(superseded(stored, name)) + 1 for name, own in preview.revisions.items())
+    if amends and "logs" in stored:
+        for log_id, server in _identify(ledger, preview.keys, servers, json.loads(stored["logs"]), forget).items():
+            _open(server, preview.keys, log_id, "closed", {})
 
 
 def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Server], forget: bool) -> Logs:

@@ -13,7 +13,7 @@ from stream_dp.store.log.checkpoints import CheckpointStore
 from stream_dp.store.log.envelope import Checkpoint
 from stream_dp.store.redis.connection import Server
 from stream_dp.store.storage.choice import StorageChoice
-from stream_dp.store.storage.files import Directory
+from stream_dp.store.storage.files import Directory, StorageUnavailableError
 from tests.support.ledgers import Term
 from tests.support.services import Site, events, served_spec
 from tests.support.specs import make_spec
@@ -187,4 +187,17 @@ def test_a_journal_of_one_user_is_in_files_too_so_that_a_fault_does_not_tell_its
         served.send(events(1, at=5))
         site.seconds = 10
         served.releases(1)
-    assert len(folder.named("/journals/")) == 2
+    assert len(folder.named("/journals/")) == 1
+
+
+def test_an_owner_that_failed_to_load_the_newer_file_cannot_put_older_state_over_it(owners, monkeypatch):
+    def away():
+        raise StorageUnavailableError("the storage is away")
+
+    old, new = owners
+    assert new.save(at(20))
+    interrupt(monkeypatch, "read", before=away)
+    with pytest.raises(StorageUnavailableError):
+        old.load()
+    assert not old.save(at(10))
+    assert new.load() == at(20)
