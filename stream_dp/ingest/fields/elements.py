@@ -13,7 +13,7 @@ import pyarrow as pa
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.fields.column import Cells, decoded, read_column, usual_layout
-from stream_dp.ingest.fields.paths import from_json, is_list, list_sizes
+from stream_dp.ingest.fields.paths import from_json, is_list, list_sizes, python_texts
 from stream_dp.ingest.fields.texts import OPERAND
 
 MAX_ELEMENTS = 1000
@@ -33,7 +33,7 @@ class Split:
 def split_lists(cells: Cells) -> Split:
     if not isinstance(cells, list):
         cells = decoded(usual_layout(cells))
-        cells = cells.to_pylist() if cells.type in (pa.string(), pa.binary()) else cells
+        cells = python_texts(cells) if cells.type in (pa.string(), pa.binary()) else cells
     if isinstance(cells, list):
         lists = list(map(_as_list, cells))
         bad = np.array([each is None or len(each) > MAX_ELEMENTS for each in lists], np.bool_)

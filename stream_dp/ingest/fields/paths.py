@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.fields.column import Cells, decoded, usual_layout
-from stream_dp.ingest.fields.values import python_cells
+from stream_dp.ingest.fields.values import plain, python_cells
 
 _HOLDERS = (Mapping, str, bytes, list, tuple, np.ndarray)
 # Google Analytics and OpenTelemetry give a value one member for each type, such as `int_value` or `stringValue`.
@@ -49,6 +49,11 @@ def members(records: Sequence[Any], key: str) -> list[Any]:
         return list(map(dict.get, records, repeat(key)))
     except TypeError:
         return [None if record is None else record.get(key) for record in records]
+
+
+def python_texts(cells: pa.Array) -> list[Any]:
+    """Text or bytes as text. One cell that is not UTF-8 makes its column binary, which must not change the others."""
+    return [plain(cell) if isinstance(cell, bytes) else cell for cell in python_cells(cells)]
 
 
 def from_json(cell: Any) -> Any:
@@ -118,14 +123,19 @@ def descend(cells: Cells, name: str) -> Cells:
         places = _last_with_key(cells, pc.struct_field(pairs, ["key"]), offsets, name)
         return _untyped_cells(pc.struct_field(pairs, ["value"]).take(places))
     elif cells.type in (pa.string(), pa.binary()):
-        return _inside(cells.to_pylist(), name)
+        return _inside(python_texts(cells), name)
     return pa.nulls(len(cells))
 
 
 def _last_with_key(rows: pa.Array, keys: pa.Array, offsets: Integers, key: str) -> pa.Array:
     """The place of each row's last entry under `key`. Arrow's own kernel does not take keys in a dictionary."""
     start, keys = int(offsets[0]), keys[int(offsets[0]) : int(offsets[-1])]
-    found = start + np.flatnonzero(arrays.true(pc.is_in(keys.cast(pa.string()), arrays.from_strings([key]))))
+    keys = decoded(usual_layout(keys))
+    # As bytes, since a key that is not UTF-8 has no text.
+    if keys.type != pa.binary() and not pa.types.is_fixed_size_binary(keys.type):
+        keys = keys.cast(pa.string())
+    sought = arrays.from_strings([key]).cast(pa.binary())
+    found = start + np.flatnonzero(arrays.true(pc.is_in(keys.cast(pa.binary()), sought)))
     last = np.append(-1, found)[np.searchsorted(found, offsets[1:])]
     return arrays.from_numpy(last, (last >= offsets[:-1]) & arrays.valid(rows))
 
@@ -134,7 +144,19 @@ def _untyped_cells(values: pa.Array) -> Cells:
     names = [member.name for member in values.type] if pa.types.is_struct(values.type) else []
     typed = [pc.struct_field(values, [at]) for at, name in enumerate(names) if name.endswith(_TYPED)]
     filled = [member for member in typed if member.null_count < len(member)]
+    # A list or an object reads differently by the two ways, so there the schema must choose, and not the other rows.
+    if len(typed) > 1 and any(pa.types.is_nested(member.type) for member in typed):
+        filled = typed
     if len(filled) < 2:
         return [*filled, *typed, values][0]
-    rows = zip(*(python_cells(decoded(usual_layout(member))) for member in filled), strict=True)
+    rows = zip(*map(_python_values, filled), strict=True)
     return [next((cell for cell in row if cell is not None), None) for row in rows]
+
+
+def _python_values(cells: pa.Array) -> list[Any]:
+    cells = decoded(usual_layout(cells))
+    if not is_list(cells.type):
+        return python_cells(cells)
+    flat, ends = python_cells(decoded(usual_layout(cells.flatten()))), np.cumsum(list_sizes(cells)).tolist()
+    edges = zip([0, *ends], ends, arrays.valid(cells).tolist(), strict=False)
+    return [flat[start:end] if present else None for start, end, present in edges]
