@@ -14,7 +14,7 @@ from stream_dp.ingest.expressions import numbers, texts, times, values
 from stream_dp.ingest.expressions.values import TRUE, Numbers, Strings, Value
 from stream_dp.ingest.fields.column import Kind, read_column
 from stream_dp.ingest.fields.numbers import Number, as_floats
-from stream_dp.ingest.fields.tally import Tally
+from stream_dp.ingest.fields.tally import ElementTally, Tally
 from stream_dp.ingest.fields.texts import KEY, MAX_OPERAND, OPERAND
 from stream_dp.ingest.fields.times import Time
 from stream_dp.ingest.fields.truths import PRESENCE, TRUTH, NumberOrTruth
@@ -24,6 +24,10 @@ from stream_dp.spec.expressions.program import Program, Step, Use
 _OPERATIONS = {**values.OPERATIONS, **numbers.OPERATIONS, **texts.OPERATIONS}
 _CONVERSIONS = {"to_text": "TEXT", "to_number": "NUMBER", "to_truth": "TRUTH", "to_time": "TIME"}
 _MANY_ROWS = 4096
+# An operation on several texts copies each of them for every element of a row's list. Without a limit for each row,
+# a few small rows could exhaust the memory of the piece that they share with other users' rows.
+MAX_COPIED = 2**17
+_TOO_MANY_COPIES = f"combines a text with so many elements of a list that it would pass {MAX_COPIED:,} bytes"
 _TOO_LONG = f"makes a text that is longer than {MAX_OPERAND:,} bytes"
 
 
@@ -96,6 +100,8 @@ class Evaluation:
             return self._convert(args[0], _CONVERSIONS[step.op], name, *step.constants)
         if step.op in times.OPERATIONS:
             return times.OPERATIONS[step.op](self._fields.timezone, *args, *step.constants)
+        if len(args) > 1 and isinstance(self._rows, ElementTally):
+            args = [self._copyable(arg, self._rows, name) if isinstance(arg, Strings) else arg for arg in args]
         result = _OPERATIONS[step.op](*args, *step.constants)
         return self._bounded(result, name) if isinstance(result, Strings) and step.op in texts.GROWING else result
 
@@ -105,6 +111,16 @@ class Evaluation:
         cells = value.column() if isinstance(value, Strings) else arrays.from_numpy(value + 0.0, ~np.isnan(value))
         kind = self._kinds[reading]
         return _held(reading, read_column(cells, kind).values if lenient else self._rows.read(name, cells, kind))
+
+    def _copyable(self, value: Strings, elements: ElementTally, name: str) -> Strings:
+        """The same texts, but null in the rows that are rejected for the size of their copies."""
+        lengths = np.diff(arrays.to_bytes(value.entries)[1]) * arrays.valid(value.entries)
+        too_many = np.bincount(elements.rows, value.by_row(lengths))[elements.rows] > MAX_COPIED
+        if not too_many.any():
+            return value
+        elements.reject(name, too_many, lambda _: _TOO_MANY_COPIES)
+        entries = pa.concat_arrays([value.entries, pa.nulls(1, value.entries.type)])
+        return Strings(entries, np.where(too_many, len(lengths), value.by_row(np.arange(len(lengths)))))
 
     def _bounded(self, value: Strings, name: str) -> Strings:
         too_long = np.diff(arrays.to_bytes(value.entries)[1]) > MAX_OPERAND
