@@ -62,7 +62,8 @@ def test_a_coordinator_that_dies_as_it_publishes_leaves_one_charge_and_one_relea
 def test_a_lost_reply_to_any_script_changes_no_count(site, monkeypatch, script):
     with site.serve(lease_seconds=1) as served:
         lost = lose_reply(monkeypatch, served.ledger.server, script, UnavailableError("lost"))
-        served.send(events(30, at=5) + events(20, at=15))
+        # The request itself may be what tells the ledger that this process takes events.
+        served.insist(events(30, at=5) + events(20, at=15), "k")
         site.seconds = 10
         served.until(lambda: lost)
         served.send(events(5, at=15))
