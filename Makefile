@@ -19,7 +19,8 @@ test-floors: $(READY) redis
 		> $(VENV)/floors.txt
 	$(PYTHON) -m venv $(VENV)/floors
 	$(BIN)/uv pip install --quiet --python $(VENV)/floors/bin/python --requirement $(VENV)/floors.txt --editable '.[dev]'
-	$(VENV)/floors/bin/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	@# Two versions of numba must not write to one cache.
+	NUMBA_CACHE_DIR=$(abspath $(VENV))/floors/numba $(VENV)/floors/bin/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
