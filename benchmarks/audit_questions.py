@@ -17,7 +17,7 @@ from stream_dp import load_spec
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
-from stream_dp.ingest.events import fields_of
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.release import levels_of
@@ -60,7 +60,7 @@ def audit_question(name: str, trials: int, error: float, sampler: Sampler, fault
         fields = {"fields": _FIELDS} if name == "expressions" else {}
         spec = load_spec({"stream": stream, "budget": budget, "metrics": {"m": metric | {"keys": keys}}, **fields})
         job = Job(spec, Ledger(Server(None)), _START, _START + _DAYS * DAY, sampler)
-        pieces = table_pieces(_rows(trials, events, fault == NO_CLIPPING), fields_of(spec))
+        pieces = table_pieces(_rows(trials, events, fault == NO_CLIPPING), fields_of(spec).wanted)
         releases = map(json.loads, job.run(pieces, Cluster(NO_RAY, 2), Checks(allow_empty=True)))
         parts = [part for each in releases for level in levels_of(each) for part in read_content(level).parts.values()]
         return np.hstack([part.value.reshape(trials, -1) / part.stddev for part in parts])

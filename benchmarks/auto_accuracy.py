@@ -14,8 +14,10 @@ import numpy as np
 import stream_dp
 from benchmarks.hard_streams import HARD_STREAMS
 from benchmarks.real_streams import Question, flights, groceries
-from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.events import EventReader
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import table_pieces
+from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.spec.times import parse_instant
 from stream_dp.tuning.search import tune
@@ -27,7 +29,8 @@ def tuned(question: Question, **metric: Any) -> dict[str, Any]:
     """The fixed bounds that `tune` chooses, with hindsight, on the very events that they are scored on."""
     spec, start = stream_dp.load_spec(question.spec(**metric)), parse_instant(question.start)
     reader, admission = EventReader(spec, bytes(16)), Admission(start, start + spec.budget.period.typical)
-    batches = [reader.read(piece.read(), admission)[0] for piece in table_pieces(question.used, fields_of(spec))]
+    slices = read_pieces(table_pieces(question.used, reader.fields.wanted), reader.fields)
+    batches = [reader.read(columns, admission)[0] for columns in slices]
     changes = tune(spec, {"m": Batch.concatenate([each["m"] for each in batches if each])})["m"].changes
     return metric | {name: value for name, value in changes.items() if value is not None}
 

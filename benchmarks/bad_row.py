@@ -19,8 +19,9 @@ import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from stream_dp.ingest.columns import Fields
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import file_pieces
+from stream_dp.ingest.wanted import Fields
 
 FIELDS = Fields("user", "time", texts=("key",), numbers=("value",))
 SCHEMA = pa.schema({"user": pa.string(), "time": pa.string(), "key": pa.string(), "value": pa.float64()})
@@ -32,7 +33,7 @@ BAD_CELLS = {
     "long key": {"key": "k" * 2000},
 }
 BAD_LINES = {
-    "csv": {"open quote": b'u1,"2024', "extra cell": b"a,b,c,d,e", "not UTF-8": b"\xff,\xfe,k,1"},
+    "csv": {"extra cell": b"a,b,c,d,e", "not UTF-8": b"\xff,\xfe,k,1"},
     "ndjson": {"cut short": b'{"user": "u1", "ti', "syntax": b'{"user": u1}', "not UTF-8": b"\xff\xfe"},
 }
 
@@ -89,7 +90,7 @@ def spoiled(name, events, clean):
 
 
 def read(path, rejected):
-    assert sum(piece.read().rejected for piece in file_pieces(path, FIELDS)) == rejected
+    assert sum(each.rejected for each in read_pieces(file_pieces(path, FIELDS.wanted), FIELDS)) == rejected
 
 
 def best_times(jobs, rounds):

@@ -49,7 +49,7 @@ def _run(fields: dict) -> dict[str, float]:
     from stream_dp.engine.cluster.actors import Cluster
     from stream_dp.engine.run.job import Checks, Job
     from stream_dp.engine.run.time_range import parse_range
-    from stream_dp.ingest.events import fields_of
+    from stream_dp.ingest.from_spec import fields_of
     from stream_dp.ingest.sources.inputs import file_pieces
     from stream_dp.store.location import Location
 
@@ -65,7 +65,9 @@ def _run(fields: dict) -> dict[str, float]:
 
     with tempfile.TemporaryDirectory(dir=WORK) as state, Location(state).open() as ledger:
         job = Job(spec, ledger, *parse_range(spec, START, END))
-        for _ in job.run(file_pieces(workload.parquet(), fields_of(spec)), Cluster(shards=2), Checks(), reading()):
+        for _ in job.run(
+            file_pieces(workload.parquet(), fields_of(spec).wanted), Cluster(shards=2), Checks(), reading()
+        ):
             steady = time.perf_counter() - marks["began"]
             memory = sum(resident(pid, "VmHWM") - before for pid, before in idle.items())
     return {"steady": steady, "memory": memory}
@@ -81,15 +83,16 @@ def _bytes_a_cell(fields: dict, times: int) -> dict[str, float]:
     from stream_dp import load_spec
     from stream_dp.engine.run.file_shard import FileShard
     from stream_dp.engine.run.time_range import parse_range
-    from stream_dp.ingest.events import Admission, fields_of
+    from stream_dp.ingest.from_spec import fields_of
     from stream_dp.ingest.sources.inputs import file_pieces
+    from stream_dp.ingest.timing import Admission
 
     workload = Workload(**fields)
     spec = load_spec(workload.spec())
     shard = FileShard(spec, bytes(16), Admission(*parse_range(spec, START, END)), (0, 1), 10**9)
     shard.prepare()
     before = resident("self")
-    for piece in list(file_pieces(workload.parquet(), fields_of(spec))) * times:
+    for piece in list(file_pieces(workload.parquet(), fields_of(spec).wanted)) * times:
         shard.read(piece)
     shard.finish()
     cells = shard.cells

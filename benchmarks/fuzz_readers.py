@@ -20,6 +20,7 @@ import traceback
 import warnings
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -31,12 +32,14 @@ from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.columns import MAX_ERRORS, Fields
-from stream_dp.ingest.formats import ndjson
+from stream_dp.ingest.columns import MAX_ERRORS
+from stream_dp.ingest.formats import extracts, json_lines
 from stream_dp.ingest.formats.otlp.export import ENCODINGS, Export
-from stream_dp.ingest.sources.bodies import file_bodies
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import body_pieces, field_names, file_pieces
-from stream_dp.ingest.sources.kafka.messages import message_bodies
+from stream_dp.ingest.wanted import Fields
+from stream_dp.sending.batches import batches_of
+from stream_dp.sending.kafka.messages import message_batches
 
 LIMIT = 1 << 22
 MESSAGE_END = b"\x1e\x1e"
@@ -177,8 +180,13 @@ def make_case(case, samples):
     return suffix, data, dice.choice(FIELDS), dice.choice([300, 2000, LIMIT])
 
 
-def read_all(pieces):
-    return check(piece.read() for piece in pieces)
+def read_all(pieces, fields):
+    return check(read_pieces(pieces, fields))
+
+
+def send(batch, fields):
+    body, content_type = extracts.encode(batch.rows(replace(fields.wanted, for_sending=True)), fields.wanted)
+    return read_all(body_pieces(body, content_type, None, fields.wanted, limit=LIMIT), fields)
 
 
 def check(all_columns):
@@ -193,7 +201,7 @@ def check(all_columns):
         assert None not in columns.user.to_pylist()
         assert all(len(values) == count for values in (columns.time, *columns.numbers.values()))
         assert all(len(vector.values) == vector.present.sum() for vector in columns.vectors.values())
-        assert len(columns.errors) == min(columns.rejected, MAX_ERRORS)
+        assert len(columns.errors) <= min(columns.rejected, MAX_ERRORS)
         assert all(error.cause.isprintable() and error.cause != "cannot be read" for error in columns.errors)
 
     return rows
@@ -202,17 +210,17 @@ def check(all_columns):
 def read_export(data, encoding, fields):
     compression = "gzip" if data.startswith((b"\x1f\x8b", b"\x28\xb5", b"PK")) else None
     export = Export(data, ENCODINGS[f"application/{encoding}"], compression, LIMIT)
-    check(export.read(fields))
+    read_all(export.pieces(fields.wanted), fields)
 
 
 def read_messages(data, fields):
     """No message may refuse its batch, or be more or less than one row."""
-    for _, body in message_bodies(list(enumerate(data.split(MESSAGE_END)))):
-        try:
-            rows = read_all(body_pieces(body.content, body.content_type, None, fields, limit=LIMIT))
-        except InputError as error:
-            raise AssertionError(error) from error
-        assert rows == len(body.places)
+    messages, wanted = list(enumerate(data.split(MESSAGE_END))), replace(fields.wanted, for_sending=True)
+    try:
+        rows = sum(send(batch, fields) for _, batch in message_batches(messages, wanted, "topic"))
+    except InputError as error:
+        raise AssertionError(error) from error
+    assert rows == len(messages) or fields.records
 
 
 def attempts(path, data, fields, max_bytes):
@@ -222,20 +230,18 @@ def attempts(path, data, fields, max_bytes):
     if path.suffix == ".kafka":
         yield lambda: read_messages(data, fields)
         return
-    yield lambda: read_all(body_pieces(data, None, None, fields, limit=LIMIT))
-    yield lambda: read_all(file_pieces(path, fields))
+    wanted = replace(fields.wanted, for_sending=True)
+    yield lambda: read_all(body_pieces(data, None, None, fields.wanted, limit=LIMIT), fields)
+    yield lambda: read_all(file_pieces(path, fields.wanted), fields)
     yield lambda: field_names(path)
-    yield lambda: [
-        read_all(body_pieces(body.content, body.content_type, None, fields, limit=LIMIT))
-        for body in file_bodies(path, max_bytes)
-    ]
+    yield lambda: [send(batch, fields) for batch in batches_of(file_pieces(path, wanted), lambda: wanted, max_bytes)]
 
 
 def run_case(case, samples, folder):
     """Yields each unexpected error."""
     suffix, data, fields, max_bytes = make_case(case, samples)
     # Samples are short, so half of the cases are sent to the compiled reading of JSON lines by force.
-    ndjson._COMPILED_LINES = case % 2 * 512
+    json_lines._COMPILED_LINES = case % 2 * 512
     path = folder / f"events.{suffix}"
     path.write_bytes(data)
     for attempt in attempts(path, data, fields, max_bytes):

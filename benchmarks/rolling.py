@@ -19,9 +19,11 @@ import numpy as np
 import pyarrow as pa
 
 from stream_dp import Spec, load_spec
-from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.events import EventReader
 from stream_dp.ingest.report import Report
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import table_pieces
+from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding import cell_table
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
@@ -57,8 +59,8 @@ def _tables(spec: Spec, users: int, active: float) -> Iterator[EventTable]:
         user = np.repeat(today, random.geometric(0.7, len(today)))
         columns = {"user": user, "country": user % 20, "value": random.lognormal(5, 1, len(user))}
         rows = pa.table(columns | {"time": np.full(len(user), START + day * DAY)})
-        for piece in table_pieces(rows, fields_of(spec)):
-            yield from reader.tables(piece.read(), Admission(START, START + DAYS * DAY), Report())
+        for columns in read_pieces(table_pieces(rows, reader.fields.wanted), reader.fields):
+            yield from reader.tables(columns, Admission(START, START + DAYS * DAY), Report())
 
 
 def _measure(spec: Spec, tables: list[EventTable]) -> tuple[int, int, int]:

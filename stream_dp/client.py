@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 import ssl
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -21,20 +19,12 @@ from stream_dp.errors import ServiceError, UnavailableError, UsageError
 from stream_dp.release import Release
 
 if TYPE_CHECKING:
-    from stream_dp.ingest.pieces import Body
+    from stream_dp.sending.delivery import Sender
 
 log = logging.getLogger(__name__)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 _MAX_ERRORS = 10
-# A body with no events. Sent under a batch's key, it records at the service that the batch goes in halves.
-_SPLIT_MARK = b"\n"
-_TOO_LARGE = "is too large for the service, or for a proxy in front of it"
-
-
-class _KeyTakenError(UsageError):
-    """The service has taken another body under the same idempotency key."""
-
 
 _FAULTS: dict[int, type[errors.StreamDPError]] = {
     400: errors.InputError,
@@ -42,6 +32,7 @@ _FAULTS: dict[int, type[errors.StreamDPError]] = {
     403: errors.AccessError,
     404: UsageError,
     409: errors.RollupError,
+    412: errors.FieldsChangedError,
     413: errors.InputTooLargeError,
     415: errors.UnsupportedFormatError,
     422: UsageError,
@@ -63,11 +54,10 @@ class SendResult:
     partly_late: int = 0
     errors: list[dict[str, Any]] = field(default_factory=list)
 
-    def _add(self, reply: Mapping[str, Any], source: str, body: Body) -> None:
+    def _add(self, reply: Mapping[str, Any]) -> None:
         for fate in ("accepted", "late", "skipped", "rejected", "partly_late"):
             setattr(self, fate, getattr(self, fate) + reply.get(fate, 0))
-        located = [{"source": source, **error, "line": body.locate(error["line"])} for error in reply["errors"]]
-        self.errors = [*self.errors, *located][:_MAX_ERRORS]
+        self.errors = [*self.errors, *reply["errors"]][:_MAX_ERRORS]
 
 
 class Client:
@@ -105,7 +95,7 @@ class Client:
         self._address = f"{base.scheme}://{base.netloc.decode()}"
         self._retry_for = retry_for
         self._answered = False
-        self._refused_bytes = math.inf
+        self._senders: dict[str, Sender] = {}
         self._http = httpx.Client(
             base_url=base,
             headers={"Authorization": f"Bearer {token}"} if token else {},
@@ -125,53 +115,20 @@ class Client:
 
     def send(self, stream: str, data: object) -> SendResult:
         """Send a path or a list of paths; an Arrow, pandas or polars table; or an iterable of dictionaries."""
-        from stream_dp.ingest.sources.bodies import file_bodies, table_bodies
-        from stream_dp.ingest.sources.inputs import paths_in
-
-        paths, result = paths_in(data), SendResult()
-        sources = [("table", table_bodies(data))] if paths is None else [(str(p), file_bodies(p)) for p in paths]
-        for source, bodies in sources:
-            for body in bodies:
-                self._post(stream, source, body, result)
+        sender, result = self._sender(stream), SendResult()
+        for batch in sender.batches(data):
+            for reply in sender.deliver(batch):
+                result._add(reply)
         return result
 
-    def _post(
-        self, stream: str, source: str, body: Body, result: SendResult, key: str | None = None, depth: int = 0
-    ) -> None:
-        """Deliver a body once: whole, or after a 413 in halves, whose keys follow from its own.
+    def _sender(self, stream: str) -> Sender:
+        from stream_dp.sending.delivery import Sender
 
-        The service keeps the first body that it gets under a key, and that is either the whole or the split mark.
-        So all who send one batch go the same way, even if the limit changes between them.
-        """
-        from stream_dp.ingest.sources.halves import cut
-
-        def post(content: bytes, content_type: str) -> Any:
+        def post(body: bytes, content_type: str, key: str) -> Any:
             headers = {"Content-Type": content_type, "Idempotency-Key": key}
-            try:
-                return self._json("POST", _route(stream, "events"), content=content, headers=headers)
-            except errors.InputError as error:
-                raise type(error)(f"{source}: {error}") from None
+            return self._json("POST", _route(stream, "events"), content=body, headers=headers)
 
-        key = key or uuid.uuid4().hex
-        parts = cut(body, depth) if len(body.content) >= self._refused_bytes else None
-        if parts is None or parts.only_line:
-            try:
-                return result._add(post(body.content, body.content_type), source, body)
-            except errors.InputTooLargeError:
-                parts = parts or cut(body, depth)
-                if parts.only_line:
-                    fault = {"line": parts.only_line, "field": None, "cause": _TOO_LARGE}
-                    return result._add({"rejected": 1, "errors": [fault]}, source, body)
-                self._refused_bytes = len(body.content)
-            except _KeyTakenError:
-                parts = parts or cut(body, depth)
-        try:
-            post(_SPLIT_MARK, "application/x-ndjson")
-        except _KeyTakenError:
-            return log.warning("%s: a batch had arrived before; its rows are left out of the counts here", source)
-        for side, half in parts.sides.items():
-            self._post(stream, source, half, result, f"{key}.{side}", depth + 1)
-        return None
+        return self._senders.setdefault(stream, Sender(lambda: self._json("GET", _route(stream, "input")), post))
 
     def releases(
         self, stream: str, *, metric: str | None = None, after: int = 0, estimates: bool = False
@@ -286,7 +243,7 @@ class Client:
             kind = errors.BacklogError if response.status_code == 429 else UnavailableError
             raise kind(message, float(delay) if delay.isdecimal() else 0)
         if response.status_code == 422 and "Idempotency-Key was used before" in message:
-            raise _KeyTakenError(message)
+            raise errors.KeyReusedError(message)
         raise _FAULTS.get(response.status_code, ServiceError)(message)
 
 

@@ -41,6 +41,14 @@ class UnsupportedFormatError(InputError):
     """The input is in a format or encoding that is not read."""
 
 
+class KeyReusedError(InputError):
+    """An idempotency key came again with another body."""
+
+
+class FieldsChangedError(InputError):
+    """A body was made for other fields than the stream now reads."""
+
+
 class ServiceError(StreamDPError):
     """Redis, Ray or the HTTP service failed."""
 

@@ -83,7 +83,7 @@ class Release:
             for name, moment in (("start", self.start), ("end", self.end))
         }
         keys = {
-            f"key_{name}" if name in numbers or name in times else name: pa.array(
+            f"key_{name}" if name.lower() in numbers or name.lower() in times else name: pa.array(
                 self.keys.get(name, [None] * rows), pa.string()
             )
             for name in key_fields

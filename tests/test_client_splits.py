@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from stream_dp import Client, SendResult, UnavailableError
-from stream_dp.ingest.sources.kafka.messages import message_bodies
+from stream_dp import Client, UnavailableError
+from stream_dp.sending.kafka.messages import message_batches
 from tests.support.served import live_spec, served
 
 
@@ -63,7 +63,7 @@ def test_every_format_is_cut_between_rows_and_errors_keep_their_lines(ledger, pr
     notes = random.Random(1).choices(["plain", 'with "quotes", and [commas]', "three\nshort\nlines"], k=600)
     rows = [{"user": f"u{n}", "region": "eu", "v": "1", "note": note} for n, note in enumerate(notes)]
     rows[3]["v"] = rows[450]["v"] = "much"
-    rows[200]["note"] = "x" * 6000
+    rows[200]["v"] = "1" * 6000
     with served(ledger, live_spec("1s", max_events=10, value="v")) as service:
         for suffix, write in WRITERS.items():
             write(path := tmp_path / f"events.{suffix}", rows)
@@ -107,9 +107,11 @@ def test_whoever_resumes_a_kafka_batch_neither_loses_nor_doubles_whatever_the_li
     removed = [(offset, json.dumps({"user": offset, "region": "us"}).encode()) for offset in range(101, 160, 3)]
 
     def send(messages, key, limit):
-        proxy.limit, [(_, body)] = limit, message_bodies(sorted(messages))
+        proxy.limit = limit
         with Client(service.url, retry_for=0) as client:
-            client._post("s", "t[0]", body, SendResult(), key)
+            sender = client._sender("s")
+            [(_, batch)] = message_batches(sorted(messages), sender.wanted(), "t[0]")
+            list(sender.deliver(batch, key))
 
     deaths = [1] if limits[0] == 10**6 else [1, 3, 5]
     with served(ledger, live_spec("0.2s", max_events=100)) as service:

@@ -17,7 +17,7 @@ from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.factorisation import MAX_WINDOWS
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
-from stream_dp.spec.expressions.advice import likely_mistakes
+from stream_dp.spec.expressions.mistakes import warnings_about
 from stream_dp.spec.model import Spec
 
 
@@ -142,7 +142,7 @@ def _gain(plan: MetricPlan, rule: str) -> float:
 
 
 def _warnings(spec: Spec, metrics: dict[str, MetricPlan]) -> list[str]:
-    warnings = likely_mistakes(spec)
+    warnings = list(warnings_about(spec))
     if spec.budget.epsilon > 10:
         warnings.append(f"budget.epsilon is {spec.budget.epsilon:g}: above 10 it protects users very little")
     gains = {rule: [_gain(plan, rule) for plan in metrics.values()] for rule in RULES}

@@ -19,17 +19,22 @@ def init(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="SPEC", help="Write here. Default: standard output.")
     ] = None,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="The sample's text encoding.")] = "utf-8",
 ) -> None:
     """Write a commented spec to start from. Keys and ranges are left to you: from data, they would leak it."""
     from stream_dp.spec.template import template
+    from stream_dp.spec.text import codec_name
 
-    name, fields = "events", []
+    try:
+        name, fields, encoding = "events", [], codec_name(encoding)
+    except ValueError as error:
+        raise UsageError(f"--encoding: {error}") from None
     if file is not None:
         from stream_dp.ingest.sources.inputs import expand, field_names
 
         path = expand([file])[0]
-        name, fields = path.name.partition(".")[0], field_names(path)
-    text = template(name, fields)
+        name, fields = path.name.partition(".")[0], field_names(path, encoding)
+    text = template(name, fields, encoding)
     if output is None:
         sys.stdout.write(text)
     else:

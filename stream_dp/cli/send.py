@@ -17,7 +17,9 @@ from stream_dp.errors import InputError, StreamDPError, UsageError
 
 if TYPE_CHECKING:
     from stream_dp.client import Client, SendResult
-    from stream_dp.ingest.pieces import Body
+    from stream_dp.sending.batches import Batch
+    from stream_dp.sending.delivery import Sender
+    from stream_dp.sending.kafka.messages import Message
 
 _option = partial(typer.Option, rich_help_panel="Kafka")
 _REPORT_SECONDS = 60
@@ -49,7 +51,7 @@ def send(
     if kafka is not None and (files or not topic or not kafka):
         raise UsageError("--kafka needs its brokers and --topic NAME, and takes no files")
     if kafka and topic:
-        from stream_dp.ingest.sources.kafka.settings import consumer_settings
+        from stream_dp.sending.kafka.settings import consumer_settings
 
         settings = consumer_settings(kafka, stream, group, kafka_config, kafka_option or [])
         result = _send_topic(stream, topic, settings, url, retry_for, until_end)
@@ -64,16 +66,15 @@ def send(
 
 def _send_files(stream: str, names: list[str], url: str | None, retry_for: float) -> SendResult:
     from stream_dp.client import Client, SendResult
-    from stream_dp.ingest.sources.bodies import file_bodies
     from stream_dp.ingest.sources.inputs import expand
 
     paths, result = expand(names), SendResult()
     try:
         with Client(url, retry_for=retry_for) as client, terminal.progress("sending", paths) as advance:
-            for path in paths:
-                for body in file_bodies(path):
-                    _post(client, stream, "standard input" if str(path) == "-" else str(path), body, result)
-                    advance(body.size)
+            sender = client._sender(stream)
+            for batch in sender.of_files(paths):
+                _deliver(sender, batch, result)
+                advance(batch.size)
     except (StreamDPError, terminal.Stopped):
         if result != SendResult():
             terminal.say(f"before stopping: {_summary(result)}; sending those rows again counts them twice")
@@ -85,18 +86,21 @@ def _send_topic(
     stream: str, name: str, settings: dict[str, str], url: str | None, retry_for: float, until_end: bool
 ) -> SendResult:
     from stream_dp.client import Client, SendResult
+    from stream_dp.sending.kafka.messages import message_batches
 
     try:
-        from stream_dp.ingest.sources.kafka.topic import Topic
+        from stream_dp.sending.kafka.topic import Topic
     except ModuleNotFoundError as error:
         if error.name != "confluent_kafka":
             raise
         raise UsageError("--kafka needs the Kafka client: pip install 'stream-dp[kafka]'") from None
     result, reported = SendResult(), time.monotonic()
 
-    def deliver(client: Client, source: str, body: Body, key: str) -> None:
+    def deliver(client: Client, source: str, messages: list[Message], key: str) -> None:
         nonlocal reported
-        _post(client, stream, source, body, result, key)
+        sender = client._sender(stream)
+        for suffix, batch in message_batches(messages, sender.wanted(), source):
+            _deliver(sender, batch, result, f"{key}-{suffix}")
         if time.monotonic() - reported > _REPORT_SECONDS:
             terminal.say(f"so far: {_summary(result)}")
             # Makes room for the next few causes, on a topic that never ends.
@@ -114,12 +118,13 @@ def _send_topic(
     return result
 
 
-def _post(client: Client, stream: str, source: str, body: Body, result: SendResult, key: str | None = None) -> None:
+def _deliver(sender: Sender, batch: Batch, result: SendResult, key: str | None = None) -> None:
     told = len(result.errors)
-    client._post(stream, source, body, result, key)
+    for reply in sender.deliver(batch, key):
+        result._add(reply)
     for error in result.errors[told:]:
-        place, field = "offset" if body.places else "line", f"{error['field']}: " if error["field"] else ""
-        terminal.say(f"rejected {source}: {place} {error['line']}: {field}{error['cause']}", "yellow")
+        place, field = "offset" if batch.from_kafka else "line", f"{error['field']}: " if error["field"] else ""
+        terminal.say(f"rejected {batch.source}: {place} {error['line']}: {field}{error['cause']}", "yellow")
 
 
 def _summary(result: SendResult) -> str:

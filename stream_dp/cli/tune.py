@@ -92,16 +92,17 @@ def tune(
 
 def _read(spec: Spec, files: list[str], skip_bad_rows: bool) -> list[Columns]:
     from stream_dp.engine.run.input_check import describe
-    from stream_dp.ingest.events import fields_of
+    from stream_dp.ingest.from_spec import fields_of
+    from stream_dp.ingest.rows import read_pieces
     from stream_dp.ingest.sources.inputs import expand, file_pieces
 
     paths, fields, pieces = expand(files), fields_of(spec), []
     with terminal.progress("reading", paths) as advance:
-        for piece in (piece for path in paths for piece in file_pieces(path, fields)):
-            columns = piece.read()
-            if columns.errors and not skip_bad_rows:
-                raise InputError(f"{describe(piece.source, columns.errors[0])}. To go on, pass --skip-bad-rows")
-            pieces.append(columns)
+        for piece in (piece for path in paths for piece in file_pieces(path, fields.wanted)):
+            for columns in read_pieces([piece], fields):
+                if columns.errors and not skip_bad_rows:
+                    raise InputError(f"{describe(piece.source, columns.errors[0])}. To go on, pass --skip-bad-rows")
+                pieces.append(columns)
             advance(piece.size)
     return pieces
 
@@ -109,8 +110,9 @@ def _read(spec: Spec, files: list[str], skip_bad_rows: bool) -> list[Columns]:
 def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
     """The spec with a start, and each metric's events, whenever they happened."""
     from stream_dp.engine.run.input_check import check_input
-    from stream_dp.ingest.events import Admission, EventReader
+    from stream_dp.ingest.events import EventReader
     from stream_dp.ingest.report import Report
+    from stream_dp.ingest.timing import Admission
     from stream_dp.privacy.bounding.batch import Batch
     from stream_dp.privacy.schedule import Grid
     from stream_dp.spec.times import Span, parse_instant
@@ -129,7 +131,7 @@ def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
         report.add(fates)
         for name, batch in read.items():
             batches[name].append(batch)
-    check_input(spec, report, allow_empty=True, dry_run=True)
+    check_input(spec, reader.fields.wanted, report, allow_empty=True, dry_run=True, is_first=False)
     if not batches:
         raise InputError("the sample has no event for any metric; check its fields and keys against the spec")
     return spec, {name: Batch.concatenate(each) for name, each in batches.items()}

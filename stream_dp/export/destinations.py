@@ -41,7 +41,7 @@ def _sql(to: Destination) -> Target:
 
 def _kafka(to: Destination) -> Target:
     from stream_dp.export.kafka import KafkaTarget
-    from stream_dp.ingest.sources.kafka.settings import given_settings
+    from stream_dp.sending.kafka.settings import given_settings
 
     return KafkaTarget(to.address, to.name, to.cursor(), given_settings(to.kafka_config, to.kafka_options))
 

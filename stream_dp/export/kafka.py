@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from stream_dp.errors import AccessError, ServiceError, UnavailableError, UsageError
 from stream_dp.export.cursor import Cursor
 from stream_dp.export.target import Item, Position
-from stream_dp.ingest.sources.kafka.settings import without_secrets
+from stream_dp.sending.kafka.settings import without_secrets
 
 log = logging.getLogger(__name__)
 

@@ -38,8 +38,8 @@ def rows_of(release: Release, labels: Mapping[str, str] = {}) -> pa.Table:
     after["revision"] = same(release.to_dict().get("revision", 1), pa.int64())
     own: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        # Only a key field can have a name that is taken.
-        while name in before or name in after or name in own:
+        # Only a key field can have a name that is taken. SQL ignores the case of names.
+        while name.lower() in {*before, *after, *map(str.lower, own)}:
             name = f"key_{name}"
         own[name] = column
     return pa.table(before | own | after)

@@ -25,6 +25,8 @@ _NAME_BYTES = 54
 _ROWS_AT_ONCE = 5000
 # PostgreSQL's codes for a table, and for its type, that someone else has just created.
 _EXISTS = ("42P07", "42710")
+# Every table in PostgreSQL has these already. Only a key field can be named so.
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _TIME = sa.DateTime(timezone=True)
 _RELEASES = sa.Table(
     "stream_dp_releases",
@@ -132,13 +134,16 @@ def _sql_kind(column: sa.types.TypeEngine[Any]) -> str:
 
 def _table_for(connection: sa.Connection, name: str, schema: pa.Schema) -> sa.Table:
     """Creates the table, or adds the columns that an amended metric has gained. SQLite ignores the case of names."""
+    _free_the_names_of_statistics(connection, name, schema)
     inspector = sa.inspect(connection)
     existing = {c["name"].lower(): c for c in inspector.get_columns(name)} if inspector.has_table(name) else {}
     columns: dict[str, sa.Column[Any]] = {}
     for number, field in enumerate(schema):
         title, kind = field.name, kind_of(field.type)
         while True:
-            if len(title.encode()) > _NAME_BYTES or title.lower() in columns:
+            if title in _SYSTEM_COLUMNS and connection.dialect.name == "postgresql":
+                title = f"key_{title}"
+            elif len(title.encode()) > _NAME_BYTES or title.lower() in columns:
                 title = _distinct(title)
             elif (found := existing.get(title.lower())) and _sql_kind(found["type"]) != kind:
                 title = f"{title}_{kind}"
@@ -153,6 +158,17 @@ def _table_for(connection: sa.Connection, name: str, schema: pa.Schema) -> sa.Ta
         definition = sa.schema.CreateColumn(column).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {connection.dialect.identifier_preparer.quote(name)} ADD {definition}")
     return table
+
+
+def _free_the_names_of_statistics(connection: sa.Connection, table: str, schema: pa.Schema) -> None:
+    """In storage format 2 a key named `Count` kept that name, and the statistic `count` got a digest after its own."""
+    keys = [name.removeprefix("key_") for name in schema.names if name.startswith("key_") and not name.islower()]
+    if keys and sa.inspect(connection).has_table(table):
+        existing = {column["name"] for column in sa.inspect(connection).get_columns(table)}
+        quote = connection.dialect.identifier_preparer.quote
+        for key in (key for key in keys if {key, _distinct(key.lower())} <= existing):
+            for old, new in ((key, f"key_{key}"), (_distinct(key.lower()), key.lower())):
+                connection.exec_driver_sql(f"ALTER TABLE {quote(table)} RENAME COLUMN {quote(old)} TO {quote(new)}")
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:

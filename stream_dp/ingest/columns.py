@@ -1,52 +1,19 @@
-"""What a reader is asked for, and what it gives back."""
+"""Rows whose cells have been read."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_dp.ingest import arrays
-from stream_dp.spec.expressions.program import Program
+from stream_dp.ingest.spelling import NearMiss
 
 MAX_ERRORS = 10
-
-
-@dataclass(frozen=True)
-class Each:
-    """What is read for each element of a list, by the metrics that name it in `each`."""
-
-    texts: tuple[str, ...]
-    numbers: tuple[str, ...]
-    program: Program
-
-
-@dataclass(frozen=True)
-class Fields:
-    """The fields that a spec reads, and how it says they are written.
-
-    `program` gives those that are derived, and each `where` that is an expression. `each` is by list field.
-    `from_path` has the values that a file's folders give, for the fields that the file lacks.
-    """
-
-    user: str
-    time: str | None = None
-    texts: tuple[str, ...] = ()
-    numbers: tuple[str, ...] = ()
-    vectors: Mapping[str, int] = field(default_factory=dict)
-    time_format: str | None = None
-    timezone: str = "UTC"
-    decimal: str | None = None
-    program: Program = field(default_factory=Program)
-    each: Mapping[str, Each] = field(default_factory=dict)
-    ids_as_written: bool = False
-    records: str | None = None
-    quoting: str | None = None
-    from_path: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -96,7 +63,9 @@ class Columns:
 
     `user` and each of `texts` is a string array, or a dictionary array of strings, in canonical form.
     `user` has no nulls. A missing text is null, and a missing number is NaN. `time` is in nanoseconds
-    since 1970, or None if `Fields.time` is. `passes` is by metric, for each `where` that is an expression.
+    since 1970, or None if `Fields.time` is. `passes` and `near_misses` are by metric, for each that has a `where`.
+
+    `found` has the wanted fields that the input has. `advice` says, for some of the others, what may have been meant.
     """
 
     lines: NDArray[np.int64]
@@ -111,6 +80,9 @@ class Columns:
     errors: tuple[RowError, ...]
     passes: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
     each: Mapping[str, Elements] = field(default_factory=dict)
+    near_misses: Mapping[str, NearMiss] = field(default_factory=dict)
+    found: frozenset[str] = frozenset()
+    advice: Mapping[str, str] = field(default_factory=dict)
 
     def slice(self, start: int, stop: int) -> Columns:
         """Some of the readable rows, without copying them. The account of the others stays that of the whole."""
@@ -142,17 +114,3 @@ class Columns:
             vectors={},
             each={},
         )
-
-
-class Piece(Protocol):
-    """A part of the input that can be pickled, and read apart from the rest in another process."""
-
-    @property
-    def source(self) -> str:
-        """The file's name, for messages."""
-
-    @property
-    def size(self) -> int:
-        """How many bytes of the source this piece stands for, for progress bars."""
-
-    def read(self) -> Columns: ...

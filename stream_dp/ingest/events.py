@@ -17,19 +17,17 @@ from numpy.typing import NDArray
 from stream_dp.ingest import report as fates
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import Columns
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.keys import Coded
 from stream_dp.ingest.report import Report
 from stream_dp.ingest.selection import Selected, Selection, TextColumns, selections_of
 from stream_dp.ingest.timing import Admission, Interval, Timing
-from stream_dp.ingest.wanted import fields_of
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, Keys, View
 from stream_dp.privacy.bounding.labels import labelled
 from stream_dp.privacy.schedule import Grid, Schedule
 from stream_dp.spec.model import Spec
 from stream_dp.spec.revisions import metric_of
-
-__all__ = ["Admission", "EventReader", "fields_of"]
 
 # Rows are taken in slices whose tables hold at most about this many numbers.
 _SLICE_NUMBERS = 2**22
@@ -65,6 +63,7 @@ class EventReader:
     def __init__(self, spec: Spec, secret: bytes) -> None:
         self._spec = spec
         self._secret = secret
+        self.fields = fields_of(spec)
         self._readings: defaultdict[_Reading, list[str]] = defaultdict(list)
         for name, selection in selections_of(spec, secret).items():
             metric, schedule = spec.metrics[name], Schedule.of(spec, name)
@@ -88,6 +87,8 @@ class EventReader:
         unread = {fates.NO_USER: columns.no_user, fates.NO_TIME: columns.no_time, fates.UNREADABLE: columns.rejected}
         own = Report(errors=list(columns.errors), lines=report.lines)
         own.rows.update(unread)
+        own.found = set(columns.found)
+        own.advice = dict(columns.advice)
         for first in range(0, len(columns.lines), self._slice_rows):
             yield from self._slice_tables(columns.slice(first, first + self._slice_rows), admission, own)
         report.add(own)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stream_dp.ingest import arrays
-from stream_dp.ingest.report import NearMiss
+from stream_dp.ingest.spelling import NearMiss, Spellings, sample
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
-from stream_dp.spec.model import KEY_SEPARATOR
+from stream_dp.spec.text import KEY_SEPARATOR
 
 _EMPTY, _SEPARATOR = arrays.from_strings(["", KEY_SEPARATOR]).cast(pa.large_string())
 
@@ -58,26 +57,11 @@ def joined(columns: Sequence[pa.Array]) -> pa.Array:
     return pc.binary_join_element_wise(*plain, _SEPARATOR)
 
 
-# How databases and spreadsheets write true and false.
-_TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
-}
-# Near misses are looked for among about this many of the rows that a list leaves out.
-_SAMPLE = 100
-_REMEMBERED_TEXTS = 10_000
-
-
-def _loose(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold())).lstrip("0")
-
-
 class Listed:
     """The public values that a column is matched against."""
 
     def __init__(self, secret: bytes, values: Sequence[str]) -> None:
-        self._values = values
-        self._resembles: dict[int, NearMiss | None] = {}
+        self._spellings = Spellings(values)
         self._index = TextIndex()
         self._index.add(Texts.of(secret, values))
 
@@ -85,30 +69,8 @@ class Listed:
         """Each row's place in the list, or -1."""
         return column.by_row(self._index.find(column.texts))
 
-    @cached_property
-    def _loosely(self) -> dict[str, str]:
-        return {loose: value for value in self._values if (loose := _loose(value))}
-
-    @cached_property
-    def _by_truth(self) -> dict[bool, str]:
-        """Empty unless the whole list is of words for true and false."""
-        truths = {_TRUTHS.get(value.casefold()): value for value in self._values}
-        return {} if None in truths else {bool(truth): value for truth, value in truths.items()}
-
     def near_miss(self, column: Coded, missed: NDArray[np.int64]) -> NearMiss | None:
-        """One of these rows' texts that is a listed value in another spelling. A rare one can go unnoticed."""
-        rows = missed[:: max(len(missed) // _SAMPLE, 1)]
-        places = rows if column.codes is None else column.codes[rows]
-        if len(self._resembles) > _REMEMBERED_TEXTS:
-            self._resembles = {}
-        known, sample = self._resembles, dict(zip(column.texts.hashes[places].tolist(), places.tolist(), strict=True))
-        if new := [digest for digest in sample if digest not in known]:
-            texts = column.texts.take(np.array([sample[digest] for digest in new], np.int64))
-            known.update(zip(new, map(self._resembled, texts.decode()), strict=True))
-        return next(filter(None, map(known.get, sample)), None)
-
-    def _resembled(self, text: str) -> NearMiss | None:
-        """Spellings differ in case, punctuation or leading zeros, or in their word for true or false."""
-        truth = _TRUTHS.get(text.casefold())
-        listed = self._loosely.get(_loose(text)) or (None if truth is None else self._by_truth.get(truth))
-        return NearMiss(text.replace(KEY_SEPARATOR, ", "), listed.replace(KEY_SEPARATOR, ", ")) if listed else None
+        """One of these rows' texts that is a listed value in another spelling."""
+        rows = sample(missed)
+        places = np.unique(rows if column.codes is None else column.codes[rows]).astype(np.int64)
+        return self._spellings.near_miss(column.texts.take(places).decode())

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.keys import Coded, Listed
-from stream_dp.spec.model import KEY_SEPARATOR, Spec
+from stream_dp.spec.model import Spec
+from stream_dp.spec.text import KEY_SEPARATOR
 
 
 class Other:

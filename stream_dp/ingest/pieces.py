@@ -1,18 +1,19 @@
-"""What an input is cut into: pieces for the workers, and bodies for the service."""
+"""What an input is cut into."""
 
 from __future__ import annotations
 
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.columns import Columns
+from stream_dp.ingest.raw_rows import RawRows
+from stream_dp.ingest.wanted import Wanted
 
 PIECE_BYTES = 4 << 20
 
@@ -29,48 +30,27 @@ _FAULTS = (
 
 
 @dataclass(frozen=True)
-class Body:
-    """One request's worth of a file or table.
+class Piece:
+    """A part of an input that can be pickled, and read apart from the rest in another process.
 
-    `size` is how many bytes of the source it stands for. A line that the service reports, plus
-    `line_offset`, is the line in the source, or its index in `places` if there are any.
+    `source` names the input in messages, and `size` is how many of its bytes the piece stands for.
     """
 
-    content: bytes
-    content_type: str
-    size: int
-    line_offset: int
-    places: Sequence[int] = ()
-
-    def locate(self, line: int) -> int:
-        """With `stream.records` the service counts elements, of which there may be more than places."""
-        line += self.line_offset
-        return self.places[min(line, len(self.places) - 1)] if self.places else line
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """A piece. `parse` is a partial of a module's function, so that it can be pickled."""
-
     source: str
     size: int
-    parse: Callable[[], Columns]
+    find_cells: Callable[[Wanted], RawRows]
+    from_folders: Mapping[str, str | None] = field(default_factory=dict)
 
-    def read(self) -> Columns:
+    def rows(self, wanted: Wanted) -> RawRows:
         with blaming(self.source):
-            return self.parse()
+            return replace(self.find_cells(wanted), from_folders=self.from_folders)
 
 
-@dataclass(frozen=True)
-class Ready:
-    """A piece that is read already, because its cells are Python objects that may not pickle."""
-
-    source: str
-    size: int
-    columns: Columns
-
-    def read(self) -> Columns:
-        return self.columns
+def held(rows: RawRows, found_for: Wanted, wanted: Wanted) -> RawRows:
+    """`find_cells` for a piece that holds only the columns that were wanted when it was cut."""
+    if added := set(wanted.fields) - set(found_for.fields):
+        raise InputError(f"the stream has begun to read the field {min(added)!r}: send the remaining rows again")
+    return rows
 
 
 @contextmanager
@@ -78,6 +58,8 @@ def blaming(source: str) -> Iterator[None]:
     """Turn what the system and the libraries raise about unreadable bytes into an InputError."""
     try:
         yield
+    except pa.ArrowMemoryError:
+        raise
     except _FAULTS as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{source}: cannot be read: {error.strerror}") from error

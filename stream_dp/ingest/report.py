@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.columns import MAX_ERRORS, RowError
+from stream_dp.ingest.spelling import NearMiss
 
 # Every row has one fate, and a fate has a cause after the colon.
 ACCEPTED = "accepted"
@@ -28,17 +29,18 @@ AHEAD = "rejected:ahead"
 # window is closed or is not being released; it fails `where`; it has no value; it has no key that the metric takes.
 USED = "used"
 REASONS = ("window", "where", "value", "key")
-
-
-class NearMiss(NamedTuple):
-    """A text of the input that was left out, and the listed one that it resembles."""
-
-    seen: str
-    listed: str
+# In the place of a reason, for a near miss in the name of a field.
+ABSENT = "absent"
+# Counts the batches of rows in which fields were looked for.
+SEARCHED = "fields"
 
 
 def reach_counter(metric: str, reason: str) -> str:
     return f"metric:{metric}:{reason}"
+
+
+def field_counter(field: str) -> str:
+    return f"field:{field}"
 
 
 @dataclass
@@ -47,6 +49,8 @@ class Report:
 
     `near_misses` has an example for each (metric, reason). `outside` is the earliest and
     latest time among rows out of range. If `lines` is given, it collects the lines of accepted and late rows, by fate.
+
+    `found` has the wanted fields that some row has. `advice` is for the others: what the spec may have meant.
     """
 
     rows: Counter[str] = field(default_factory=Counter)
@@ -55,12 +59,16 @@ class Report:
     near_misses: dict[tuple[str, str], NearMiss] = field(default_factory=dict)
     outside: tuple[int, int] | None = None
     lines: defaultdict[str, list[Integers]] | None = None
+    found: set[str] = field(default_factory=set)
+    advice: dict[str, str] = field(default_factory=dict)
 
     def add(self, other: Report) -> None:
         self.rows.update(other.rows)
         self.reach.update(other.reach)
         self.errors = [*self.errors, *other.errors][:MAX_ERRORS]
         self.near_misses = other.near_misses | self.near_misses
+        self.found |= other.found
+        self.advice = other.advice | self.advice
         if other.outside:
             self.widen_outside(*other.outside)
 
@@ -75,8 +83,15 @@ class Report:
             self.near_misses.setdefault((metric, reason), miss)
 
     def counters(self) -> dict[str, int]:
-        """Both kinds of count under one set of names, as the log adds them up."""
-        return +self.rows | Counter({reach_counter(*name): rows for name, rows in self.reach.items() if rows})
+        """Every count under one set of names, as the log adds them up."""
+        reach = {reach_counter(*name): rows for name, rows in self.reach.items() if rows}
+        fields = [SEARCHED, *map(field_counter, self.found)] if self.has_searched else []
+        return {**+self.rows, **reach, **dict.fromkeys(fields, 1)}
+
+    @property
+    def has_searched(self) -> bool:
+        """Whether any row was well formed enough to have fields."""
+        return bool(self.found) or self.rows.total() > self.rows[UNREADABLE]
 
     def count(self, fate: str) -> int:
         return sum(rows for name, rows in self.rows.items() if name.partition(":")[0] == fate)

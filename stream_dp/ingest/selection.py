@@ -13,7 +13,8 @@ from stream_dp.ingest.arrays import Mask
 from stream_dp.ingest.columns import Columns
 from stream_dp.ingest.keys import Coded, Listed, joined
 from stream_dp.ingest.other import Other
-from stream_dp.ingest.report import USED, NearMiss
+from stream_dp.ingest.report import USED
+from stream_dp.ingest.spelling import NearMiss
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
@@ -80,8 +81,7 @@ class Selection:
     def __init__(self, spec: Spec, name: str, secret: bytes) -> None:
         self.metric = metric = spec.metrics[name]
         self._keys = Listed(secret, spec.listed_keys(name)) if metric.listed_by else None
-        self._where = {by: Listed(secret, values) for by, values in metric.where.items()}
-        self._condition = name if name in spec.conditions else None
+        self._condition = name if metric.where or name in spec.conditions else None
         self._other = Other(spec, name, secret) if metric.other else None
 
     def select(self, rows: Mask, texts: TextColumns) -> Selected:
@@ -94,9 +94,8 @@ class Selection:
         columns, found = texts.columns, Selected(rows, np.zeros(len(rows), np.int32), None, reach)
         if self._condition:
             found.keep("where", columns.passes[self._condition])
-        for by, listed in self._where.items():
-            column = texts.coded((by,))
-            found.keep("where", listed.positions(column) >= 0, listed, column)
+            if reach["where"] and self._condition in columns.near_misses:
+                found.near_misses["where"] = columns.near_misses[self._condition]
         if metric.value and metric.dimensions:
             found.keep("value", columns.vectors[metric.value].present)
         elif metric.value:

@@ -9,16 +9,19 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
-from stream_dp.errors import InputError
-from stream_dp.ingest.columns import Columns, Fields
-from stream_dp.ingest.formats import msgpack, ndjson
-from stream_dp.ingest.formats.envelopes import Envelopes
-from stream_dp.ingest.formats.otlp import OTLP_MARK
-from stream_dp.ingest.formats.records import read_records
+from stream_dp.ingest.formats import json_lines, msgpack, records
+from stream_dp.ingest.formats.envelopes import event_lines, opened
+from stream_dp.ingest.formats.extracts import Label
+from stream_dp.ingest.formats.lines import as_utf8
+from stream_dp.ingest.formats.otlp import OTLP_MARK, export
+from stream_dp.ingest.formats.otlp.encoding import Encoding
+from stream_dp.ingest.raw_rows import RawRows, Style
+from stream_dp.ingest.wanted import Wanted
 
 # A body is small up to this size, also once decompressed, and with up to this many rows.
 MAX_BYTES = 32 * 2**10
@@ -26,38 +29,33 @@ MAX_ROWS = 128
 
 _GZIP = b"\x1f\x8b"
 _ARRAY, _OBJECT = msgspec.json.Decoder(list[msgspec.Raw]), msgspec.json.Decoder(msgspec.Raw)
-_CHARSETS = ("", ";charset=utf-8", "; charset=utf-8")
 
 
 class Rows(NamedTuple):
-    """`read` takes the items of any number of bodies, and numbers its lines from 1, with one line for each item."""
+    """`find_cells` takes the items of any number of bodies, and numbers its lines from 1, one for each item."""
 
     items: list[Any]
-    read: Callable[[list[Any], Fields], Columns]
+    find_cells: Callable[[list[Any], Wanted], RawRows]
 
 
-def _read_lines(lines: list[bytes], fields: Fields) -> Columns:
-    return ndjson.read_block(b"\n".join([*lines, b""]), 1, fields)
+def _in_lines(lines: list[bytes], wanted: Wanted) -> RawRows:
+    return json_lines.find_cells(b"\n".join([*lines, b""]), 1, None, None, wanted)
 
 
-def _read_elements(elements: list[bytes], fields: Fields) -> Columns:
+def _in_elements(elements: list[bytes], wanted: Wanted) -> RawRows:
     """Unlike a line, an element that is not valid JSON spoils its whole body."""
-    return ndjson.read_block(b"\n".join([*elements, b""]), 1, fields, "request body")
+    return json_lines.find_cells(b"\n".join([*elements, b""]), 1, "request body", None, wanted)
 
 
-def _elements(body: bytes, path: str) -> Rows | None:
-    try:
-        elements = b"".join(Envelopes("request body", path).lines(iter([body]))).split(b"\n")[:-1]
-    except InputError:
-        return None
-    return Rows(elements, _read_elements) if all(map(bytes.strip, elements)) else None
+def _in_events(events: list[Any], wanted: Wanted) -> RawRows:
+    return records.find_cells(events, wanted, in_envelopes=False)
 
 
 def _lines(body: bytes) -> Rows | None:
     if b"}{" in body or b"} {" in body:
         return None
     lines = body.rstrip(b" \t\r\n").split(b"\n")
-    return Rows(lines, _read_lines) if body.startswith(b'{"') and body.count(b'\n{"') == len(lines) - 1 else None
+    return Rows(lines, _in_lines) if body.startswith(b'{"') and body.count(b'\n{"') == len(lines) - 1 else None
 
 
 def _json(body: bytes) -> Rows | None:
@@ -68,32 +66,42 @@ def _json(body: bytes) -> Rows | None:
         values = _ARRAY.decode(body) if body.startswith(b"[") else [_OBJECT.decode(body)]
     except (msgspec.DecodeError, RecursionError):
         return None
-    return Rows([bytes(value).replace(b"\n", b"\t") for value in values], _read_elements)
+    return Rows([bytes(value).replace(b"\n", b"\t") for value in values], _in_elements)
 
 
-def _text(cut: Callable[[bytes], Rows | None], body: bytes, fields: Fields) -> Rows | None:
-    # A NUL could mean UTF-16.
-    if b"\0" in body or OTLP_MARK in body:
+def _text(cut: Callable[[bytes], Rows | None], charset: str | None, body: bytes, wanted: Wanted) -> Rows | None:
+    text = b"".join(as_utf8([body], charset or wanted.encoding, "request body"))
+    rows = None if OTLP_MARK in text else cut(text)
+    if rows and wanted.records:
+        return Rows([line for envelope in rows.items for line in event_lines(envelope, wanted.records)], _in_lines)
+    return rows
+
+
+def _msgpack(body: bytes, wanted: Wanted, is_extract: bool = False) -> Rows | None:
+    if (value := msgpack.unpacked(body) if body.startswith(msgpack.STARTS) else None) is None:
         return None
-    return _elements(body, fields.records) if fields.records else cut(body)
+    events = [value] if isinstance(value, dict) else value
+    return Rows(opened(events, wanted.records) if wanted.records and not is_extract else events, _in_events)
 
 
-def _msgpack(body: bytes, fields: Fields) -> Rows | None:
-    records = None if fields.records else msgpack.whole_records(body)
-    return None if records is None else Rows(records, read_records)
-
-
-_CUTTERS: dict[str, Callable[[bytes, Fields], Rows | None]] = {
-    kind + charset: cutter
-    for kinds, cutter in (
-        (("application/x-ndjson", "application/ndjson", "application/jsonl"), partial(_text, _lines)),
+_Cutter = Callable[[bytes, Wanted], Rows | None]
+_CUTTERS: dict[str, _Cutter] = {
+    kind + parameter: partial(_text, cut, charset)
+    for kinds, cut in (
+        (("application/x-ndjson", "application/ndjson", "application/jsonl"), _lines),
         # The last three are what a browser's beacon, curl and a bare socket send.
-        (("application/json", "text/plain", "application/x-www-form-urlencoded", ""), partial(_text, _json)),
-        (("application/msgpack", "application/x-msgpack", "application/vnd.msgpack"), _msgpack),
+        (("application/json", "text/plain", "application/x-www-form-urlencoded", ""), _json),
     )
     for kind in kinds
-    for charset in _CHARSETS
-}
+    for parameter, charset in (("", None), (";charset=utf-8", "utf-8"), ("; charset=utf-8", "utf-8"))
+} | dict.fromkeys(("application/msgpack", "application/x-msgpack", "application/vnd.msgpack"), _msgpack)
+
+
+def _cutter(content_type: str | None, wanted: Wanted) -> _Cutter | None:
+    kind = (content_type or "").lower()
+    if kind in _CUTTERS or kind != f"{msgpack.CONTENT_TYPE}; {Label(wanted.digest, Style.TYPED, 0)}":
+        return _CUTTERS.get(kind)
+    return partial(_msgpack, is_extract=True)
 
 
 def gunzipped(body: bytes, limit: int) -> bytes | None:
@@ -106,15 +114,26 @@ def gunzipped(body: bytes, limit: int) -> bytes | None:
     return content if inflater.eof and not inflater.unused_data else None
 
 
-def may_merge(content_type: str | None) -> bool:
-    return (content_type or "").lower() in _CUTTERS
+def may_merge(content_type: str | None, wanted: Wanted) -> bool:
+    return _cutter(content_type, wanted) is not None
 
 
-def body_rows(body: bytes, content_type: str | None, encoding: str | None, fields: Fields, limit: int) -> Rows | None:
+def body_rows(
+    body: bytes, content_type: str | None, compression: str | None, wanted: Wanted, limit: int
+) -> Rows | None:
     """The rows of a small body of JSON, NDJSON or msgpack, or None if it must be read alone."""
-    cutter = _CUTTERS.get((content_type or "").lower())
-    if cutter is None or encoding not in (None, "gzip", "identity"):
+    cutter = _cutter(content_type, wanted)
+    if cutter is None or compression not in (None, "gzip", "identity"):
         return None
     content = gunzipped(body, limit) if body.startswith(_GZIP) else body
-    rows = cutter(content, fields) if content else None
+    rows = cutter(content, wanted) if content else None
     return rows if rows and 0 < len(rows.items) <= MAX_ROWS else None
+
+
+def export_rows(body: bytes, encoding: Encoding, compression: str | None, wanted: Wanted, limit: int) -> Rows | None:
+    """The records of a small export, or None if it must be read alone."""
+    content = gunzipped(body, limit) if compression == "gzip" else None if compression else body
+    if content is None:
+        return None
+    rows = list(islice(export.Export(content, encoding, None, limit).rows(wanted), MAX_ROWS + 1))
+    return Rows(rows, export.find_cells) if 0 < len(rows) <= MAX_ROWS else None

@@ -13,26 +13,23 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import pyarrow as pa
 
-from stream_dp.errors import InputError, InputTooLargeError, UnsupportedFormatError
+from stream_dp.errors import InputError, UnsupportedFormatError
+from stream_dp.ingest.allowance import Allowance
 from stream_dp.ingest.pieces import PIECE_BYTES, blaming
 from stream_dp.ingest.s3 import S3File
 
 File = Path | S3File
 
 STANDARD_INPUT = Path("-")
-
-# Each costs microseconds, where a good row costs a fraction of one, and may be as short as two bytes.
-MAX_MALFORMED = 50_000
 
 _LINGER = 0.1
 _SIDECARS = (".csv.metadata", ".txt.metadata", "_$folder$")
@@ -51,29 +48,6 @@ _BY_SUFFIX: dict[str, Callable[[Any], Any]] = {
     ".br": lambda stream: pa.CompressedInputStream(pa.PythonFile(stream, "r"), "brotli"),
 }
 _COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", *_BY_SUFFIX)
-
-
-class Allowance:
-    """How many bytes a request body may come to, at each stage of its expansion, and how many bad rows."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self._spent: Counter[str] = Counter()
-
-    def spend(self, stage: Literal["sent", "unpacked", "footer", "pages", "cells"], size: int) -> None:
-        self._spent[stage] += size
-        if self._spent[stage] > self.limit:
-            raise InputTooLargeError(
-                f"the request body is over {self.limit:,} bytes once decompressed: send it in smaller parts"
-            )
-
-    def malformed(self, cause: str, count: int = 1, stage: Literal["cutting", "reading"] = "reading") -> None:
-        self._spent[stage] += count
-        if self._spent[stage] > MAX_MALFORMED:
-            raise InputError(
-                f"more than {MAX_MALFORMED:,} rows of one request are malformed, so none of its rows was taken: "
-                f"check the format. One of them {cause}"
-            )
 
 
 class ByteStream:
@@ -140,7 +114,11 @@ class Input:
     file: IO[bytes] | None = None
     path: Path | None = None
     allowance: Allowance | None = None
-    parameters: Mapping[str, str] = field(default_factory=dict)
+    # The values that the file's folders give, by folded name.
+    from_folders: Mapping[str, str | None] = field(default_factory=dict)
+
+    def chunks(self) -> Iterator[bytes]:
+        return iter(partial(self.stream.read_some, PIECE_BYTES), b"")
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
@@ -185,14 +163,14 @@ def file_inputs(path: File) -> Iterator[Input]:
             yield from _unpack(_piped(str(path), path.suffix.lower(), file))
 
 
-def body_inputs(body: bytes, limit: int, parameters: Mapping[str, str]) -> Iterator[Input]:
+def body_inputs(body: bytes, limit: int) -> Iterator[Input]:
     allowance = Allowance(limit)
     allowance.spend("sent", len(body))
     file = io.BytesIO(body)
     stream = ByteStream(file.read)
     progress = Progress(lambda: stream.position)
     with blaming("request body"):
-        yield from _unpack(Input("request body", "", stream, progress, file, None, allowance, parameters))
+        yield from _unpack(Input("request body", "", stream, progress, file, None, allowance))
 
 
 def _piped(name: str, suffix: str, file: IO[bytes]) -> Input:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import calendar
 import heapq
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from zoneinfo import ZoneInfo
@@ -21,11 +21,15 @@ _END_OF_TIME = parse_instant(f"{LAST_YEAR}-12-31")
 
 @dataclass(frozen=True)
 class Grid:
-    """Cuts time into steps of one span from an origin. Days and months follow the zone's calendar."""
+    """Cuts time into steps of one span from an origin. Days and months follow the zone's calendar.
+
+    With `keeps_midnight`, an origin at the first instant of a day stands for midnight, even if the clocks skipped it.
+    """
 
     origin: int
     span: Span
     timezone: str
+    keeps_midnight: bool = True
 
     @property
     def _even(self) -> bool:
@@ -35,6 +39,8 @@ class Grid:
         if self._even or index == 0:
             return self.origin + index * self.span.typical
         local = to_datetime(self.origin).astimezone(ZoneInfo(self.timezone)).replace(fold=0)
+        if self.keeps_midnight and from_datetime(midnight := local.replace(hour=0, minute=0)) == self.origin:
+            local = midnight
         if self.span.days:
             return from_datetime(local + timedelta(days=index * self.span.days))
         year, month = divmod(local.year * 12 + local.month - 1 + index * self.span.months, 12)
@@ -64,7 +70,7 @@ class Grid:
 
 def period_grid(budget: Budget, timezone: str) -> Grid:
     assert budget.start is not None, "the budget's start is settled before anything is scheduled"
-    return Grid(budget.start, budget.period, timezone)
+    return Grid(budget.start, budget.period, timezone, budget.keeps_midnight)
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Schedule:
     def of(cls, spec: Spec, metric: str) -> Schedule:
         periods = period_grid(spec.budget, spec.stream.timezone)
         step, steps = spec.metrics[metric].step, spec.metrics[metric].steps
-        return cls(Grid(periods.origin, step, periods.timezone), periods, spec.budget.renew, steps)
+        return cls(replace(periods, span=step), periods, spec.budget.renew, steps)
 
     def period_of(self, window: int) -> int:
         """A window is charged to the period in which its last step starts."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stream_dp.ingest import report
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.times import SECOND
 from stream_dp.store.ledger.lease import lease_holder
@@ -48,7 +49,10 @@ class MetricRows:
 
 @dataclass(frozen=True)
 class OperatorStatus:
-    """`time` is Redis's, in seconds. `overdue` is how long each metric's next release has been due, in seconds."""
+    """`time` is Redis's, in seconds. `overdue` is how long each metric's next release has been due, in seconds.
+
+    `fields_never_seen` has the fields that the spec reads and no row has had, each with advice if there is any.
+    """
 
     stream: str
     time: float
@@ -58,6 +62,7 @@ class OperatorStatus:
     lease: str | None
     overdue: dict[str, float]
     metrics: dict[str, MetricRows]
+    fields_never_seen: dict[str, str]
 
 
 def read_operator_status(ledger: Ledger, registration: Registration, logs: Sequence[Log]) -> OperatorStatus:
@@ -79,7 +84,16 @@ def read_operator_status(ledger: Ledger, registration: Registration, logs: Seque
         lease_holder(ledger, registration.name),
         overdue,
         _metric_rows(list(spec.metrics), counts, logs),
+        _never_seen(fields_of(registration.counted).wanted.fields, counts, logs),
     )
+
+
+def _never_seen(fields: Sequence[str], counts: Counter[str], logs: Sequence[Log]) -> dict[str, str]:
+    lacking = [field for field in fields if not counts[report.field_counter(field)]] if counts[report.SEARCHED] else []
+    advice = {
+        name: text for log in logs for name, text in log.near_misses([(f, report.ABSENT) for f in lacking]).items()
+    }
+    return {field: advice.get((field, report.ABSENT), [""])[0] for field in lacking}
 
 
 def _metric_rows(metrics: list[str], counts: Counter[str], logs: Sequence[Log]) -> dict[str, MetricRows]:

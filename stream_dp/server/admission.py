@@ -19,7 +19,8 @@ from stream_dp.engine.serve.intake import Intake, Outcome, Reply, Request
 from stream_dp.engine.serve.service import ServedStream, Service
 from stream_dp.errors import BacklogError, UnavailableError, UsageError
 from stream_dp.ingest import small
-from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.ingest.pieces import Piece
+from stream_dp.ingest.wanted import Wanted
 from stream_dp.server.uploads import SMALL_BYTES, Uploads
 from stream_dp.store.log.log import Log
 
@@ -30,8 +31,8 @@ _MAX_MERGED = 1024
 _MAX_KEY_LENGTH = 256
 
 Headers = Mapping[bytes, bytes]
-Reader = Callable[[bytes, Fields], Iterable[Columns]]
-Cutter = Callable[[bytes, Fields], small.Rows | None]
+Reader = Callable[[bytes, Wanted], Iterable[Piece]]
+Cutter = Callable[[bytes, Wanted], small.Rows | None]
 
 
 def header(headers: Headers, name: bytes) -> str | None:

@@ -13,7 +13,6 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stream_dp import errors
-from stream_dp.engine.serve.intake import KeyReusedError
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +20,8 @@ log = logging.getLogger(__name__)
 _STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (errors.InputTooLargeError, 413),
     (errors.UnsupportedFormatError, 415),
-    (KeyReusedError, 422),
+    (errors.KeyReusedError, 422),
+    (errors.FieldsChangedError, 412),
     (errors.InputError, 400),
     (errors.RollupError, 409),
     (errors.UsageError, 422),

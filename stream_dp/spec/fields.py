@@ -57,7 +57,7 @@ def check_name(value: object) -> str:
 def _field_name(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f'{value!r} is not the name of a field; write it in quotes, such as "user_id"')
-    return value.strip()
+    return re.sub(r'^"(.+\.|\..+)"$', r"\1", value.strip())
 
 
 def number(value: object) -> float:

@@ -16,10 +16,12 @@ from stream_dp.errors import SpecError
 from stream_dp.privacy.accounting.cost import as_written
 from stream_dp.privacy.accounting.rules import PREPAID_RULES
 from stream_dp.spec import fields
+from stream_dp.spec.expressions.mistakes import refuse_mistakes
 from stream_dp.spec.expressions.tables import check_uses, read_derived, read_expression
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.model import KEY_SEPARATOR, AccessFiles, Budget, Spec, Stream
+from stream_dp.spec.model import AccessFiles, Budget, Spec, Stream
+from stream_dp.spec.text import KEY_SEPARATOR
 from stream_dp.spec.times import parse_instant
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -68,9 +70,10 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"is larger than {MAX_FILE_BYTES >> 20} MiB")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8; save the file in that encoding") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -82,6 +85,7 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
         if not isinstance(document.get(name), dict) or not document[name]:
             heading = "metrics.NAME" if name == "metrics" else name
             raise FieldError(name, f"is missing; add a [{heading}] table")
+    _check_dots("stream", document["stream"], ("user", "time", "records"))
     stream = _validate(Stream, "stream", document["stream"])
     budget = _validate(Budget, "budget", _budget_defaults(document["budget"], stream))
     if len(document["metrics"]) > MAX_METRICS:
@@ -109,7 +113,20 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
             metrics[name] = metric.model_copy(update={"keys": keys})
     spec = Spec(source, stream, budget, metrics, key_files, _token_files(folder, document), derived, conditions)
     check_uses(spec)
+    refuse_mistakes(spec)
     return spec
+
+
+def _check_dots(path: str, table: Any, settings: tuple[str, ...]) -> None:
+    """A name that starts or ends in a dot is a path with a part missing, unless it is a phrase or in quotes."""
+    for setting in settings:
+        for name in fields.listed(table.get(setting, "a")):
+            if isinstance(name, str) and "" in name.split(".") and "." in name and not set(name) & set(' "'):
+                raise FieldError(
+                    f"{path}.{setting}",
+                    f'{name!r} has a dot with no name beside it. Write a nested field as "user.id", and a column '
+                    f"that really has this name as '\"{name}\"'",
+                )
 
 
 def _ending_in(keys: tuple[str, ...], last: str) -> tuple[str, ...]:
@@ -174,6 +191,7 @@ def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
     if budget.delta == 0 and isinstance(table, dict):
         table = {"noise": "laplace", **table}
     metric = _validate(Metric, path, table)
+    _check_dots(path, table, ("by", "value", "each"))
     if budget.delta == 0 and metric.noise == "gaussian":
         raise FieldError(f"{path}.noise", 'Gaussian noise needs a budget with delta above 0; use "laplace"')
     if metric.discover and budget.threshold_delta == 0:

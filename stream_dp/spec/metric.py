@@ -14,10 +14,9 @@ from stream_dp.privacy.accounting.cost import Noise
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.levels import check_totals, parse_discover, parse_totals
+from stream_dp.spec.text import KEY_SEPARATOR
 from stream_dp.spec.times import Span
 
-# The fields of a key are joined by a character that no field may hold.
-KEY_SEPARATOR = "\0"
 MAX_BUCKETS = 10_000
 # The most steps in a rolling window.
 MAX_STEPS = 2000

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Self
+from enum import IntEnum
+from typing import Annotated, ClassVar, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, model_validator
@@ -16,8 +17,8 @@ from stream_dp.privacy.accounting.rules import RULES, Rule
 from stream_dp.spec import fields
 from stream_dp.spec.expressions.tree import Node
 from stream_dp.spec.fields import FieldError, Table
-from stream_dp.spec.metric import KEY_SEPARATOR as KEY_SEPARATOR
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.text import KEY_SEPARATOR, codec_name
 from stream_dp.spec.time_format import compile_format
 from stream_dp.spec.times import Span
 
@@ -50,7 +51,8 @@ class Stream(Table):
     timezone: Timezone = "UTC"
     decimal: Annotated[str, fields.one_of((".", ","))] | None = None
     records: fields.FieldName | None = None
-    quoting: Annotated[str, fields.one_of(("double", "backslash", "none"))] | None = None
+    quoting: Annotated[str, fields.one_of(("double", "backslash", "none"))] = "double"
+    encoding: Annotated[str, AfterValidator(codec_name)] = "utf-8"
     grace: fields.Wait = Span.parse("30s")
     max_ahead: fields.Wait = Span.parse("5m")
 
@@ -72,6 +74,8 @@ class Budget(Table):
     composition: Annotated[str, fields.one_of(RULES)]
     renew: bool = False
     threshold_delta: fields.Delta
+    # Whether days begin at midnight also where the clocks skipped the midnight on which the budget starts.
+    keeps_midnight: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _delta_goes_round(self) -> Self:
@@ -87,11 +91,27 @@ class Budget(Table):
         return RULES[composition or self.composition](self.epsilon, delta)
 
 
+class Format2Budget(Budget):
+    """One that storage format 1 or 2 pinned. It keeps the grid that it began with."""
+
+    keeps_midnight: ClassVar[bool] = False
+
+
 class AccessFiles(Table):
     """The `[access]` table: files of tokens that reach this stream alone. It is not pinned."""
 
     ingest_tokens_file: str | None = None
     read_tokens_file: str | None = None
+
+
+class IdRules(IntEnum):
+    """How a stream reads its users' ids. It keeps the rules that it began with, or its users would be new ones."""
+
+    # Storage format 1: a UUID or a placeholder is taken as it is written.
+    AS_WRITTEN = 1
+    # Storage format 2: a derived id is worked out in floats.
+    CANONICAL = 2
+    EXACT = 3
 
 
 @dataclass(frozen=True)
@@ -108,8 +128,8 @@ class Spec:
     # `[fields]` by name, and by metric each `where` that is an expression. Both read only fields of the input.
     derived: Mapping[str, Node] = field(default_factory=dict, repr=False)
     conditions: Mapping[str, Node] = field(default_factory=dict, repr=False)
-    # Set by the ledger for a stream that format 1 pinned. Another reading of its ids would give users a new allowance.
-    ids_as_written: bool = field(default=False, repr=False)
+    # Set by the ledger.
+    id_rules: IdRules = field(default=IdRules.EXACT, repr=False)
     # Set by `revisions.by_label`, for each metric that has only some of its windows: those windows.
     spans: Mapping[str, range] = field(default_factory=dict, repr=False)
 

@@ -13,10 +13,12 @@ from typing import Any
 from stream_dp.errors import DefinitionChangedError
 from stream_dp.spec.fields import Table
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.model import Budget, Spec
+from stream_dp.spec.model import Budget, Format2Budget, Spec
 from stream_dp.spec.times import Span, format_instant, parse_instant
 
 Pin = dict[str, Any]
+
+_READING = ("encoding", "quoting", "records")
 
 
 def digest(value: object) -> str:
@@ -40,20 +42,24 @@ def budget_pin(spec: Spec) -> Pin:
     # Streams that share a budget must agree on where its periods end.
     if not spec.budget.period.nanos:
         pin["timezone"] = spec.stream.timezone
-    return pin
+    return pin | ({"keeps_midnight": True} if spec.budget.keeps_midnight else {})
 
 
 def pinned_budget(name: str, pin: Pin) -> tuple[Budget, str]:
     """The budget that a pin describes, and the time zone of its periods."""
     table = {**pin, "name": name, "start": parse_instant(pin["start"])}
     timezone = table.pop("timezone", "UTC")
-    return Budget.model_validate(table), timezone
+    return (Budget if table.pop("keeps_midnight", False) else Format2Budget).model_validate(table), timezone
 
 
 def stream_pin(spec: Spec) -> Pin:
-    # `records` and `quoting` only say how the input is cut into rows, as the choice of a format does.
-    stream, pin = spec.stream, _plain(spec.stream, ("name", "grace", "records", "quoting"))
+    stream, pin = spec.stream, _plain(spec.stream, ("name", "grace", *_READING))
     return pin | {"budget": spec.budget.name} | _derived(spec, [stream.user, stream.time])
+
+
+def reading_pin(spec: Spec) -> Pin:
+    """How the input is cut into rows. Unlike the rest of the stream, it can be amended."""
+    return {name: value for name in _READING if (value := getattr(spec.stream, name)) is not None}
 
 
 def _derived(spec: Spec, used: Iterable[str | None]) -> Pin:

@@ -37,7 +37,7 @@ def _quoted(text: str) -> str:
     return json_printable(json.dumps(text, ensure_ascii=False))
 
 
-def template(name: str, fields: Sequence[str]) -> str:
+def template(name: str, fields: Sequence[str], encoding: str = "utf-8") -> str:
     guessed = _guesses(fields or ["user_id", "timestamp", "country", "latency_ms"])
     user, time, by, value = (_quoted(guessed.get(use, "")) for use in _HINTS)
     mark = {use: "" if use in guessed else "FILL IN: " for use in _HINTS}
@@ -47,6 +47,7 @@ def template(name: str, fields: Sequence[str]) -> str:
     by_off, value_off = ("" if use in guessed else "# " for use in ("by", "value"))
     by, value = (text if use in guessed else '"field"' for use, text in (("by", by), ("value", value)))
     key = by[1:-1] if re.fullmatch(r'"[A-Za-z0-9_-]+"', by) else by
+    encoding_line = '# encoding = "cp1252"' if encoding == "utf-8" else f'encoding = "{encoding}"'
     return f"""{sample}
 [stream]
 name = "{stream}"
@@ -56,6 +57,7 @@ user = {user}
 time = {time}
 # time_format = "%d/%m/%Y %H:%M"
 # timezone = "Europe/London"
+{encoding_line}
 
 [budget]
 # All releases of one period, together, are (epsilon, delta)-private for each user.

@@ -137,7 +137,7 @@ def test_a_topic_that_does_not_exist_is_named(cli, kafka):
 
 def test_without_the_extra_the_error_says_what_to_install(cli, kafka, monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
-    monkeypatch.delitem(sys.modules, "stream_dp.ingest.sources.kafka.topic", raising=False)
+    monkeypatch.delitem(sys.modules, "stream_dp.sending.kafka.topic", raising=False)
     result = cli(*kafka.arguments(kafka.address))
     assert (result.code, "pip install 'stream-dp[kafka]'" in result.err) == (2, True)
 

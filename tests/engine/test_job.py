@@ -14,7 +14,7 @@ import ray as ray_module
 from stream_dp import InputError, ServiceError
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
-from stream_dp.ingest.events import fields_of
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.sources.inputs import file_pieces, table_pieces
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.ledger.ledger import Ledger
@@ -54,16 +54,16 @@ def test_order_pieces_and_the_number_of_shards_change_nothing(tmp_path):
 
     table = events()
     pq.write_table(table.take(np.arange(len(table))[::-1]), tmp_path / "a.parquet", row_group_size=3000)
-    expected = released(table_pieces(table, fields_of(SPEC)), Cluster(NO_RAY, 1))
+    expected = released(table_pieces(table, fields_of(SPEC).wanted), Cluster(NO_RAY, 1))
     assert len(expected) == 7
     assert next(each for each in expected if each["metric"] == "found")["keys"] == {"k": list("012345")}
-    assert released(file_pieces(tmp_path / "a.parquet", fields_of(SPEC)), Cluster(shards=3)) == expected
+    assert released(file_pieces(tmp_path / "a.parquet", fields_of(SPEC).wanted), Cluster(shards=3)) == expected
 
 
 def test_an_error_in_a_shard_comes_back_as_itself(ledger, tmp_path):
     path = tmp_path / "a.parquet"
     pq.write_table(events(), path)
-    pieces = list(file_pieces(path, fields_of(SPEC)))
+    pieces = list(file_pieces(path, fields_of(SPEC).wanted))
     path.write_bytes(b"gone")
     with pytest.raises(InputError, match=r"a\.parquet"):
         list(Job(SPEC, ledger, START, END).run(pieces, Cluster(shards=1), Checks()))
@@ -76,5 +76,9 @@ def test_a_run_that_loses_an_actor_stops_and_spends_nothing(ledger, redis):
 
     job = Job(SPEC, ledger, START, END)
     with pytest.raises(ServiceError, match="a shard was lost"):
-        list(job.run(table_pieces(events(), fields_of(SPEC)), Cluster(shards=1), Checks(), nullcontext(kill_a_shard)))
+        list(
+            job.run(
+                table_pieces(events(), fields_of(SPEC).wanted), Cluster(shards=1), Checks(), nullcontext(kill_a_shard)
+            )
+        )
     assert redis.client.dbsize() == 0

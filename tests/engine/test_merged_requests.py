@@ -9,10 +9,10 @@ import msgpack
 import pytest
 
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.serve.intake import KeyReusedError, Request
-from stream_dp.errors import BacklogError, InputError, UnavailableError
-from stream_dp.ingest.formats.otlp.export import Export, encoding_for, export_rows
-from stream_dp.ingest.small import body_rows
+from stream_dp.engine.serve.intake import Request
+from stream_dp.errors import BacklogError, InputError, KeyReusedError, UnavailableError
+from stream_dp.ingest.formats.otlp.export import Export, encoding_for
+from stream_dp.ingest.small import body_rows, export_rows
 from stream_dp.ingest.sources.inputs import body_pieces
 from stream_dp.store.log.log import Log
 from tests.support import otlp
@@ -26,14 +26,11 @@ JSON, NDJSON, MSGPACK, LIMIT = "application/json", "application/x-ndjson", "appl
 def request(body, arrived=5, key=None, kind=NDJSON):
     body = body if isinstance(body, bytes) else ndjson(body)
     if kind == otlp.PROTOBUF:
-        read = Export(body, encoding_for(kind), None, LIMIT).read
+        read = Export(body, encoding_for(kind), None, LIMIT).pieces
         cut = partial(export_rows, body, encoding_for(kind), None, limit=LIMIT)
     else:
         cut = partial(body_rows, body, kind, None, limit=LIMIT)
-
-        def read(fields):
-            return [piece.read() for piece in body_pieces(body, kind, None, fields, limit=LIMIT)]
-
+        read = partial(body_pieces, body, kind, None, limit=LIMIT)
     return Request(body, read, START * 10**9 + round(arrived * 10**9), key, cut)
 
 

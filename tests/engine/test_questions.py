@@ -10,8 +10,10 @@ import stream_dp
 from stream_dp.cli.output import Format, Printer
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
-from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.events import EventReader
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.sources.inputs import table_pieces
+from stream_dp.ingest.timing import Admission
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_rows
 from stream_dp.reports.verification import verify_budget
@@ -20,6 +22,7 @@ from stream_dp.server.prometheus.latest import add_releases
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
 from stream_dp.tuning.search import tune
+from tests.ingest.reading import columns_of
 from tests.support.services import START, served_spec
 from tests.support.specs import NoNoise
 
@@ -36,7 +39,9 @@ VISITS = [
 
 def run(spec, rows, start=0, end=10, ledger=None):
     job = Job(spec, ledger or Ledger(Server(None)), (START + start) * 10**9, (START + end) * 10**9, NoNoise())
-    return list(map(Release.from_json, job.run(table_pieces(rows, fields_of(spec)), Cluster(NO_RAY, 2), Checks())))
+    return list(
+        map(Release.from_json, job.run(table_pieces(rows, fields_of(spec).wanted), Cluster(NO_RAY, 2), Checks()))
+    )
 
 
 def random_rows(count=3000, seconds=80):
@@ -163,8 +168,8 @@ def test_a_table_shows_a_funnel_in_numbers(capsys):
 def test_tune_clamps_a_users_own_value_and_leaves_max_events_alone():
     metric = {"value": "v", "per_user": "sum", "max_events": None, "range": [0, 4], "stats": ["sum"]}
     spec = served_spec({"m": metric}, epsilon=1e6)
-    [piece] = table_pieces([{"user": n % 100, "time": START, "v": 3} for n in range(200)], fields_of(spec))
-    batches, _ = EventReader(spec, bytes(16)).read(piece.read(), Admission(START * 10**9, (START + 10) * 10**9))
+    columns = columns_of([{"user": n % 100, "time": START, "v": 3} for n in range(200)], fields_of(spec))
+    batches, _ = EventReader(spec, bytes(16)).read(columns, Admission(START * 10**9, (START + 10) * 10**9))
     tuning = tune(spec, batches)["m"]
     assert tuning.current.errors["sum"].clipping == pytest.approx(100 * (6 - 4))
     assert tuning.changes == {"range": (0, 6)}
@@ -175,8 +180,8 @@ def test_tune_scores_every_level(way):
     """Four users send four events each to one key. A cell takes two of each user's, and a total all four."""
     spec = served_spec({"m": PAGES | {"max_keys": 4, "max_events": 1} | way}, epsilon=1e9, period="10s")
     rows = [row | {"page": [row["page"]]} if "each" in way else row for row in VISITS[8:] * 4]
-    [piece] = table_pieces(rows, fields_of(spec))
-    batches, _ = EventReader(spec, bytes(16)).read(piece.read(), Admission(START * 10**9, (START + 10) * 10**9))
+    columns = columns_of(rows, fields_of(spec))
+    batches, _ = EventReader(spec, bytes(16)).read(columns, Admission(START * 10**9, (START + 10) * 10**9))
     clipping = {name: error.clipping for name, error in tune(spec, batches)["m"].current.errors.items()}
     assert clipping == pytest.approx(
         {"count": 8, "count by country": 0, "count by page": 0, "count overall": 0}, abs=1e-3

@@ -4,9 +4,11 @@ import pytest
 
 import stream_dp
 from stream_dp.analysis.rollup import Selection
-from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.events import EventReader
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.report import Report
 from stream_dp.ingest.sources.inputs import table_pieces
+from stream_dp.ingest.timing import Admission
 from stream_dp.reports.rollups import stored_rollup
 from stream_dp.reports.verification import verify_budget
 from stream_dp.store.ledger.ledger import Ledger
@@ -16,6 +18,7 @@ from stream_dp.store.log.envelope import pack_events
 from stream_dp.store.redis.connection import Server
 from stream_dp.tuning.search import tune
 from tests.engine.test_questions import PAGES, random_rows, run
+from tests.ingest.reading import columns_of
 from tests.support.chaos_audit import span
 from tests.support.ledgers import charges
 from tests.support.processes import wait_for
@@ -73,7 +76,7 @@ def test_an_event_past_the_deadline_misses_a_window_that_is_not_yet_sealed(site)
 
 def test_an_overdue_event_is_checked_against_the_seal_of_the_first_window_that_it_counts_in():
     spec, now = served_spec({"m": ROLLING}), (START + 35) * 10**9
-    [piece] = table_pieces(events(1, at=5) + events(1, at=15), fields_of(spec))
+    [piece] = table_pieces(events(1, at=5) + events(1, at=15), fields_of(spec).wanted)
     admission = Admission(START * 10**9, now + 1, now, {"m": 3}, {"m": 3})
     tables = list(EventReader(spec, bytes(16)).tables(piece.read(), admission, Report()))
     assert [len(table) for table in tables] == [1]
@@ -83,8 +86,8 @@ def test_an_overdue_event_is_checked_against_the_seal_of_the_first_window_that_i
 def test_tune_scores_a_user_over_the_whole_window():
     """Each of 50 users sends one event in every step, so a full window holds three of theirs."""
     spec = served_spec({"m": ROLLING | {"max_events": 1}}, period="1000s", epsilon=1e6)
-    [piece] = table_pieces([row for at in range(0, 100, 10) for row in events(50, at)], fields_of(spec))
-    batches, _ = EventReader(spec, bytes(16)).read(piece.read(), Admission(START * 10**9, (START + 100) * 10**9))
+    columns = columns_of([row for at in range(0, 100, 10) for row in events(50, at)], fields_of(spec))
+    batches, _ = EventReader(spec, bytes(16)).read(columns, Admission(START * 10**9, (START + 100) * 10**9))
     tuning = tune(spec, batches)["m"]
     assert tuning.current.errors["count"].clipping == pytest.approx(((50**2 + 8 * 100**2) / 10) ** 0.5, rel=1e-4)
     assert tuning.best.bounds["max_events"] == 3

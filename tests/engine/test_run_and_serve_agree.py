@@ -5,7 +5,7 @@ import pytest
 
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
-from stream_dp.ingest.events import fields_of
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.privacy.spending import WAYS
 from stream_dp.release import Release
@@ -39,7 +39,7 @@ def test_run_and_serve_give_the_same_releases_over_two_periods(site, way):
         from_serve = served.releases(16)
 
     job = Job(spec, Ledger(Server(None)), START * 10**9, (START + 80) * 10**9, NoNoise())
-    documents = job.run(table_pieces(rows[::-1], fields_of(spec)), Cluster(NO_RAY, 2), Checks())
+    documents = job.run(table_pieces(rows[::-1], fields_of(spec).wanted), Cluster(NO_RAY, 2), Checks())
     assert [Release.from_json(document).to_dict() for document in documents] == from_serve
     counts = [sum(each["stats"]["count"]["value"]) for each in from_serve if each["metric"] == "found"]
     assert 1000 < (counts[3] + counts[7] if way == "cumulative" else sum(counts)) < len(rows), "users were bounded"

@@ -3,7 +3,7 @@
 import pytest
 
 from stream_dp.engine.serve.clock import Clock
-from stream_dp.engine.serve.intake import KeyReusedError
+from stream_dp.errors import KeyReusedError
 from tests.support.ledgers import charges
 from tests.support.services import events, served_spec
 

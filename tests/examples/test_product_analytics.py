@@ -66,7 +66,7 @@ def releases(file):
     """At so large an ε the threshold is just above one user."""
     spec = load_spec(SPEC | {"budget": SPEC["budget"] | {"epsilon": 1e12}})
     job = Job(spec, Ledger(Server(None)), from_datetime(START), from_datetime(START + timedelta(35)), NoNoise())
-    return list(map(Release.from_json, job.run(file_pieces(file, job.fields), Cluster(NO_RAY, 2), Checks())))
+    return list(map(Release.from_json, job.run(file_pieces(file, job.wanted), Cluster(NO_RAY, 2), Checks())))
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """Parquet and SQL get each release exactly once."""
 
+import hashlib
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -253,3 +256,27 @@ def test_a_wrong_destination_or_stream_is_explained_and_no_password_is_shown(cli
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
     monkeypatch.delitem(sys.modules, "stream_dp.export.sql")
     assert "pip install 'stream-dp[sql]'" in cli("export", "s", "--to", "sqlite:///out.db").err
+
+
+@into("sqlite", "postgres")
+def test_a_key_named_like_a_statistic_or_a_system_column_gets_a_prefix(cli, release, destination):
+    release(1, 1, by=["Count", "xmin"], keys={"Count": ["1"], "xmin": ["0"]})
+    assert cli("export", "s", "--to", destination).code == 0
+    [row] = query(destination, "select * from s_m")
+    assert (row["key_Count"], row["xmin" if "sqlite" in destination else "key_xmin"]) == ("1", "0")
+    assert isinstance(row["count"], float)
+
+
+@into("sqlite")
+def test_a_table_in_which_such_a_key_took_the_statistics_name_is_mended(cli, release, destination):
+    spec = {"by": ["Count"], "keys": {"Count": ["1"]}}
+    release(1, 1, **spec)
+    cli("export", "s", "--to", destination)
+    with closing(sqlite3.connect(destination.removeprefix("sqlite:///"))) as database:
+        # The names that commit 29ac06a gave them.
+        database.execute(f"alter table s_m rename column count to count_{hashlib.sha256(b'count/').hexdigest()[:8]}")
+        database.execute("alter table s_m rename column key_Count to Count")
+    documents = release(1, 2, **spec)
+    assert cli("export", "s", "--to", destination).code == 0
+    found = [(row["key_Count"], row["count"]) for row in query(destination, "select * from s_m order by sequence")]
+    assert found == [("1", each["stats"]["count"]["value"][0]) for each in documents]

@@ -9,10 +9,9 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.errors import SpecError
-from stream_dp.ingest.columns import MAX_ERRORS, Fields
-from stream_dp.ingest.formats.records import read_records
-from stream_dp.ingest.sources.inputs import table_pieces
-from tests.ingest.reading import NEW_YEAR, SECOND, Outcome, read
+from stream_dp.ingest.columns import MAX_ERRORS
+from stream_dp.ingest.wanted import Fields
+from tests.ingest.reading import NEW_YEAR, SECOND, Outcome, columns_of, read_table
 from tests.support.specs import make_spec
 
 HOUR = 3600 * SECOND
@@ -20,7 +19,7 @@ HOUR = 3600 * SECOND
 
 def fate(cell, fields):
     """What a cell is read as, which must be the same alone and in a column long enough to go in bulk."""
-    alone, among = (Outcome().add(read_records([{"user": "u", "x": cell}] * n, fields)) for n in (1, 30))
+    alone, among = (Outcome().add(columns_of([{"user": "u", "x": cell}] * n, fields)) for n in (1, 30))
     assert among.rows == alone.rows * 30
     assert among.rejected == alone.rejected * 30
     if alone.rejected:
@@ -229,13 +228,13 @@ def test_a_vector_of_the_wrong_length_or_with_a_gap_rejects_the_row(cell):
 def test_typed_vectors_follow_the_same_rules():
     cells = [[1, 2], None, [1], [1, None], [math.nan, 1], [3, 4], [5, 6]]
     table = pa.table({"user": [*"abcde", None, "g"], "x": pa.array(cells, pa.list_(pa.float32()))})
-    outcome = read(table_pieces(table, Fields("user", vectors={"x": 2})))
+    outcome = read_table(table, Fields("user", vectors={"x": 2}))
     assert outcome.fates == ([("a", [1, 2]), ("b", None), ("g", [5, 6])], [1, 2, 7], 1, 0, 3)
 
 
 def test_each_row_is_counted_once_and_the_first_errors_are_kept_in_order():
     records = [{"user": "u", "t": 1, "x": "?"}, 7, {"user": "u", "t": "?", "x": "?"}, {"x": "?"}, {"user": 0}]
-    outcome = Outcome().add(read_records(records * 9, Fields("user", "t", numbers=("x",))))
+    outcome = Outcome().add(columns_of(records * 9, Fields("user", "t", numbers=("x",))))
     assert outcome.fates == ([], [], 9, 9, 27)
     assert len(outcome.errors) == MAX_ERRORS
     assert [error[:2] for error in outcome.errors[:4]] == [(1, "x"), (2, None), (3, "t"), (6, "x")]

@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_dp.ingest.fields.cells import python_cells
 from stream_dp.ingest.fields.column import read_column
 from stream_dp.ingest.fields.numbers import EITHER_MARK, Number
 from stream_dp.ingest.fields.texts import KEY
 from stream_dp.ingest.fields.times import Time
 from stream_dp.ingest.fields.users import USER
-from stream_dp.ingest.fields.values import CellError, python_cells
+from stream_dp.ingest.fields.values import CellError
 from stream_dp.spec.text import canonical
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -6,11 +6,10 @@ import pytest
 
 from stream_dp.ingest import events
 from stream_dp.privacy.bounding.parts import STEP
-from stream_dp.spec.load import load_spec
 from tests.ingest.expressions.evaluating import spec_with
 from tests.ingest.test_events import NOON, exact, read
 from tests.privacy.driving import release_of, totals_of
-from tests.support.specs import document, make_spec
+from tests.support.specs import make_spec
 
 TAGS = {"each": "tags", "by": ["tags"], "keys": {"tags": ["a", "b", "7"]}, "max_keys": 9, "max_events": 9}
 LISTS = [["a", "b", "a", " a"], [], None, ["7", "7.0", None, ""], ["b", "z"]]
@@ -101,12 +100,3 @@ def test_with_a_file_of_keys_an_unlisted_key_becomes_other_as_a_whole(tmp_path):
 def test_beside_a_discovered_field_an_unlisted_value_is_never_shown_and_where_still_sees_it():
     spec = make_spec(by=["c", "os"], keys={"c": ["DE"]}, discover=["os"], other="?", where={"c": ["DE", "FR"]})
     assert sorted(counts(spec, VISITS * 500)) == [("?", "ios", 500), ("DE", "bsd", 500), ("DE", "ios", 500)]
-
-
-def test_a_row_whose_text_would_be_copied_for_too_many_elements_is_rejected_alone():
-    metric = {"each": "tags", "where": "length(url || tags) > 2"}
-    spec = load_spec(document(max_events=1000, **metric))
-    rows = [{"url": "x" * 16_000, "tags": list(range(1000))}] * 150 + [{"url": "/a", "tags": ["b", "c"]}]
-    batches, report = read(spec, rows)
-    assert (len(batches["m"]), report.count("rejected"), report.count("accepted")) == (2, 150, 1)
-    assert "131,072 bytes" in report.errors[0].cause

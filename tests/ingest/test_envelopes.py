@@ -1,5 +1,4 @@
 import json
-import random
 from dataclasses import replace
 
 import msgpack
@@ -7,12 +6,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from stream_dp.errors import InputError
-from stream_dp.ingest.formats.envelopes import Envelopes
+from stream_dp.ingest.formats.envelopes import event_lines
 from stream_dp.ingest.small import body_rows
-from stream_dp.ingest.sources.bodies import file_bodies
-from stream_dp.ingest.sources.inputs import table_pieces
-from tests.ingest.reading import USER_AND_KEY, as_parquet, posted, read, sent
+from tests.ingest.reading import USER_AND_KEY, as_parquet, posted, read_table, sent
 
 BATCH = replace(USER_AND_KEY, records="batch")
 EVENTS = [{"user": "a", "key": "x"}, {"user": "b", "key": 'y"],}{\\'}, {"user": "c", "key": "z"}]
@@ -33,22 +29,19 @@ ENVELOPES = [{"at": 1, "batch": EVENTS[:2]}, {"at": 2, "batch": []}, {"at": 3, "
 )
 def test_the_events_are_the_elements_in_every_format_that_nests(body, tmp_path):
     (path := tmp_path / "events").write_bytes(body.encode() if isinstance(body, str) else body)
-    assert posted(body, BATCH).rows == sent(file_bodies(path), BATCH).rows == ROWS
+    assert posted(body, BATCH).rows == sent(path, BATCH).rows == ROWS
 
 
 @pytest.mark.parametrize("table", [ENVELOPES, pd.DataFrame(ENVELOPES), pa.Table.from_pylist(ENVELOPES)])
 def test_and_in_tables(table):
-    assert read(table_pieces(table, BATCH)).rows == ROWS
+    assert read_table(table, BATCH).rows == ROWS
 
 
-def test_only_the_array_at_the_path_is_opened_wherever_the_text_is_cut():
+def test_only_the_array_at_the_path_is_opened():
     decoys = {"batch": [1], "x": {"data": {"batch": [2]}}, "note": '"data":{"batch":[', 'a,"data': {"batch": [3]}}
-    text = json.dumps(decoys | {"data": {"more": [[4]], "batch": EVENTS, "z": {}}, "last": [5]}).encode() * 2
-    rng = random.Random(0)
-    for size in (1, 2, 3, 7, *rng.sample(range(8, len(text)), 10)):
-        chunks = (text[at : at + size] for at in range(0, len(text), size))
-        lines = b"".join(Envelopes("text", "data.batch").lines(chunks)).splitlines()
-        assert list(map(json.loads, lines)) == EVENTS * 2
+    for last in (5, float("nan")):
+        text = json.dumps(decoys | {"data": {"more": [[4]], "batch": EVENTS, "z": {}}, "last": [last]}).encode()
+        assert list(map(json.loads, event_lines(text, "data.batch"))) == EVENTS
 
 
 def test_limits_decoding_and_errors_are_each_elements_own():
@@ -56,25 +49,35 @@ def test_limits_decoding_and_errors_are_each_elements_own():
         b'{"user": "big", "pad": "%s"}' % (b"x" * 9 * 2**20),
         b'{"user": "deep", "pad": %s}' % (b"[" * 5000 + b"]" * 5000),
         b"7",
-        b'{"user": "Jos\xe9", "key": "k", "pad": NaN}',
+        b'{"user": "Jose", "key": "k", "note": "\xe9", "pad": NaN}',
         '{"user": "Zoë", "key": "k"}'.encode(),
     ]
     outcome = posted(b'{"batch": [%s]}' % b",".join(odd), BATCH)
-    assert outcome.rows == [("José", "k"), ("Zoë", "k")]
+    assert outcome.rows == [("Jose", "k"), ("Zoë", "k")]
     assert [line for line, _, _ in outcome.errors] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
-    "bad", ['{"batch": [{"user": "a"}', '{"batch": {"user": "a"}}', '{"user": "a"}', "7", '{"batch": [{"user": a}]}']
+    "bad",
+    [
+        '{"batch": [{"user": "a"}',
+        '{"batch": {"user": "a"}}',
+        '{"batch": null}',
+        '{"user": "a"}',
+        "7",
+        '{"batch": [{"user": a}]}',
+    ],
 )
-def test_an_envelope_that_cannot_be_split_refuses_the_whole_input(bad):
-    with pytest.raises(InputError):
-        posted(json.dumps(ENVELOPES[0]) + "\n" + bad, BATCH)
+def test_an_envelope_that_cannot_be_opened_is_one_rejected_row(bad):
+    outcome = posted("\n".join([json.dumps(ENVELOPES[0]), bad, json.dumps(ENVELOPES[2])]), BATCH)
+    assert (outcome.rows, outcome.rejected) == (ROWS, 1)
 
 
-def test_so_does_a_decoded_one():
-    with pytest.raises(InputError, match=r"stream\.records"):
-        read(table_pieces([*ENVELOPES, EVENTS[0]], BATCH))
+@pytest.mark.parametrize("table", [list, pa.Table.from_pylist])
+def test_so_is_a_decoded_one(table):
+    outcome = read_table(table([*ENVELOPES, {"batch": None}]), BATCH)
+    assert (outcome.rows, outcome.rejected) == (ROWS, 1)
+    assert "stream.records" in outcome.errors[0][2]
 
 
 @pytest.mark.parametrize("encode", [json.dumps, msgpack.packb])
@@ -95,10 +98,10 @@ def test_an_event_with_no_user_is_still_skipped_if_it_has_a_list_of_other_things
 
 
 def test_a_small_request_is_cut_into_the_same_elements():
-    rows = body_rows(json.dumps(ENVELOPES[0]).encode(), "application/json", None, BATCH, 2**20)
-    assert rows.read(rows.items, BATCH).user.to_pylist() == ["a", "b"]
+    rows = body_rows(json.dumps({"batch": EVENTS[::2]}).encode(), "application/json", None, BATCH.wanted, 2**20)
+    assert rows.find_cells(rows.items, BATCH.wanted).columns["user"] == ["a", "c"]
 
 
 @pytest.mark.parametrize("body", [b'{"user": "a"}{"user": "b"}', b'{"resourceLogs": []}'])
 def test_a_small_request_whose_line_is_not_one_row_is_read_alone(body):
-    assert body_rows(body, "application/json", None, USER_AND_KEY, 2**20) is None
+    assert body_rows(body, "application/json", None, USER_AND_KEY.wanted, 2**20) is None

@@ -7,8 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.events import EventReader
+from stream_dp.ingest.from_spec import fields_of
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import body_pieces, table_pieces
+from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.texts import Texts
 from tests.privacy.driving import SECRET, release_of, totals_of
@@ -27,10 +30,11 @@ def read(spec, data, admission=PERIOD, secret=SECRET):
     if isinstance(data, list):
         data = "".join(json.dumps({"user": f"u{i}", "time": NOON} | row) + "\n" for i, row in enumerate(data))
     if isinstance(data, str):
-        [piece] = body_pieces(data.encode(), None, None, fields_of(spec), limit=1 << 26)
+        [piece] = body_pieces(data.encode(), None, None, fields_of(spec).wanted, limit=1 << 26)
     else:
-        [piece] = table_pieces(data, fields_of(spec))
-    return EventReader(spec, secret).read(piece.read(), admission)
+        [piece] = table_pieces(data, fields_of(spec).wanted)
+    [columns] = read_pieces([piece], fields_of(spec))
+    return EventReader(spec, secret).read(columns, admission)
 
 
 def exact(spec, data):

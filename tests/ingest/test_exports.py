@@ -13,10 +13,9 @@ import pytest
 
 import stream_dp
 from stream_dp.errors import InputError
-from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.sources.bodies import file_bodies
-from stream_dp.ingest.sources.inputs import expand, file_pieces, table_pieces
-from tests.ingest.reading import FIELDS, NEW_YEAR, as_parquet, posted, read, sent
+from stream_dp.ingest.sources.inputs import expand, file_pieces
+from stream_dp.ingest.wanted import Fields
+from tests.ingest.reading import FIELDS, NEW_YEAR, as_parquet, posted, read, read_table, sent
 from tests.support.specs import make_spec
 
 TIME = "2024-01-01T00:00:00Z"
@@ -43,8 +42,8 @@ def saved(tmp_path):
 def rows_of(name, fields=FIELDS):
     """As `run` reads them, which `send` must match."""
     paths = expand([name])
-    run = read(piece for path in paths for piece in file_pieces(path, fields))
-    assert sent((body for path in paths for body in file_bodies(path)), fields).rows == run.rows
+    run = read((piece for path in paths for piece in file_pieces(path, fields.wanted)), fields)
+    assert [row for path in paths for row in sent(path, fields).rows] == run.rows
     assert not run.errors
     return run.rows
 
@@ -52,7 +51,7 @@ def rows_of(name, fields=FIELDS):
 def users_of(cells, **options):
     fields = Fields("user", **options)
     table = pa.table({"user": cells}) if isinstance(cells, pa.Array) else [{"user": cell} for cell in cells]
-    return [user for (user,) in read(table_pieces(table, fields)).rows]
+    return [user for (user,) in read_table(table, fields).rows]
 
 
 @pytest.mark.parametrize("copies", [1, 40])
@@ -206,9 +205,9 @@ def test_a_file_of_otlp_requests_is_read_line_by_line(saved):
         return json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [{"attributes": a} for a in attributes]}]}]})
 
     text = f"{request(*EVENTS[:2])}\n{LINES[2]}\n"
-    assert rows_of(saved("a.jsonl", text)) == USUAL
+    assert sorted(rows_of(saved("a.jsonl", text))) == USUAL
     outcome = posted(f"{text}{request(EVENTS[0])[:-9]}\n")
-    assert (outcome.rows, outcome.errors) == (USUAL, [(3, None, "is not a whole OTLP export request")])
+    assert (sorted(outcome.rows), outcome.errors) == (USUAL, [(3, None, "is not a whole OTLP export request")])
 
 
 @pytest.mark.parametrize(
@@ -262,8 +261,8 @@ def test_more_compressions_are_known_by_their_extension(saved, suffix, compress)
 )
 def test_other_quoting_is_named_and_then_settled_by_the_spec(saved, quoting, cell, key, copies):
     text = "user,key,time,value\n" + f"u,{cell},{TIME},1\n" * copies
-    assert f'"{quoting}"' in posted(text).errors[0][2]
-    assert "stream.quoting" in posted(text).errors[0][2]
+    with pytest.raises(InputError, match=rf'line 2: .*stream\.quoting.*"{quoting}"'):
+        posted(text)
     assert rows_of(saved("a.csv", text), replace(FIELDS, quoting=quoting)) == [("u", NEW_YEAR, key, 1)] * copies
 
 

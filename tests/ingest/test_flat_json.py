@@ -6,10 +6,11 @@ import random
 import numpy as np
 import pytest
 
-from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.formats import ndjson
+from stream_dp.ingest.formats import json_lines
 from stream_dp.ingest.formats.flat_json import read_flat
-from stream_dp.ingest.formats.lines import line_offsets
+from stream_dp.ingest.formats.lines import as_utf8, line_offsets
+from stream_dp.ingest.rows import read_rows
+from stream_dp.ingest.wanted import Fields
 
 FIELDS = [
     Fields("user", "time", ("key",), ("value",)),
@@ -65,10 +66,12 @@ def everything(columns):
 def test_every_row_has_the_fate_that_the_full_parser_gives_it(monkeypatch, fields, blocks, lines):
     rng = random.Random(lines)
     for _ in range(blocks):
-        block, found = b"".join(line_of(rng) for _ in range(lines)), []
+        block, found = b"".join(as_utf8((line_of(rng) for _ in range(lines)), "utf-8", "lines")), []
         for least in (0, 10**9):
-            monkeypatch.setattr(ndjson, "_COMPILED_LINES", least)
-            found.append(everything(ndjson.read_block(block, 7, fields)))
+            monkeypatch.setattr(json_lines, "_COMPILED_LINES", least)
+            found.append(
+                everything(next(read_rows(json_lines.find_cells(block, 7, None, None, fields.wanted), fields)))
+            )
         assert found[0] == found[1], block[:2000]
 
 

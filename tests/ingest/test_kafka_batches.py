@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import msgpack
 import pytest
 
 from stream_dp.errors import ServiceError
-from stream_dp.ingest.sources.kafka.messages import message_bodies
-from stream_dp.ingest.sources.kafka.partition import Partition
-from tests.ingest.reading import USER_AND_KEY, posted
+from stream_dp.sending.kafka.messages import message_batches
+from stream_dp.sending.kafka.partition import Partition
+from tests.ingest.reading import USER_AND_KEY, delivered, for_sending
 
 GOOD = [b'{"user":"ann","key":"a"}', msgpack.packb({"user": "ann", "key": "a"})]
 BAD = {
@@ -21,18 +23,21 @@ BAD = {
 }
 
 
-def fates(values):
-    taken, rejected = [], []
-    for _, body in message_bodies([(100 + 2 * place, value) for place, value in enumerate(values)]):
-        outcome = posted(body.content, USER_AND_KEY, body.content_type)
-        taken += map(body.locate, outcome.lines)
-        rejected += [body.locate(error[0]) for error in outcome.errors]
-    return sorted(taken), rejected
+def fates(values, fields=USER_AND_KEY):
+    messages = [(100 + 2 * place, value) for place, value in enumerate(values)]
+    outcome = delivered((batch for _, batch in message_batches(messages, for_sending(fields), "t")), fields)
+    return sorted(outcome.lines), [error[0] for error in outcome.errors]
 
 
 @pytest.mark.parametrize("name", BAD)
 def test_a_bad_message_is_rejected_under_its_offset_and_alone(name):
     assert fates([BAD[name], *GOOD]) == ([102, 104], [100])
+
+
+@pytest.mark.parametrize("bad", [b'{"batch": null}', b'{"batch": [{"user": "', msgpack.packb({"batch": None})])
+def test_a_bad_envelope_is_one_rejected_row_and_each_event_has_its_messages_offset(bad):
+    good = b'{"batch": [%s, %s]}' % (GOOD[0], GOOD[0])
+    assert fates([bad, good], replace(USER_AND_KEY, records="batch")) == ([102, 102], [100])
 
 
 def test_json_behind_a_schema_registry_header_is_read():

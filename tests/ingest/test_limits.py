@@ -6,10 +6,9 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.errors import InputError, InputTooLargeError
-from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.sources.bodies import file_bodies
-from stream_dp.ingest.sources.inputs import body_pieces, file_pieces
-from tests.ingest.reading import USER_AND_KEY, as_arrow, as_parquet, posted, read, sent
+from stream_dp.ingest.sources.inputs import body_pieces
+from stream_dp.ingest.wanted import Fields
+from tests.ingest.reading import USER_AND_KEY, as_arrow, as_parquet, posted, read_file, sent
 
 LIMIT = 1 << 20
 ZEROS = pa.table({"user": np.zeros(4_000_000, np.int64)})
@@ -42,7 +41,7 @@ def test_a_body_that_expands_past_the_limit_is_refused_before_it_has(kind):
     pa.set_memory_pool(POOLS[-1])
     try:
         with pytest.raises(InputTooLargeError, match="1,048,576 bytes"):
-            body_pieces(body, None, None, Fields("user"), limit=LIMIT)
+            body_pieces(body, None, None, Fields("user").wanted, limit=LIMIT)
     finally:
         pa.set_memory_pool(usual)
     assert POOLS[-1].max_memory() < 8 * LIMIT
@@ -63,10 +62,10 @@ def test_a_body_of_exactly_the_limit_is_read():
 def test_a_line_over_the_limit_is_one_rejected_row(suffix, content, tmp_path):
     path = tmp_path / f"events.{suffix}"
     path.write_bytes(content % (b"x" * (8 << 20)))
-    outcome = read(file_pieces(path, USER_AND_KEY))
+    outcome = read_file(path, USER_AND_KEY)
     assert outcome.rows == [("1", "a"), ("3", "c")]
     assert [cause for _, _, cause in outcome.errors] == ["is longer than 8 MiB"]
-    assert sent(file_bodies(path), USER_AND_KEY).fates == outcome.fates
+    assert sent(path, USER_AND_KEY).fates == outcome.fates
 
 
 @pytest.mark.parametrize(("depth", "rejected"), [(100, 0), (101, 1), (100_000, 1)])

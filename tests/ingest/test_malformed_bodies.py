@@ -1,13 +1,12 @@
 import pytest
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.sources.inputs import file_pieces
-from tests.ingest.reading import USER_AND_KEY, posted, read
+from tests.ingest.reading import USER_AND_KEY, posted, read_file
 
 LIMIT = 50_000
 BODIES = {
     "text/csv": lambda count: b"user,key\nann,a\n" + b"x\n" * count,
-    "text/csv; charset=utf-8": lambda count: b"user,key\nann,a\n" + b'"a"b\n' * count,
+    "text/csv; charset=utf-8": lambda count: b"user,key\nann,a\n" + b'"a"\n' * count,
     "application/x-ndjson": lambda count: b'{"user":"ann","key":"a"}\n' + b"x\n" * count,
     "application/json": lambda count: b'[{"user":"ann","key":"a"}' + b",1" * count + b"]",
     "application/msgpack": lambda count: b"\x82\xa4user\xa3ann\xa3key\xa1a" + b"\x01" * count,
@@ -31,5 +30,5 @@ def test_the_inner_lines_of_quoted_cells_are_not_malformed():
 def test_a_file_has_no_limit_on_malformed_rows(tmp_path):
     path = tmp_path / "events.csv"
     path.write_bytes(BODIES["text/csv"](LIMIT + 1) + b"bob,b\n")
-    outcome = read(file_pieces(path, USER_AND_KEY))
+    outcome = read_file(path, USER_AND_KEY)
     assert (outcome.rows, outcome.rejected) == ([("ann", "a"), ("bob", "b")], LIMIT + 1)

@@ -6,13 +6,18 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.errors import InputError, InputTooLargeError
-from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.formats.otlp.export import ENCODINGS, Export
+from stream_dp.ingest.rows import read_pieces
+from stream_dp.ingest.wanted import Fields
 from tests.ingest.reading import NEW_YEAR, Outcome
 from tests.support.otlp import JSON, PROTOBUF, any_value, encoded, pairs, record, request
 
 LIMIT = 1 << 26
 USER = Fields("user.id")
+
+
+def columns_in(export, fields):
+    return read_pieces(export.pieces(fields.wanted), fields)
 
 
 @pytest.fixture(params=[JSON, PROTOBUF])
@@ -23,7 +28,7 @@ def kind(request):
 def read(body, kind, fields=USER, compression=None, limit=LIMIT):
     outcome = Outcome()
     body = body if isinstance(body, bytes) else encoded(body, kind)
-    for columns in Export(body, ENCODINGS[kind], compression, limit).read(fields):
+    for columns in columns_in(Export(body, ENCODINGS[kind], compression, limit), fields):
         outcome.add(columns)
     return outcome
 
@@ -143,10 +148,10 @@ def test_a_compressed_body_is_held_to_the_limit(compression, pack):
 def test_a_large_resource_is_not_copied_for_each_record(kind):
     resource = {"u": "u" * 1000, "k": "k" * 1000, "huge": "x" * 2**20, "v": [0.5] * 1000}
     export = Export(encoded(request([{}] * 20_000, resource=resource), kind), ENCODINGS[kind], None, LIMIT)
-    columns = list(export.read(Fields("u", texts=("k",), vectors={"v": 1000})))
+    columns = list(columns_in(export, Fields("u", texts=("k",), vectors={"v": 1000})))
     assert sum(len(each.lines) for each in columns) == 20_000
     assert sum(each.user.nbytes + each.texts["k"].nbytes + each.vectors["v"].values.nbytes for each in columns) < 10**6
-    assert sum(each.rejected for each in export.read(Fields("huge"))) == 20_000
+    assert sum(each.rejected for each in columns_in(export, Fields("huge"))) == 20_000
 
 
 def test_a_request_of_too_many_records_is_refused(kind, monkeypatch):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from stream_dp.errors import InputError
-from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.formats.thrift import read_struct
-from stream_dp.ingest.sources.bodies import file_bodies
-from stream_dp.ingest.sources.inputs import file_pieces
-from tests.ingest.reading import as_parquet, posted, read, sent
+from stream_dp.ingest.wanted import Each, Fields
+from stream_dp.spec.expressions.program import Program
+from tests.ingest.reading import as_parquet, posted, read_file, sent
 
 
 def test_no_damaged_byte_in_a_parquet_footer_ends_the_process():
@@ -46,11 +46,10 @@ def test_a_file_whose_page_declares_gigabytes_is_refused_without_taking_them(tmp
     (tmp_path / "a.parquet").write_bytes(body[: stored.start(1)] + thrift(2**30) + body[stored.end(1) :])
     program = (
         "import sys, pyarrow as pa, pytest; from stream_dp.ingest.sources.inputs import *\n"
-        "from stream_dp.ingest.sources.bodies import file_bodies\n"
-        "with pytest.raises(InputError, match='damaged'):\n"
-        "    [piece.read() for piece in file_pieces(Path(sys.argv[1]), Fields('user'))]\n"
-        "with pytest.raises(InputError, match='damaged'):\n"
-        "    list(file_bodies(Path(sys.argv[1])))\n"
+        "from tests.ingest.reading import *\n"
+        "for read in (read_file, sent):\n"
+        "    with pytest.raises(InputError, match='damaged'):\n"
+        "        read(Path(sys.argv[1]), Fields('user'))\n"
         "assert pa.default_memory_pool().max_memory() < 2**24"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.parquet"], check=True)
@@ -61,10 +60,8 @@ def test_a_row_group_that_is_read_through_a_buffer_is_read_whole(tmp_path):
     users = [f"user {number}" for number in range(40_000)]
     path = tmp_path / "a.parquet"
     path.write_bytes(plain_parquet({"user": users, "user.padding": ["x" * 1000] * len(users)}))
-    lines = [line for piece in file_pieces(path, Fields("user")) for line in piece.read().lines.tolist()]
-    assert lines == list(range(1, len(users) + 1))
-    tables = [pa.ipc.open_stream(body.content).read_all() for body in file_bodies(path)]
-    assert pa.concat_tables(tables)["user"].to_pylist() == users
+    assert read_file(path, Fields("user")).lines == list(range(1, len(users) + 1))
+    assert sent(path, Fields("user")).rows == list(zip(users))
 
 
 def test_columns_that_each_claim_the_whole_parquet_file_are_refused(tmp_path):
@@ -81,7 +78,7 @@ def test_columns_that_each_claim_the_whole_parquet_file_are_refused(tmp_path):
     with pytest.raises(InputError, match="more bytes than the file has"):
         posted(body, Fields("user"))
     with pytest.raises(InputError, match="more bytes than the file has"):
-        list(file_pieces(tmp_path / "a.parquet", Fields("user")))
+        read_file(tmp_path / "a.parquet", Fields("user"))
 
 
 def with_inserted(body, at, extra):
@@ -132,8 +129,7 @@ def test_nested_text_that_has_a_dictionary_in_some_row_groups_is_sent_whole(tmp_
     extra = pa.array([nest(f"text {number % 7}") for number in range(len(users))], kind)
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table({"user": users, "extra": extra}), path, row_group_size=1000)
-    bodies = list(file_bodies(path, max_bytes))
-    assert sent(bodies, Fields("user")).rows == read(file_pieces(path, Fields("user"))).rows == list(zip(users))
-    tables = [pa.ipc.open_stream(body.content).read_all() for body in bodies]
-    assert [cell for table in tables for cell in table["extra"].to_pylist()] == extra.to_pylist()
-    assert max(len(body.content) for body in bodies) <= max_bytes
+    fields = Fields("user", each={"extra": Each((), (), Program())}) if "list" in shape[:4] else Fields("user")
+    fields = replace(fields, texts=("extra.a",)) if shape == "struct" else fields
+    assert sent(path, fields, max_bytes).rows == read_file(path, fields).rows
+    assert [row[0] for row in sent(path, fields, max_bytes).rows] == users

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.errors import InputError, UnsupportedFormatError
-from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.sources.bodies import file_bodies, table_bodies
 from stream_dp.ingest.sources.inputs import expand, file_pieces
-from tests.ingest.reading import USER_AND_KEY, as_parquet, posted, read, sent
+from stream_dp.ingest.wanted import Fields
+from tests.ingest.reading import USER_AND_KEY, as_parquet, batches, bodies, delivered, posted, read_file, sent
 
 
 def test_globs_and_folders_give_each_file_once_in_order_without_markers(tmp_path):
@@ -35,7 +34,7 @@ def test_a_name_that_gives_no_file_is_an_input_error(name, tmp_path):
 def test_standard_input_is_sniffed(monkeypatch):
     content = gzip.compress(as_parquet(pa.table({"user": [1]})))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
-    assert read(file_pieces(Path("-"), Fields("user"))).rows == [("1",)]
+    assert read_file(Path("-"), Fields("user")).rows == [("1",)]
 
 
 @pytest.mark.parametrize(
@@ -45,11 +44,11 @@ def test_standard_input_is_sniffed(monkeypatch):
 def test_whole_lines_are_sent_while_a_pipe_stays_open(writes, tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     with os.fdopen(os.open(path, os.O_RDWR), "wb", buffering=0) as pipe:
-        bodies = file_bodies(path)
+        coming = batches(path, USER_AND_KEY)
         for data, row in zip(writes, [("1", "a"), ("2", "b")], strict=True):
             pipe.write(data)
-            assert sent([next(bodies)], USER_AND_KEY).rows == [row]
-    assert not list(bodies)
+            assert delivered([next(coming)], USER_AND_KEY).rows == [row]
+    assert not list(coming)
 
 
 @pytest.mark.parametrize("content_type", [None, "application/x-www-form-urlencoded", "Application/JSON; charset=UTF-8"])
@@ -67,7 +66,7 @@ def test_a_body_may_hold_no_event(body):
     ("options", "advice"),
     [
         ({"content_type": "text/xml"}, "text/csv"),
-        ({"content_type": "text/csv; charset=shift_jis"}, "utf-8"),
+        ({"content_type": "text/csv; charset=punycode"}, "utf-8"),
         ({"encoding": "br"}, "gzip or zstd"),
         ({}, "Parquet"),
     ],
@@ -88,7 +87,7 @@ def test_a_large_file_is_cut_in_bounded_memory_and_its_pieces_add_up_to_its_size
     with path.open("ab") as file:
         file.write(gzip.compress(end))
     tracemalloc.start()
-    size = sum(piece.size for piece in file_pieces(path, USER_AND_KEY))
+    size = sum(piece.size for piece in file_pieces(path, USER_AND_KEY.wanted))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert size == path.stat().st_size
@@ -99,23 +98,21 @@ def test_bodies_keep_to_their_size(tmp_path):
     table = pa.table({"user": pa.array(map(str, range(5000))).dictionary_encode(), "key": ["k"] * 5000})
     (tmp_path / "a.parquet").write_bytes(as_parquet(table))
     (tmp_path / "a.csv").write_text("user,key\n" + "".join(f"{user},k\n" for user in range(5000)))
-    for bodies in (
-        *(list(file_bodies(path, 5000)) for path in tmp_path.iterdir()),
-        *(list(table_bodies(rows, 5000)) for rows in (table, table.to_pylist())),
-    ):
-        assert max(len(body.content) for body in bodies) <= 5000
-        assert sent(bodies, USER_AND_KEY).rows == [(str(user), "k") for user in range(5000)]
+    for data in (*tmp_path.iterdir(), table, table.to_pylist()):
+        assert max(map(len, bodies(data, USER_AND_KEY, 5000))) <= 5000
+        assert sent(data, USER_AND_KEY, 5000).rows == [(str(user), "k") for user in range(5000)]
 
 
 def test_reading_imports_no_frame_library(tmp_path):
     events = pa.table({"user": ["a", " b", "NA"] * 9, "time": ["2024-01-01", "1.5", "?"] * 9})
     (tmp_path / "a.parquet").write_bytes(as_parquet(events))
-    (tmp_path / "a.csv").write_text(events.to_pandas().to_csv() + '"')
+    (tmp_path / "a.csv").write_text(events.to_pandas().to_csv())
     (tmp_path / "a.json").write_text(events.to_pandas().to_json(orient="records"))
     program = (
         "import sys; from stream_dp.ingest.sources.inputs import *\n"
+        "from stream_dp.ingest.rows import Fields, read_pieces\n"
         "fields = Fields('user', 'time', numbers=('time',), timezone='Europe/Paris')\n"
-        "[piece.read() for path in expand(sys.argv[1:]) for piece in file_pieces(path, fields)]\n"
+        "[list(read_pieces(file_pieces(path, fields.wanted), fields)) for path in expand(sys.argv[1:])]\n"
         "assert not {'pandas', 'polars'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

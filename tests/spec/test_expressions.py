@@ -23,7 +23,7 @@ def refusal(fields=None, **options):
         *("(select 1)", "x in (select 1)", "exists (from t)", "x in (from t)", "x in y", "x = any(y)", "(values (1))"),
         *("read_text('a.txt')", "read_csv('a.csv')", "getenv('HOME')", "current_setting('a')", "a.lower()"),
         *("now()", "current_date", "current_timestamp", "today()", "localtime", "random()", "uuid()", "nextval('a')"),
-        *("repeat(x, 1000000)", "x; drop table t", "x as y", "x y", "a.*", "*", "x[1]", "?", "$1", "x -> 'a'"),
+        *("repeat(x, 1000000)", "x; drop table t", "x as y", "x y", "a.*", "*", "[1, 2]", "?", "$1", "x -> 'a'"),
         *("x collate nocase", "x like 'a' escape '!'", "coalesce(distinct x)", "lower(x) filter (where y)", "x ^ 2"),
     ],
 )
@@ -115,6 +115,27 @@ def test_an_expression_is_pinned_with_whatever_uses_it_and_only_by_its_meaning()
         ({"where": {"a": {"os": {"$in": ["ios", 7]}}}}, "Write where = \"a.os in ('ios', 7)\""),
         ({"where": {"os": "*"}}, "os is not null"),
         ({"by": ["os"], "keys": {"os": ["ios", "*"]}}, "discover = true"),
+        ({"where": "referrer = ''"}, "coalesce(referrer, '') = ''"),
+        ({"where": "url ~ '^/org'"}, "regexp_matches"),
+        ({"where": "items[0].sku = 'a'"}, "count from [1]"),
+        ({"where": "version(v) >= 1.9"}, "mixes a number and a version"),
+        ({"where": "time > signup + interval 1 fortnight"}, "in whole units of"),
+        ({"stream": {"user": "user."}}, "a dot with no name beside it"),
+    ],
+)
+def test_what_would_silently_match_nothing_is_an_error_that_gives_a_form_that_works(options, words):
+    with pytest.raises(SpecError) as refusal:
+        spec_with({}, **options)
+    assert words in str(refusal.value)
+
+
+def test_a_column_whose_name_ends_in_a_dot_can_be_named():
+    assert [spec_with({}, stream={"user": name}).stream.user for name in ('"No."', "Cust. No.")] == ["No.", "Cust. No."]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
         ({"stream": {"user": "either"}}, "one person two users"),
         ({"stream": {"user": "chosen"}}, "one person two users"),
     ],

@@ -91,10 +91,17 @@ def test_a_file_that_is_no_spec_says_why(tmp_path, text, message):
         load_spec(tmp_path / "spec.toml")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_spec_saved_on_windows_is_the_same_spec(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_spec_that_is_not_in_utf8_is_refused(tmp_path, encoding):
     path = write_spec(tmp_path / "spec.toml", by=["k"], keys={"k": ["Zürich"]})
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    path.write_bytes(path.read_text().encode(encoding))
+    with pytest.raises(SpecError, match="is not UTF-8"):
+        load_spec(path)
+
+
+def test_a_spec_saved_on_windows_is_the_same_spec(tmp_path):
+    path = write_spec(tmp_path / "spec.toml", by=["k"], keys={"k": ["Zürich"]})
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     assert load_spec(path).listed_keys("m") == ("Zürich",)
 
 

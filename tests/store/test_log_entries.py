@@ -7,9 +7,12 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.ingest import events
-from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.events import EventReader
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.report import Report
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import table_pieces
+from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.store.log.envelope import pack_events, unpack_entry
@@ -23,8 +26,10 @@ HOURS = {"1h": 1, "6h": 6, "1d": 24}
 
 def logged(spec, rows, admission=None):
     report, reader, admission = Report(), EventReader(spec, SECRET), admission or Admission(*PERIOD)
-    pieces = table_pieces(rows, fields_of(spec))
-    return pack_events((table for piece in pieces for table in reader.tables(piece.read(), admission, report)), 16)
+    pieces = table_pieces(rows, fields_of(spec).wanted)
+    return pack_events(
+        (table for each in read_pieces(pieces, reader.fields) for table in reader.tables(each, admission, report)), 16
+    )
 
 
 def random_metric(rng):

@@ -1,8 +1,12 @@
 """Definitions are pinned when they are first registered."""
 
+import json
+
 import pytest
 
 from stream_dp.errors import DefinitionChangedError, SpecError
+from stream_dp.privacy.schedule import Schedule
+from stream_dp.spec.times import format_instant
 from stream_dp.store.ledger.ledger import SupersededError
 from stream_dp.store.ledger.registry import Registrar
 from stream_dp.store.log.checkpoints import CheckpointStore
@@ -84,3 +88,36 @@ def test_a_process_with_older_definitions_is_stopped_by_the_scripts(ledger, redi
     with pytest.raises(SupersededError):
         actions[action]()
     assert everything(redis.client) == before
+
+
+@pytest.mark.parametrize("change", [{"quoting": "none"}, {"records": "batch"}, {"encoding": "cp1252"}])
+def test_how_input_is_cut_is_pinned_and_can_be_amended(ledger, change):
+    [first] = Registrar(ledger, 0).register([make_spec(stream={"encoding": "UTF8", "quoting": "double"})])
+    assert Registrar(ledger, 0).register([make_spec()])[0].fingerprint == first.fingerprint
+    with pytest.raises(DefinitionChangedError, match=rf"stream\.{next(iter(change))}: .*--amend"):
+        Registrar(ledger, 0).register([make_spec(stream=change)])
+    [amended] = Registrar(ledger, 0, amend=True).register([make_spec(stream=change)])
+    assert (amended.secret, amended.fingerprint != first.fingerprint) == (first.secret, True)
+    with pytest.raises(DefinitionChangedError):
+        Registrar(ledger, 0).register([make_spec()])
+
+
+def test_a_ledger_that_has_no_such_pin_adopts_the_next_one(ledger, redis):
+    Registrar(ledger, 0).register([make_spec()])
+    redis.client.hdel("stream-dp:stream:s", "reading")
+    Registrar(ledger, 0).register([make_spec(stream={"quoting": "none"})])
+    with pytest.raises(DefinitionChangedError, match=r"stream\.quoting"):
+        Registrar(ledger, 0).register([make_spec()])
+
+
+def test_days_begin_at_midnight_after_a_skipped_one_unless_the_budget_was_pinned_otherwise(ledger, redis):
+    def second_day():
+        spec = make_spec(stream={"timezone": "America/Santiago"}, budget={"start": "2024-09-08"})
+        [registration] = Registrar(ledger, 0).register([spec])
+        return format_instant(Schedule.of(registration.spec, "m").start(1))
+
+    assert second_day() == "2024-09-09T03:00:00Z"
+    pin = json.loads(redis.client.hget("stream-dp:budget:s", "pin"))
+    del pin["keeps_midnight"]
+    redis.client.hset("stream-dp:budget:s", "pin", json.dumps(pin))
+    assert second_day() == "2024-09-09T04:00:00Z"

@@ -75,9 +75,9 @@ class Served:
     def send(self, rows, key=None, before_reading=lambda: None):
         body = ndjson(rows)
 
-        def read(fields):
+        def read(wanted):
             before_reading()
-            return [piece.read() for piece in body_pieces(body, "application/x-ndjson", None, fields, limit=2**26)]
+            return body_pieces(body, "application/x-ndjson", None, wanted, limit=2**26)
 
         with self.stream.deadlines.arrival() as arrived:
             return self.stream.intake.accept(Request(body, read, arrived, key))

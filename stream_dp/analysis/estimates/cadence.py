@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from stream_dp.spec.times import SECOND, Span, parse_instant
+from stream_dp.spec.times import SECOND, Span, parse_instant, to_datetime
 
 _DAY = 86_400 * SECOND
 _MONTH = 2_629_746 * SECOND
@@ -54,3 +55,9 @@ class Cadence:
 
     def steps(self, length: int) -> int:
         return max(round(abs(length) / self.step), 1)
+
+    def clock_change(self, one_end: int, next_end: int, timezone: str) -> int:
+        """By how many steps the clocks moved between the starts of two windows, in the direction of travel."""
+        one, other = (to_datetime(end - self.step).astimezone(ZoneInfo(timezone)) for end in (one_end, next_end))
+        moved = (other.replace(tzinfo=None) - one.replace(tzinfo=None)).total_seconds() * SECOND - (next_end - one_end)
+        return round(moved / self.step) * (1 if next_end > one_end else -1)

@@ -39,14 +39,15 @@ class _History:
     def __init__(self, release: Document) -> None:
         self._cadence = Cadence.of(release)
         self._filters = [LevelFilter(self._cadence.seasons) for _ in levels_of(release)]
-        self._end, self._number = parse_instant(release["end"]), 0
+        self._end, self._number, self._clock = parse_instant(release["end"]), 0, 0
 
     def add(self, release: Document) -> list[LevelEstimate]:
         end = parse_instant(release["end"])
         elapsed = self._cadence.steps(end - self._end)
+        self._clock += elapsed + self._cadence.clock_change(self._end, end, release.get("timezone", "UTC"))
         self._end, self._number = end, self._number + elapsed
         pairs = zip(self._filters, levels_of(release), strict=True)
-        return [each.add(level, self._number, elapsed) for each, level in pairs]
+        return [each.add(level, self._number, self._clock, elapsed) for each, level in pairs]
 
 
 class Estimator:

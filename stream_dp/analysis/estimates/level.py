@@ -62,11 +62,11 @@ class LevelFilter:
         self._parts: dict[str, PartFilter] = {}
         self._changes: dict[str, Changes] = {}
 
-    def add(self, level: Document, number: int, elapsed: int) -> LevelEstimate:
+    def add(self, level: Document, number: int, clock: int, elapsed: int) -> LevelEstimate:
         """`level` is a release, or one of its totals with the release's other fields."""
         self._noisy, self._passed_through = read_content(level), False
         self._shown = self._place(keys_of(level))
-        self._window = Window(number, elapsed, self._hidden_for == 0)
+        self._window = Window(number, clock, elapsed, self._hidden_for == 0)
         parts = self._noisy.parts
         is_ratio = {"vector"} if "mean" in level["stats"] else set()
         followed = {name: self._total(level, name) for name in _TOTALS if name in parts.keys() - is_ratio}

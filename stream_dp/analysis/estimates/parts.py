@@ -24,9 +24,13 @@ _RESHAPED = 3.8
 
 @dataclass(frozen=True)
 class Window:
-    """`number` counts from 1 at the history's start, `elapsed` from the last release, and `shown` marks its keys."""
+    """`number` counts from 1 at the history's start, `elapsed` from the last release, and `shown` marks its keys.
+
+    `clock` counts windows as the local clock does, which skips or repeats an hour when summer time begins or ends.
+    """
 
     number: int
+    clock: int
     elapsed: int
     shown: Flags
 
@@ -107,7 +111,7 @@ class PartFilter:
         return Followed(belief, followed.error, noise, followed.age)
 
     def _predict(self, window: Window) -> Belief:
-        return self._shaped(self._tracker.predict(window.number, window.elapsed))
+        return self._shaped(self._tracker.predict(window.clock, window.elapsed))
 
     def _observe(self, predicted: Belief, value: Floats, noise: Floats, seen: Flags) -> Followed:
         age = self._tracker.age.reshape(value.shape) * seen[:, None]

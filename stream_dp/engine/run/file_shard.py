@@ -9,9 +9,11 @@ from stream_dp.engine.cluster.actors import Parcel
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import InputTooLargeError
-from stream_dp.ingest.columns import Piece
-from stream_dp.ingest.events import Admission, EventReader
+from stream_dp.ingest.events import EventReader
+from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import Report
+from stream_dp.ingest.rows import read_pieces
+from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import WAITING_NUMBERS, OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import total_width
@@ -72,7 +74,8 @@ class FileShard(Shard):
         """The piece's report, then for each shard a parcel of its events or None."""
         report = Report()
         shares: list[Events] = [[] for _ in range(self._shards)]
-        for table in self._reader.tables(piece.read(), self._admission, report):
+        slices = read_pieces([piece], self._reader.fields)
+        for table in (table for each in slices for table in self._reader.tables(each, self._admission, report)):
             for partition, part in table.by_partition(self._partitions):
                 shares[partition % self._shards].append((partition, part))
             self.add(shares[self._index])

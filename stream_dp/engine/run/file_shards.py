@@ -14,7 +14,8 @@ from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.input_check import describe
 from stream_dp.errors import InputError
-from stream_dp.ingest.columns import MAX_ERRORS, Piece
+from stream_dp.ingest.columns import MAX_ERRORS
+from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import Report
 from stream_dp.privacy.bounding.parts import parts_of, total_width
 from stream_dp.privacy.bounding.totals import Totals

@@ -8,6 +8,7 @@ from stream_dp.errors import InputError
 from stream_dp.ingest import report as fates
 from stream_dp.ingest.columns import RowError
 from stream_dp.ingest.report import REASONS, USED, Report
+from stream_dp.ingest.wanted import Wanted
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant
 
@@ -25,7 +26,8 @@ def describe(source: str, error: RowError) -> str:
     return f"{source}: line {error.line}: {f'{error.field}: ' if error.field else ''}{error.cause}"
 
 
-def check_input(spec: Spec, report: Report, allow_empty: bool, dry_run: bool) -> None:
+def check_input(spec: Spec, wanted: Wanted, report: Report, allow_empty: bool, dry_run: bool, is_first: bool) -> None:
+    """`is_first` says that the stream has no release yet."""
     total = report.rows.total()
     skipped = [f"{report.rows[fate]:,} {cause}" for fate, cause in _CAUSES.items() if report.rows[fate]]
     log.info("read %s rows%s", f"{total:,}", f"; skipped {', '.join(skipped)}" if skipped else "")
@@ -40,6 +42,9 @@ def check_input(spec: Spec, report: Report, allow_empty: bool, dry_run: bool) ->
             "surprise, check the range, and the unit (seconds, milliseconds) and format of the times"
         )
     faults: list[str] = []
+    for field in (field for field in wanted.fields if field not in report.found and report.has_searched):
+        advice = f": {report.advice[field]}" if field in report.advice and quote else ""
+        (faults if is_first else doubts).append(f"no row has the field {field!r}{advice}")
     for name in spec.metrics:
         log.info("%s", _account(spec, name, report))
         reason, message = _most_rows_lost(spec, name, report) or (None, "")
@@ -54,7 +59,9 @@ def check_input(spec: Spec, report: Report, allow_empty: bool, dry_run: bool) ->
         faults.insert(0, "the input has no usable row in the range")
     if faults and not allow_empty:
         reasons = "; ".join([*faults, *doubts])
-        raise InputError(f"{reasons}. Nothing was spent. To release all the same, pass --allow-empty")
+        raise InputError(
+            f"{reasons}{'.' * (reasons[-1] != '?')} Nothing was spent. To release all the same, pass --allow-empty"
+        )
     for doubt in (*faults, *doubts):
         log.warning("%s", doubt)
 

@@ -21,10 +21,12 @@ from stream_dp.engine.run.time_range import parse_range, windows_in
 from stream_dp.engine.run.window_check import check_windows
 from stream_dp.engine.warm_up import warm_up_samplers
 from stream_dp.errors import InputError, LeaseError
-from stream_dp.ingest.columns import Fields, Piece
-from stream_dp.ingest.events import Admission, fields_of
+from stream_dp.ingest.from_spec import fields_of
+from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.sources.inputs import file_pieces, paths_in, table_pieces
 from stream_dp.ingest.streams import File
+from stream_dp.ingest.timing import Admission
+from stream_dp.ingest.wanted import Wanted
 from stream_dp.privacy.bounding.parts import parts_of, total_width
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler, Sampler
 from stream_dp.privacy.schedule import in_release_order
@@ -80,11 +82,11 @@ def run(
     with location.open() as ledger:
         job = Job(spec, ledger, start, end, metrics=metrics, amend=checks.amend)
         if paths is None:
-            pieces = table_pieces(data, job.fields)
+            pieces = table_pieces(data, job.wanted)
             pieces = _at_least_one(pieces) if checks.require_input else pieces
         else:
             options = {"portable": not cluster.is_local, "required": checks.require_input}
-            pieces = (piece for path in paths for piece in file_pieces(path, job.fields, **options))
+            pieces = (piece for path in paths for piece in file_pieces(path, job.wanted, **options))
         with closing(job.run(pieces, cluster, checks, progress(paths or ()) if progress else None)) as documents:
             if estimates:
                 from stream_dp.reports.estimates import StoredEstimates
@@ -126,8 +128,8 @@ class Job:
         self._sampler = sampler or ExactSampler(self._opendp_largest)
 
     @property
-    def fields(self) -> Fields:
-        return fields_of(self._read)
+    def wanted(self) -> Wanted:
+        return fields_of(self._read).wanted
 
     def _draws(self) -> int:
         """About how many noisy values the run draws, by the spec and the range alone."""
@@ -167,7 +169,8 @@ class Job:
             with progress or nullcontext(lambda size: None) as advance:
                 report = shards.read(pieces, checks.skip_bad_rows, advance)
             chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
-            check_input(chosen, report, checks.allow_empty, checks.dry_run)
+            is_first = not ReleaseStore(self._ledger, self._spec.stream.name).latest()
+            check_input(chosen, self.wanted, report, checks.allow_empty, checks.dry_run, is_first)
             if checks.dry_run:
                 log.info("dry run: the input can be used, and nothing was spent")
                 return

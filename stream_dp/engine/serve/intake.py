@@ -20,12 +20,16 @@ from stream_dp.engine.serve import merged
 from stream_dp.engine.serve.deadlines import Deadlines
 from stream_dp.engine.serve.near_misses import NearMisses
 from stream_dp.engine.serve.presence import Presence
-from stream_dp.errors import BacklogError, InputError, ServiceError
+from stream_dp.errors import BacklogError, InputError, KeyReusedError, ServiceError
 from stream_dp.ingest.arrays import Integers
-from stream_dp.ingest.columns import Columns, Fields
-from stream_dp.ingest.events import Admission, EventReader, fields_of
+from stream_dp.ingest.columns import Columns
+from stream_dp.ingest.events import EventReader
+from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import LATE, PARTLY_LATE, Report
+from stream_dp.ingest.rows import read_pieces, read_rows
 from stream_dp.ingest.small import Rows
+from stream_dp.ingest.timing import Admission
+from stream_dp.ingest.wanted import Wanted
 from stream_dp.spec.times import SECOND
 from stream_dp.store.capacity import Capacity
 from stream_dp.store.ledger.registration import Registration
@@ -34,7 +38,7 @@ from stream_dp.store.log.log import Append, LateEventsError, Log, LogState
 from stream_dp.store.log.opening import Logs
 from stream_dp.store.log.receipts import Earlier, Receipt, Reply
 
-__all__ = ["Intake", "KeyReusedError", "Outcome", "Reply", "Request"]
+__all__ = ["Intake", "Outcome", "Reply", "Request"]
 
 # None says that the request is not stored, and is to be given to `accept` on its own.
 Outcome = Reply | Exception | None
@@ -42,22 +46,18 @@ Outcome = Reply | Exception | None
 _MERGED_ROWS = 4096
 
 
-class KeyReusedError(InputError):
-    """An idempotency key came again with another body."""
-
-
 @dataclass(slots=True)
 class Request:
-    """`read` parses `body`. `arrived` is from `Deadlines.arrival`. `key` is the sender's idempotency key.
+    """`pieces` cuts `body`. `arrived` is from `Deadlines.arrive`. `key` is the sender's idempotency key.
 
     `cut` gives the body's rows, if they can be read together with other requests'.
     """
 
     body: bytes
-    read: Callable[[Fields], Iterable[Columns]]
+    pieces: Callable[[Wanted], Iterable[Piece]]
     arrived: int
     key: str | None = None
-    cut: Callable[[Fields], Rows | None] = lambda _: None
+    cut: Callable[[Wanted], Rows | None] = lambda _: None
 
 
 @dataclass(slots=True)
@@ -91,9 +91,9 @@ class Intake:
         self._limits = limits
         self._capacity = capacity
         self._presence = presence
-        self._fields = fields_of(registration.counted)
         self._reader = EventReader(registration.counted, registration.secret)
-        self._near_misses = NearMisses()
+        self.wanted = self._reader.fields.wanted
+        self._near_misses = NearMisses(self.wanted.fields)
         self._turns = itertools.cycle(logs.logs)
         # What was last seen of each log's seals and extension. The log itself has the last word.
         self._states = {log.id: log.state() for log in logs.logs}
@@ -112,7 +112,7 @@ class Intake:
         key, body = self._digests(request)
         if key and (earlier := self._receipts_elsewhere([key], log, request.arrived)):
             return _repeat(earlier[key], body)
-        columns = list(request.read(self._fields))
+        columns = list(read_pieces(request.pieces(self.wanted), self._reader.fields))
         while True:
             append, report = self._judge(columns, log, request.arrived)
             reply = report.reply()
@@ -137,7 +137,7 @@ class Intake:
             if key:
                 keys.add(key)
             members.append(member := _Member(request.arrived, key, body, rows))
-            groups[rows.read].append(member)
+            groups[rows.find_cells].append(member)
         for group in groups.values():
             group.sort(key=attrgetter("arrived"))
             try:
@@ -150,7 +150,7 @@ class Intake:
 
     def _cut(self, request: Request) -> Rows | None:
         try:
-            return request.cut(self._fields)
+            return request.cut(self.wanted)
         except Exception:
             # Whatever it is, it comes again when this request is read alone, and so harms no other.
             return None
@@ -207,9 +207,10 @@ class Intake:
         if sum(sizes) > _MERGED_ROWS:
             return None
         try:
-            columns = group[0].rows.read([item for member in group for item in member.rows.items], self._fields)
+            rows = group[0].rows.find_cells([item for member in group for item in member.rows.items], self.wanted)
+            columns = list(read_rows(rows, self._reader.fields))
             arrivals = np.repeat([member.arrived for member in group], sizes)
-            append, report = self._judge([columns], log, group[0].arrived, arrivals)
+            append, report = self._judge(columns, log, group[0].arrived, arrivals)
         except ServiceError:
             raise
         except Exception:
@@ -247,7 +248,7 @@ class Intake:
         """No row is called late before the log has been asked whether its deadline was extended."""
         admission = self._shared_admission(arrived, arrivals, log)
         append, report = self._events(columns, admission)
-        self._near_misses.note(report.near_misses, log)
+        self._near_misses.note(report, log)
         if report.count(LATE) or report.rows[PARTLY_LATE]:
             # In this order, an extension that is recorded meanwhile is seen either as due or in the log.
             extension_due = self._deadlines.extension_due

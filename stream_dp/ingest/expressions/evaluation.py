@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,26 +11,27 @@ import pyarrow as pa
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Mask
-from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.expressions import numbers, texts, times, values
-from stream_dp.ingest.expressions.values import TRUE, Numbers, Strings, Value
+from stream_dp.ingest.expressions.values import FALSE, TRUE, Numbers, Strings, Times, Value
+from stream_dp.ingest.fields import operands
 from stream_dp.ingest.fields.column import Kind, read_column
-from stream_dp.ingest.fields.numbers import Number, as_floats
-from stream_dp.ingest.fields.tally import ElementTally, Tally
+from stream_dp.ingest.fields.numbers import EITHER_MARK, Number, as_floats
+from stream_dp.ingest.fields.tally import Tally
 from stream_dp.ingest.fields.texts import KEY, MAX_OPERAND, OPERAND
 from stream_dp.ingest.fields.times import Time
-from stream_dp.ingest.fields.truths import PRESENCE, TRUTH, NumberOrTruth
 from stream_dp.ingest.fields.users import user_kind
+from stream_dp.ingest.raw_rows import Style
+from stream_dp.ingest.spelling import NearMiss, Spellings, sample
+from stream_dp.ingest.wanted import Fields
 from stream_dp.spec.expressions.program import Program, Step, Use
 
 _OPERATIONS = {**values.OPERATIONS, **numbers.OPERATIONS, **texts.OPERATIONS}
-_CONVERSIONS = {"to_text": "TEXT", "to_number": "NUMBER", "to_truth": "TRUTH", "to_time": "TIME"}
 _MANY_ROWS = 4096
-# An operation on several texts copies each of them for every element of a row's list. Without a limit for each row,
-# a few small rows could exhaust the memory of the piece that they share with other users' rows.
-MAX_COPIED = 2**17
-_TOO_MANY_COPIES = f"combines a text with so many elements of a list that it would pass {MAX_COPIED:,} bytes"
 _TOO_LONG = f"makes a text that is longer than {MAX_OPERAND:,} bytes"
+_NEITHER = "is neither a number nor a time"
+_MIXED = "is a number, and the field beside it in the expression is a time: cast both to timestamp"
+
+_spellings = lru_cache(maxsize=1024)(Spellings)
 
 
 class Evaluation:
@@ -37,41 +40,60 @@ class Evaluation:
     A step is run when a result first needs it, so a row that has no user is skipped before it can be rejected.
     """
 
-    def __init__(self, program: Program, fields: Fields, rows: Tally) -> None:
+    def __init__(self, program: Program, fields: Fields, rows: Tally, style: Style) -> None:
         self._program, self._fields, self._rows = program, fields, rows
+        self._decimal = fields.decimal or (EITHER_MARK if style is Style.SEMICOLONS else None)
+        self._nulls = () if style is Style.TYPED else operands.CSV_NULLS
+        self._stream_time = Time(fields.time_format, fields.timezone)
+        # By the names that a program's steps have for them.
         self._kinds: dict[str, Kind] = {
-            "TEXT": OPERAND,
-            "USER": user_kind(fields, MAX_OPERAND),
-            "NUMBER": Number(fields.decimal),
-            "NUMBER OR TRUTH": NumberOrTruth(fields.decimal),
-            "TIME": Time(fields.time_format, fields.timezone),
-            "TRUTH": TRUTH,
-            "ANY": PRESENCE,
+            "TEXT": operands.Written(self._nulls, fields.timezone),
+            "CANONICAL": OPERAND,
+            "KEY": KEY,
+            "USER": user_kind(fields.ids_as_written, MAX_OPERAND),
+            "NUMBER": operands.Operand(self._decimal),
+            "WHOLE": operands.Whole(self._decimal),
+            "FLOAT": operands.Operand(self._decimal),
+            "TIME": Time(fields.time_format, fields.timezone, or_usual=True)
+            if fields.time_format
+            else self._stream_time,
+            "STRICT TIME": self._stream_time,
+            "TRUTH": operands.Truth(),
+            "ANY": operands.Presence(self._nulls),
         }
         self._values: dict[int, Any] = {}
 
     def user(self, name: str) -> pa.Array:
-        return self._text("user", name, user_kind(self._fields))
+        return self._text("user", name, user_kind(self._fields.ids_as_written))
 
     def key(self, name: str) -> pa.Array:
         return self._text("key", name, KEY)
 
     def time(self, name: str) -> pa.Array:
         if ("time", name) not in self._program.results:
-            return self._rows.field(name, self._kinds["TIME"])
+            return self._rows.field(name, self._stream_time)
         found = self._result("time", name)
         return arrays.from_numpy(found.view(np.int64), ~np.isnat(found))
 
     def number(self, name: str) -> Numbers:
         if ("value", name) not in self._program.results:
-            return as_floats(self._rows.field(name, self._kinds["NUMBER"]))
-        found: Numbers = self._result("value", name)
-        return found
+            return as_floats(self._rows.field(name, Number(self._decimal)))
+        return numbers.as_floats(self._result("value", name))
 
     def conditions(self) -> dict[str, Mask]:
-        """For each metric whose `where` is an expression, the rows of which it is true."""
+        """For each metric that has a `where`, the rows of which it is true."""
         metrics = [name for use, name in self._program.results if use == "condition"]
         return {name: self._result("condition", name, f"metrics.{name}.where") == TRUE for name in metrics}
+
+    def near_misses(self) -> Iterator[tuple[str, NearMiss]]:
+        """For each metric, a text that its `where` would have matched in another spelling. Call `conditions` first."""
+        for metric, place, subject, listed in self._program.lists_in_conditions:
+            left_out = self._values[self._program.results["condition", metric]] != TRUE
+            if len(rows := sample(np.flatnonzero(left_out & (self._values[place] == FALSE) & self._rows.kept))):
+                found: Strings = self._values[subject]
+                entries = rows if found.codes is None else np.unique(found.codes[rows])
+                if miss := _spellings(listed).near_miss(found.entries.take(arrays.from_numpy(entries)).to_pylist()):
+                    yield metric, miss
 
     def _text(self, use: Use, name: str, kind: Kind) -> pa.Array:
         """A derived user or key is read as if the input had held it."""
@@ -94,33 +116,47 @@ class Evaluation:
         if step.op == "constant":
             return values.constant(len(self._rows), *step.constants)
         if step.op == "cell":
-            field, reading, lenient = step.constants
-            return _held(reading, self._rows.field(field, self._kinds[reading], lenient=lenient))
-        if step.op in _CONVERSIONS:
-            return self._convert(args[0], _CONVERSIONS[step.op], name, *step.constants)
+            return self._cell(*step.constants)
+        if step.op == "time cell":
+            return self._time_cell(*step.constants)
+        if step.op == "convert":
+            return self._convert(args[0], name, *step.constants)
         if step.op in times.OPERATIONS:
             return times.OPERATIONS[step.op](self._fields.timezone, *args, *step.constants)
-        if len(args) > 1 and isinstance(self._rows, ElementTally):
-            args = [self._copyable(arg, self._rows, name) if isinstance(arg, Strings) else arg for arg in args]
         result = _OPERATIONS[step.op](*args, *step.constants)
         return self._bounded(result, name) if isinstance(result, Strings) and step.op in texts.GROWING else result
 
-    def _convert(self, value: Value, reading: str, name: str, lenient: bool) -> Value:
-        """Text and numbers become another type just as a cell would."""
-        # Adding zero takes the sign from -0.
-        cells = value.column() if isinstance(value, Strings) else arrays.from_numpy(value + 0.0, ~np.isnan(value))
-        kind = self._kinds[reading]
-        return _held(reading, read_column(cells, kind).values if lenient else self._rows.read(name, cells, kind))
+    def _cell(self, field: str, reading: str, lenient: bool, literals: tuple[str, ...] = ()) -> Any:
+        is_compared = reading == "COMPARED"
+        kind = operands.Compared(self._nulls, self._fields.timezone, literals) if is_compared else self._kinds[reading]
+        value = _held(reading, self._rows.field(field, kind, lenient=lenient))
+        if reading in ("NUMBER", "WHOLE"):
+            return numbers.with_excess(value, lambda: self._rows.reading(field, operands.Excess()).values)
+        return value
 
-    def _copyable(self, value: Strings, elements: ElementTally, name: str) -> Strings:
-        """The same texts, but null in the rows that are rejected for the size of their copies."""
-        lengths = np.diff(arrays.to_bytes(value.entries)[1]) * arrays.valid(value.entries)
-        too_many = np.bincount(elements.rows, value.by_row(lengths))[elements.rows] > MAX_COPIED
-        if not too_many.any():
-            return value
-        elements.reject(name, too_many, lambda _: _TOO_MANY_COPIES)
-        entries = pa.concat_arrays([value.entries, pa.nulls(1, value.entries.type)])
-        return Strings(entries, np.where(too_many, len(lengths), value.by_row(np.arange(len(lengths)))))
+    def _time_cell(self, field: str, group: tuple[str, ...]) -> Times:
+        """The field as a time, in the rows where a field of its group is no number. Elsewhere it is null."""
+        readings = {name: self._rows.reading(name, self._kinds["NUMBER"]) for name in group}
+        no_numbers = np.logical_or.reduce([reading.bad for reading in readings.values()])
+        never = np.full(len(self._rows), np.datetime64("NaT", "ns"))
+        if not no_numbers.any():
+            return never
+        as_number, as_time = readings[field], self._rows.reading(field, self._kinds["TIME"])
+        self._rows.reject(field, as_number.bad & as_time.bad, lambda _: _NEITHER)
+        is_beside_a_time = np.logical_or.reduce(
+            [reading.bad & ~self._rows.reading(name, self._kinds["TIME"]).bad for name, reading in readings.items()]
+        )
+        self._rows.reject(field, is_beside_a_time & arrays.valid(as_number.values), lambda _: _MIXED)
+        return np.where(as_number.bad, times.from_arrow(as_time.values), never)
+
+    def _convert(self, value: Value, name: str, reading: str, lenient: bool, exact: bool) -> Any:
+        """Text and numbers become another type just as a cell would. Unless `exact`, a long integer is a float."""
+        cells = value.column() if isinstance(value, Strings) else numbers.as_cells(value, exact)
+        kind = self._kinds[reading]
+        found = _held(reading, read_column(cells, kind).values if lenient else self._rows.read(name, cells, kind))
+        if reading in ("NUMBER", "WHOLE"):
+            return numbers.with_excess(found, lambda: read_column(cells, operands.Excess()).values)
+        return found
 
     def _bounded(self, value: Strings, name: str) -> Strings:
         too_long = np.diff(arrays.to_bytes(value.entries)[1]) > MAX_OPERAND
@@ -131,11 +167,9 @@ class Evaluation:
         return Strings(value.entries.take(arrays.from_numpy(np.arange(len(too_long)), ~too_long)), value.codes)
 
 
-def _held(reading: str, column: pa.Array) -> Value:
-    if reading in ("TEXT", "USER"):
-        return Strings.of(column)
-    if reading == "TIME":
+def _held(reading: str, column: pa.Array) -> Any:
+    if reading in ("TIME", "STRICT TIME"):
         return times.from_arrow(column)
-    if reading in ("NUMBER", "NUMBER OR TRUTH"):
-        return as_floats(column)
-    return values.truths(arrays.to_numpy(column, np.int64) != 0, ~arrays.valid(column))
+    if reading in ("TRUTH", "ANY"):
+        return values.truths(arrays.to_numpy(column, np.int64) != 0, ~arrays.valid(column))
+    return as_floats(column) if column.type == pa.float64() else Strings.of(column)

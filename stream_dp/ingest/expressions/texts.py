@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.expressions.values import Numbers, Strings, Truths, Value, string_array, truths
+from stream_dp.spec.expressions.versions import sortable
 
 # Unicode's spaces, which are what `trim` removes unless it is told otherwise.
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -41,8 +42,19 @@ def _length(value: Strings) -> Numbers:
 
 
 def _substring(entries: pa.Array, start: int, length: int | None = None) -> pa.Array:
+    """A start before the text's beginning uses up some of the length, as in DuckDB."""
+    if start < 0 and length is not None and start + length < 0:
+        return pc.utf8_slice_codeunits(entries, start, start + length)
+    return _substring_from_the_beginning(entries, start, length if start > 0 else None)
+
+
+def _substring_from_the_beginning(entries: pa.Array, start: int, length: int | None = None) -> pa.Array:
     rest = entries if start == 1 else pc.utf8_slice_codeunits(entries, start - (start > 0))
     return rest if length is None else pc.utf8_slice_codeunits(rest, 0, length)
+
+
+def _versions(entries: pa.Array) -> pa.Array:
+    return arrays.from_values([sortable(text or "") for text in entries.to_pylist()], pa.string())
 
 
 def _before(entries: pa.Array, separator: str) -> pa.Array:
@@ -79,6 +91,8 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "upper": partial(_change, partial(_recase, pc.ascii_upper, pc.utf8_upper)),
     "trim": partial(_change, lambda entries, characters=_SPACES: pc.utf8_trim(entries, characters)),
     "substring": partial(_change, _substring),
+    "substring from the beginning": partial(_change, _substring_from_the_beginning),
+    "version": partial(_once_each, partial(_change, _versions)),
     "replace": partial(_change, pc.replace_substring),
     "split_part": partial(_change, _split_part),
     "substitute": partial(_once_each, partial(_change, pc.replace_substring_regex)),

@@ -1,4 +1,4 @@
-"""The parts of a time, on the clock of the stream's zone."""
+"""The parts of a time and the sums of times, on the clock of the stream's zone. A result out of range is null."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers
@@ -19,6 +20,8 @@ from stream_dp.ingest.fields.times import Time, zone_offsets
 _SECOND, _DAY = 10**9, 86_400
 # 1 January 1970 was a Thursday.
 _THURSDAY = 4
+# Times and durations within this many nanoseconds can take a zone's offset without overflowing.
+_REACH = 2**63 - 4 * _DAY * _SECOND
 
 
 def _offset(zone: ZoneInfo, seconds: int) -> int:
@@ -56,8 +59,8 @@ def _date_to_text(timezone: str, days: Numbers) -> Strings:
     return Strings.of(pa.DictionaryArray.from_arrays(dates.indices, dates.dictionary.cast(pa.string()), safe=False))
 
 
-def _midnight(timezone: str, days: Numbers) -> Times:
-    local = arrays.from_numpy(days.astype(np.int64) * _DAY, ~np.isnan(days)).view(pa.timestamp("s"))
+def _from_local(timezone: str, seconds: Numbers) -> Times:
+    local = arrays.from_numpy(seconds.astype(np.int64), ~np.isnan(seconds)).view(pa.timestamp("s"))
     return from_arrow(Time(None, timezone).many(local))
 
 
@@ -66,7 +69,38 @@ def from_arrow(nanoseconds: pa.Array) -> Times:
     return np.where(arrays.valid(nanoseconds), times, np.datetime64("NaT", "ns")) if nanoseconds.null_count else times
 
 
-def _epoch(timezone: str, times: Times) -> Numbers:
+def _add(timezone: str, left: NDArray[Any], right: NDArray[Any], sign: int) -> NDArray[Any]:
+    """Of two times or durations."""
+    roughly = left.view(np.int64).astype(np.float64) + sign * right.view(np.int64).astype(np.float64)
+    found: NDArray[Any] = left + right if sign > 0 else left - right
+    found[np.abs(roughly) >= _REACH] = "NaT"
+    return found
+
+
+def _add_days(timezone: str, days: Numbers, count: Numbers, sign: int) -> Numbers:
+    found = days + sign * count.real
+    return np.where((found == np.rint(found)) & (np.abs(found) < _REACH // _SECOND // _DAY), found, np.nan)
+
+
+def _shift_date(timezone: str, days: Numbers, months: int, more_days: int) -> Numbers:
+    """A day that the month lacks becomes its last."""
+    whole = np.nan_to_num(days).astype(np.int64)
+    month = _months(whole * _DAY)
+    first, shifted, after = ((month + n).view("M8[M]").astype("M8[D]").view(np.int64) for n in (0, months, months + 1))
+    moved = np.minimum(shifted + whole - first, after - 1) - whole + more_days
+    return _add_days(timezone, days, moved.astype(np.float64), 1)
+
+
+def _shift(timezone: str, times: Times, months: int, days: int) -> Times:
+    """The same time of day, on another day of the calendar."""
+    seconds = _on_the_clock(lambda seconds: seconds, timezone, times)
+    date, clock = np.divmod(seconds, _DAY)
+    moved = _from_local(timezone, _shift_date(timezone, date, months, days) * _DAY + clock)
+    found: Times = moved + (times.view(np.int64) % _SECOND).view("m8[ns]")
+    return found
+
+
+def _epoch(timezone: str, times: NDArray[Any]) -> Numbers:
     seconds, rest = np.divmod(times.view(np.int64), _SECOND)
     return np.where(np.isnat(times), np.nan, seconds + rest / _SECOND)
 
@@ -85,6 +119,10 @@ _PARTS: dict[str, Callable[..., Integers]] = {
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_on_the_clock, part) for name, part in _PARTS.items()},
     "epoch": _epoch,
-    "midnight": _midnight,
+    "midnight": lambda timezone, days: _from_local(timezone, days * _DAY),
+    "add": _add,
+    "add days": _add_days,
+    "shift": _shift,
+    "shift date": _shift_date,
     "date_to_text": _date_to_text,
 }

@@ -1,7 +1,9 @@
 """How each type of value is held, and the operations on values of any type.
 
-A number is a float, with NaN for null, and so is a date, in days since 1970. A time is a `datetime64`, with NaT for
-null. A truth is one of FALSE, UNKNOWN and TRUE, in which order `and` is the least and `or` the greatest.
+A number is a float, with NaN for null, and so is a date, in days since 1970; `numbers` says how long integers are
+held. A time is a `datetime64` and a duration a `timedelta64`, with NaT for null. A version is a text that sorts as
+versions do.
+A truth is one of FALSE, UNKNOWN and TRUE, in which order `and` is the least and `or` the greatest.
 """
 
 from __future__ import annotations
@@ -73,12 +75,14 @@ def string_array(texts: tuple[str | None, ...]) -> pa.Array:
 
 
 def constant(rows: int, kind: str, value: Any) -> Value:
-    if kind == "TEXT":
+    if kind in ("TEXT", "VERSION"):
         return Strings(string_array((value,)), np.zeros(rows, np.int32))
     if kind == "TRUTH":
         return np.full(rows, UNKNOWN if value is None else TRUE if value else FALSE)
     if kind == "TIME":
         return np.full(rows, np.datetime64("NaT" if value is None else value, "ns"))
+    if kind == "DURATION":
+        return np.full(rows, np.timedelta64("NaT" if value is None else value, "ns"))
     return np.full(rows, np.nan if value is None else value)
 
 

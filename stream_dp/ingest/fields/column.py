@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,26 +13,13 @@ import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.fields.uuids import surely_uuids
-from stream_dp.ingest.fields.values import CellError, python_cells
-
-Cells: TypeAlias = pa.Array | list[Any]
+from stream_dp.ingest.fields.cells import Cells, Scattered, Shared, decoded, python_cells, usual_layout
+from stream_dp.ingest.fields.values import NOT_TEXT, UNDECODABLE, CellError
 
 # Below this many cells, the fixed cost of Arrow's kernels is more than they save.
 _FEW = 24
 _GROUPS = {type(None): 0, str: 1, int: 2, float: 3}
 _OTHER = 4
-
-
-class Shared(list[Any]):
-    """Cells among which one object may stand many times. It is read, and held, once."""
-
-
-@dataclass(frozen=True)
-class Scattered:
-    """Cells in groups, each with the rising rows that it fills. Together they fill every row once."""
-
-    groups: list[tuple[Integers, Cells]]
 
 
 class Kind(Protocol):
@@ -85,42 +72,14 @@ def cause(cells: Cells, row: int, kind: Kind) -> str:
     if isinstance(cells, Scattered):
         rows, group = next(each for each in cells.groups if row in each[0])
         return cause(group, int(np.searchsorted(rows, row)), kind)
-    if isinstance(cells, list):
-        cell = cells[row]
-    else:
-        one = usual_layout(cells.slice(row, 1))
-        cell = python_cells(decoded(one))[0]
+    cell = cells[row] if isinstance(cells, list) else python_cells(cells.slice(row, 1))[0]
+    if isinstance(cell, str) and UNDECODABLE in cell:
+        return NOT_TEXT
     try:
         kind.one(cell)
     except CellError as error:
         return str(error)
     return "cannot be read"
-
-
-def usual_layout(cells: pa.Array) -> pa.Array:
-    """One Arrow type for each kind of content, of the several that Arrow has."""
-    kind = cells.type
-    if isinstance(kind, pa.BaseExtensionType):
-        return cells if kind.extension_name == "arrow.uuid" else usual_layout(cells.storage)
-    if pa.types.is_run_end_encoded(kind):
-        return usual_layout(pc.run_end_decode(cells))
-    if pa.types.is_dictionary(kind):
-        entries = usual_layout(cells.dictionary)
-        return pa.DictionaryArray.from_arrays(cells.indices, entries, safe=False)
-    if kind == pa.float16():
-        return cells.cast(pa.float32())
-    if kind in (pa.large_string(), pa.string_view()):
-        return cells.cast(pa.string())
-    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
-        cells = cells.cast(pa.binary())
-        with suppress(pa.ArrowInvalid):
-            text = cells.cast(pa.string())
-            return cells if surely_uuids(cells).any() else text
-    return cells
-
-
-def decoded(cells: pa.Array) -> pa.Array:
-    return cells.dictionary.take(cells.indices) if pa.types.is_dictionary(cells.type) else cells
 
 
 def _one_by_one(cells: list[Any], kind: Kind) -> Reading:
@@ -208,5 +167,5 @@ def _merge(parts: list[tuple[Integers, Reading]]) -> Reading:
     rows = np.concatenate([at for at, _ in parts])
     order = np.empty_like(rows)
     order[rows] = np.arange(len(rows))
-    values = pa.concat_arrays([part.values for _, part in parts]).take(arrays.from_numpy(order))
+    values = pa.concat_arrays([decoded(part.values) for _, part in parts]).take(arrays.from_numpy(order))
     return Reading(values, np.concatenate([part.bad for _, part in parts])[order])

@@ -5,15 +5,18 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.fields.column import Cells, decoded, read_column, usual_layout
-from stream_dp.ingest.fields.paths import from_json, is_list, list_sizes, python_texts
+from stream_dp.ingest.fields.cells import Cells, decoded, is_list, list_sizes, python_cells, taken, usual_layout
+from stream_dp.ingest.fields.column import read_column
+from stream_dp.ingest.fields.paths import from_json, python_texts
 from stream_dp.ingest.fields.texts import OPERAND
 
 MAX_ELEMENTS = 1000
@@ -52,8 +55,24 @@ def split_lists(cells: Cells) -> Split:
     present = np.flatnonzero(arrays.valid(codes))
     _, firsts = np.unique(rows[present] << 32 | arrays.to_numpy(codes, np.int32)[present], return_index=True)
     chosen = np.sort(present[firsts])
-    kept = [flat[at] for at in chosen.tolist()] if isinstance(flat, list) else flat.take(arrays.from_numpy(chosen))
-    return Split(rows[chosen], kept, bad)
+    return Split(rows[chosen], taken(flat, chosen), bad)
+
+
+def most_elements(cells: Cells) -> Integers:
+    """For each row, a number that its elements do not pass. It is found without parsing JSON."""
+    if isinstance(cells, list):
+        counts = np.fromiter(map(_most_in, cells), np.int64, len(cells))
+    elif is_list((cells := decoded(usual_layout(cells))).type):
+        counts = list_sizes(cells)
+    elif cells.type in (pa.string(), pa.binary()):
+        counts = 1 + arrays.to_numpy(pc.count_substring(cells, ","), np.int32) * arrays.valid(cells).astype(np.int64)
+    else:
+        counts = np.ones(len(cells), np.int64)
+    return np.minimum(counts, MAX_ELEMENTS)
+
+
+def _most_in(cell: Any) -> int:
+    return cell.count(",") + 1 if isinstance(cell, str) else max(length_hint(cell), 1)
 
 
 def _as_list(cell: Any) -> Any:
@@ -66,17 +85,16 @@ def _as_list(cell: Any) -> Any:
 
 def _identities(elements: Cells) -> Cells:
     """Cells that are read as the same text just where the elements are the same."""
-    if isinstance(elements, list):
-        return [_digest(each) if isinstance(each, dict | Mapping) else each for each in elements]
-    if pa.types.is_struct(elements.type) or pa.types.is_map(elements.type):
-        return [_digest(each) if each.is_valid else None for each in elements]
-    return elements
+    if not isinstance(elements, list):
+        if not (pa.types.is_struct(elements.type) or pa.types.is_map(elements.type)):
+            return elements
+        elements = python_cells(elements)
+    return [_digest(each) if isinstance(each, dict | Mapping) else each for each in elements]
 
 
-def _digest(element: Any) -> object:
+def _digest(element: Mapping[Any, Any]) -> object:
     try:
-        members = element.as_py() if isinstance(element, pa.Scalar) else element
-        text = repr(sorted(map(repr, dict(members).items())))
-    except (ValueError, OverflowError, RecursionError):
+        text = repr(sorted(map(repr, element.items())))
+    except (ValueError, RecursionError):
         return object()
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()

@@ -1,9 +1,13 @@
-"""Follows a dotted name into a cell: an object, JSON held as text, or an array of `key` and `value`."""
+"""Follows a dotted name into a cell: an object, JSON held as text, or an array of `key` and `value`.
+
+`items[1]` is the first element of any array, and `items[-1]` the last.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -14,17 +18,25 @@ import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers
-from stream_dp.ingest.fields.column import Cells, decoded, usual_layout
-from stream_dp.ingest.fields.values import plain, python_cells
+from stream_dp.ingest.fields.cells import Cells, decoded, is_list, list_sizes, python_cells, usual_layout
+from stream_dp.ingest.fields.values import plain
 
 _HOLDERS = (Mapping, str, bytes, list, tuple, np.ndarray)
 # Google Analytics and OpenTelemetry give a value one member for each type, such as `int_value` or `stringValue`.
 _TYPED = ("_value", "Value")
 
+_INDEX = re.compile(r"\[(-?[0-9]{1,9})\](?=$|[.[])")
 
-def outer_names(name: str) -> list[str]:
+
+@lru_cache(maxsize=1024)
+def outer_names(name: str) -> tuple[str, ...]:
     """The keys of a record under which the field `name` may be nested."""
-    return [name[:at] for at, letter in enumerate(name) if letter == "."]
+    return tuple(name[:at] for at, letter in enumerate(name) if letter == "." or (at and _INDEX.match(name, at)))
+
+
+def inner_name(name: str, outer: str) -> str:
+    """What is left of a name inside one of its outer names."""
+    return name[len(outer) :].removeprefix(".")
 
 
 def pluck(column: Callable[[str], list[Any]], name: str) -> list[Any]:
@@ -33,15 +45,23 @@ def pluck(column: Callable[[str], list[Any]], name: str) -> list[Any]:
     for outer in outer_names(name):
         parents = column(outer)
         if any(issubclass(kind, _HOLDERS) for kind in set(map(type, parents))):
-            inner = _inside(parents, name[len(outer) + 1 :])
+            inner = _inside(parents, inner_name(name, outer))
             cells = [nested if cell is None else cell for cell, nested in zip(cells, inner, strict=True)]
     return cells
 
 
 def _inside(parents: list[Any], name: str) -> list[Any]:
+    if index := _INDEX.match(name):
+        elements = [_element(from_json(parent), int(index[1])) for parent in parents]
+        return _inside(elements, rest) if (rest := inner_name(name, index[0])) else elements
     if set(map(type, parents)) != {dict}:
         parents = list(map(as_object, parents))
     return pluck(partial(members, parents), name)
+
+
+def _element(cell: Any, place: int) -> Any:
+    is_array = isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) == 1
+    return cell[place - (place > 0)] if is_array and 0 < abs(place) <= len(cell) else None
 
 
 def members(records: Sequence[Any], key: str) -> list[Any]:
@@ -81,16 +101,12 @@ def _untyped(value: Any) -> Any:
     return next((cell for cell in typed if cell is not None), None) if typed else value
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_nested(kind) and hasattr(kind, "value_type") and not pa.types.is_map(kind))
-
-
 def may_hold_fields(kind: pa.DataType) -> bool:
-    """Whether a column is text, which may be JSON, or an array of keys and values."""
+    """Whether a column is an array, or text that may be JSON."""
     kind = getattr(kind, "storage_type", kind)
     if pa.types.is_dictionary(kind):
         return may_hold_fields(kind.value_type)
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()) or _is_pairs(kind)
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()) or is_list(kind)
 
 
 def _is_pairs(kind: pa.DataType) -> bool:
@@ -99,10 +115,6 @@ def _is_pairs(kind: pa.DataType) -> bool:
     return bool(min(map(kind.value_type.get_field_index, ("key", "value"))) >= 0) and not pa.types.is_nested(
         kind.value_type["key"].type
     )
-
-
-def list_sizes(lists: pa.Array) -> Integers:
-    return np.where(arrays.valid(lists), arrays.to_numpy(pc.list_value_length(lists).cast(pa.int64()), np.int64), 0)
 
 
 def descend(cells: Cells, name: str) -> Cells:
@@ -114,10 +126,15 @@ def descend(cells: Cells, name: str) -> Cells:
         for outer in (name, *outer_names(name)):
             if cells.type.get_field_index(outer) >= 0:
                 inner = pc.struct_field(cells, [outer])
-                return inner if outer == name else descend(inner, name[len(outer) + 1 :])
+                return inner if outer == name else descend(inner, inner_name(name, outer))
     elif pa.types.is_map(cells.type):
         offsets = arrays.to_numpy(cells.offsets, np.int32)
         return cells.items.take(_last_with_key(cells, cells.keys, offsets, name))
+    elif is_list(cells.type) and (index := _INDEX.match(name)):
+        place, sizes = int(index[1]), list_sizes(cells)
+        places = np.cumsum(sizes) + (place if place < 0 else place - 1 - sizes)
+        elements = cells.flatten().take(arrays.from_numpy(places, (abs(place) <= sizes) & (place != 0)))
+        return descend(elements, rest) if (rest := inner_name(name, index[0])) else elements
     elif _is_pairs(cells.type):
         pairs, offsets = cells.flatten(), np.append(0, np.cumsum(list_sizes(cells)))
         places = _last_with_key(cells, pc.struct_field(pairs, ["key"]), offsets, name)
@@ -130,33 +147,28 @@ def descend(cells: Cells, name: str) -> Cells:
 def _last_with_key(rows: pa.Array, keys: pa.Array, offsets: Integers, key: str) -> pa.Array:
     """The place of each row's last entry under `key`. Arrow's own kernel does not take keys in a dictionary."""
     start, keys = int(offsets[0]), keys[int(offsets[0]) : int(offsets[-1])]
-    keys = decoded(usual_layout(keys))
+    found = start + np.flatnonzero(arrays.true(_is_key(usual_layout(keys), key)))
+    last = np.append(-1, found)[np.searchsorted(found, offsets[1:])]
+    return arrays.from_numpy(last, (last >= offsets[:-1]) & arrays.valid(rows))
+
+
+def _is_key(keys: pa.Array, key: str) -> pa.Array:
+    if pa.types.is_dictionary(keys.type):
+        return _is_key(keys.dictionary, key).take(keys.indices)
     # As bytes, since a key that is not UTF-8 has no text.
     if keys.type != pa.binary() and not pa.types.is_fixed_size_binary(keys.type):
         keys = keys.cast(pa.string())
-    sought = arrays.from_strings([key]).cast(pa.binary())
-    found = start + np.flatnonzero(arrays.true(pc.is_in(keys.cast(pa.binary()), sought)))
-    last = np.append(-1, found)[np.searchsorted(found, offsets[1:])]
-    return arrays.from_numpy(last, (last >= offsets[:-1]) & arrays.valid(rows))
+    return pc.is_in(keys.cast(pa.binary()), arrays.from_strings([key]).cast(pa.binary()))
 
 
 def _untyped_cells(values: pa.Array) -> Cells:
     names = [member.name for member in values.type] if pa.types.is_struct(values.type) else []
     typed = [pc.struct_field(values, [at]) for at, name in enumerate(names) if name.endswith(_TYPED)]
     filled = [member for member in typed if member.null_count < len(member)]
-    # A list or an object reads differently by the two ways, so there the schema must choose, and not the other rows.
+    # Where a value is a list or an object, the schema chooses between Arrow and Python, and not the other rows.
     if len(typed) > 1 and any(pa.types.is_nested(member.type) for member in typed):
         filled = typed
     if len(filled) < 2:
         return [*filled, *typed, values][0]
-    rows = zip(*map(_python_values, filled), strict=True)
+    rows = zip(*map(python_cells, filled), strict=True)
     return [next((cell for cell in row if cell is not None), None) for row in rows]
-
-
-def _python_values(cells: pa.Array) -> list[Any]:
-    cells = decoded(usual_layout(cells))
-    if not is_list(cells.type):
-        return python_cells(cells)
-    flat, ends = python_cells(decoded(usual_layout(cells.flatten()))), np.cumsum(list_sizes(cells)).tolist()
-    edges = zip([0, *ends], ends, arrays.valid(cells).tolist(), strict=False)
-    return [flat[start:end] if present else None for start, end, present in edges]

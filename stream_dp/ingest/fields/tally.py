@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from stream_dp.ingest import arrays
+from stream_dp.ingest.allowance import Allowance
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import MAX_ERRORS, RowError
-from stream_dp.ingest.fields.column import Cells, Kind, Reading, cause, read_column
+from stream_dp.ingest.fields.cells import Cells
+from stream_dp.ingest.fields.column import Kind, Reading, cause, read_column
 from stream_dp.ingest.fields.elements import NOT_A_LIST, split_lists
 from stream_dp.ingest.fields.paths import descend
-from stream_dp.ingest.streams import Allowance
 
 
 @dataclass
@@ -47,10 +48,15 @@ class Tally:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def reading(self, name: str, kind: Kind) -> Reading:
+        """A field of the input. This rejects no row."""
+        if (name, kind) not in self._readings:
+            self._readings[name, kind] = read_column(self.cells[name], kind)
+        return self._readings[name, kind]
+
     def field(self, name: str, kind: Kind, *, lenient: bool = False) -> pa.Array:
-        """A field of the input. A cell that cannot be read is null, and unless `lenient` it rejects its row."""
-        if (reading := self._readings.get((name, kind))) is None:
-            reading = self._readings[name, kind] = read_column(self.cells[name], kind)
+        """A cell that cannot be read is null, and unless `lenient` it rejects its row."""
+        reading = self.reading(name, kind)
         if not lenient:
             self.reject(name, reading.bad, lambda row: cause(self.cells[name], row, kind))
         return reading.values
@@ -91,14 +97,21 @@ class ElementTally(Tally):
         self._elements = {name: split.cells}
         super().__init__(self._elements, whole.lines[split.rows], Rejections())
 
-    def field(self, name: str, kind: Kind, *, lenient: bool = False) -> pa.Array:
+    def reading(self, name: str, kind: Kind) -> Reading:
         if name.startswith(f"{self._name}.") and name not in self._elements:
             self._elements[name] = descend(self._elements[self._name], name[len(self._name) + 1 :])
         if name in self._elements:
-            return super().field(name, kind, lenient=lenient)
-        values = self._whole.field(name, kind, lenient=lenient)
+            return super().reading(name, kind)
+        whole = self._whole.reading(name, kind)
         # As a dictionary, a long text is not copied for each element.
-        return (values.dictionary_encode() if values.type == pa.string() else values).take(arrays.from_numpy(self.rows))
+        values = whole.values.dictionary_encode() if whole.values.type == pa.string() else whole.values
+        return Reading(values.take(arrays.from_numpy(self.rows)), whole.bad[self.rows])
+
+    def field(self, name: str, kind: Kind, *, lenient: bool = False) -> pa.Array:
+        if name == self._name or name.startswith(f"{self._name}."):
+            return super().field(name, kind, lenient=lenient)
+        self._whole.field(name, kind, lenient=lenient)
+        return self.reading(name, kind).values
 
     def reject(self, name: str | None, bad: Mask, why: Callable[[int], str]) -> None:
         elements, rows = np.flatnonzero(bad), np.zeros(len(self._whole), np.bool_)

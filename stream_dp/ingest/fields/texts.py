@@ -15,7 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
-from stream_dp.ingest.fields.values import EXACT_DOUBLE, EXACT_SINGLE, MISSING, PLACEHOLDERS, CellError, Instant, plain
+from stream_dp.ingest.arrays import Mask
+from stream_dp.ingest.fields.values import (
+    EXACT_DOUBLE,
+    EXACT_SINGLE,
+    MISSING,
+    NOT_TEXT,
+    PLACEHOLDERS,
+    UNDECODABLE,
+    CellError,
+    Instant,
+    plain,
+)
 from stream_dp.spec.text import canonical
 
 MAX_TEXT = 1024
@@ -27,6 +38,7 @@ _ROUNDED = "is a floating-point number too large to be exact; write it as an int
 # What a spreadsheet leaves of a long id.
 _SCIENTIFIC = r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2,3}"
 _IS_SCIENTIFIC = re.compile(_SCIENTIFIC).fullmatch
+_SURROGATE = re.compile("[\ud800-\udfff]").search
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _ASCII_SPACES = "".join(filter(str.isascii, _SPACES))
 _WORDS = sorted((MISSING - {""}) | PLACEHOLDERS | {"True", "TRUE", "False", "FALSE"})
@@ -45,20 +57,12 @@ class Text:
     type = pa.string()
 
     def one(self, cell: Any) -> str | None:
-        text = canonical(cell if type(cell) is str else _spelled(cell))
+        text = canonical(cell if type(cell) is str else spelled(cell))
         if text in self.missing:
             return None
-        try:
-            size = len(text.encode())
-        except UnicodeEncodeError:
-            raise CellError("is not valid Unicode text") from None
-        if size > self.limit:
-            raise CellError(_TOO_LONG.format(self.limit))
-        if "\0" in text:
-            raise CellError("holds a NUL character")
         if _IS_SCIENTIFIC(text):
             raise CellError(_ROUNDED)
-        return text
+        return checked(text, self.limit)
 
     def many(self, cells: pa.Array) -> pa.Array | None:
         if cells.type == pa.string():
@@ -79,7 +83,33 @@ KEY = Text(frozenset({""}))
 OPERAND = Text(KEY.missing, MAX_OPERAND)
 
 
-def _spelled(cell: Any) -> str:
+def checked(text: str, limit: int) -> str:
+    """Raises CellError unless the text is valid Unicode of at most `limit` bytes."""
+    if "\0" in text or UNDECODABLE in text or _SURROGATE(text):
+        raise CellError(NOT_TEXT)
+    if len(text.encode()) > limit:
+        raise CellError(_TOO_LONG.format(limit))
+    return text
+
+
+def doubtful(cells: pa.Array, limit: int) -> Mask:
+    """The strings that `checked` may refuse."""
+    data, offsets = arrays.to_bytes(cells)
+    found: Mask = np.diff(offsets) > limit
+    if data.min(initial=1) == 0:
+        found |= arrays.holding(data == 0, offsets)
+    if data.max(initial=0) >= 0x80:
+        try:
+            # Arrow does not hold its strings to be UTF-8, and a key that is not would stop its window's release.
+            cells.validate(full=True)
+        except pa.ArrowInvalid:
+            return found | arrays.holding(data >= 0x80, offsets)
+        if (data == UNDECODABLE.encode()[0]).any():
+            found |= arrays.true(pc.match_substring(cells, UNDECODABLE))
+    return found
+
+
+def spelled(cell: Any) -> str:
     """The text of a cell that is no string."""
     if isinstance(cell, np.float32):
         if abs(cell) >= EXACT_SINGLE:
@@ -108,12 +138,8 @@ def _strings(cells: pa.Array, limit: int) -> pa.Array | None:
     if not len(data):
         return pa.nulls(len(cells), pa.string())
     lowest, all_ascii = data.min(), data.max() < 0x80
+    cells = arrays.only(cells, ~doubtful(cells, limit))
     if not all_ascii:
-        try:
-            # Arrow does not hold its strings to be UTF-8, and a key that is not would stop its window's release.
-            cells.validate(full=True)
-        except pa.ArrowInvalid:
-            return None
         cells = pc.utf8_trim(cells, _SPACES)
     elif lowest <= 0x20:
         cells = pc.ascii_trim(cells, _ASCII_SPACES)
@@ -122,13 +148,11 @@ def _strings(cells: pa.Array, limit: int) -> pa.Array | None:
 
     data, offsets = arrays.to_bytes(cells)
     sizes = np.diff(offsets)
-    declined = (sizes == 0) | (sizes > limit)
+    declined = sizes == 0
     short = np.flatnonzero(_SIZE_OF_A_WORD.take(sizes, mode="clip"))
     words = short[_STARTS_A_WORD[data[offsets[short]]] & _ENDS_A_WORD[data[offsets[short + 1] - 1]]]
     if len(words):
         declined[words] |= arrays.true(pc.is_in(cells.take(arrays.from_numpy(words)), _WORD_ARRAY))
-    if lowest == 0:
-        declined |= arrays.holding(data == 0, offsets)
     if lowest <= ord("+") and (data == ord("+")).any():
         declined |= arrays.matches(cells, _SCIENTIFIC)
     # Every part of a composed text is composed, so one check covers all the cells.

@@ -28,6 +28,7 @@ from stream_dp.ingest.fields.values import (
     quoted,
 )
 from stream_dp.spec.text import canonical
+from stream_dp.spec.time_format import compile_format
 
 _SECOND = 10**9
 _DAY = 86_400
@@ -54,8 +55,11 @@ _FRACTIONAL = r"\d{1,18}\.\d+"
 
 @dataclass(frozen=True)
 class Time:
+    """With `or_usual`, a text that does not fit `time_format` may be in one of the usual forms."""
+
     time_format: str | None
     timezone: str
+    or_usual: bool = False
     type = pa.int64()
 
     def one(self, cell: Any) -> int | None:
@@ -72,8 +76,10 @@ class Time:
             text = value.strip()
             if text.lower() in MISSING_IN_ANY_CASE:
                 return None
-            unix = self.time_format is None and _IS_NUMBER(text)
-            value = _unix(text) if unix else parse_time(text, self.time_format)
+            form = self.time_format
+            if form and self.or_usual and not compile_format(form).fullmatch(text):
+                form = None
+            value = _unix(text) if form is None and _IS_NUMBER(text) else parse_time(text, form)
         if not isinstance(value, Instant):
             raise CellError("is not a time")
         time = value.nanoseconds
@@ -140,7 +146,8 @@ class Time:
 
     def _read_usual_form(self, cells: pa.Array) -> pa.Array:
         """Most columns have one form, and a cast is several times as fast as a search for each form."""
-        first = cells.slice(int(arrays.valid(cells).argmax()), 1)[0].as_py() or ""
+        first = cells.slice(int(arrays.valid(cells).argmax()), 1)[0]
+        first = first.as_buffer().to_pybytes().decode(errors="replace") if first.is_valid else ""
         if first.isdecimal():
             return self._read_form(arrays.only(cells, arrays.true(pc.ascii_is_decimal(cells))), _WHOLE)
         for form in (_ZONED, _LOCAL):

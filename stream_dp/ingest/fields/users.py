@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
-from stream_dp.ingest.columns import Fields
 from stream_dp.ingest.fields import uuids
 from stream_dp.ingest.fields.texts import MAX_TEXT, Text
 from stream_dp.ingest.fields.values import MISSING, PLACEHOLDERS
@@ -48,8 +47,8 @@ def _in_lower_case(texts: pa.Array) -> pa.Array:
     return pc.if_else(arrays.from_numpy(arrays.matches(arrays.only(texts, sized), _UUID)), pc.ascii_lower(texts), texts)
 
 
-def user_kind(fields: Fields, limit: int = MAX_TEXT) -> Text:
-    return Text(MISSING, limit) if fields.ids_as_written else User(_NO_USER, limit)
+def user_kind(ids_as_written: bool, limit: int = MAX_TEXT) -> Text:
+    return Text(MISSING, limit) if ids_as_written else User(_NO_USER, limit)
 
 
 USER = User(_NO_USER)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import uuid
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 import msgpack
 import numpy as np
-import pyarrow as pa
 
 # Spelled exactly, because Nan and Na are also names of people.
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "NaN", "nan", "NaT", "\\N"})
@@ -20,6 +19,12 @@ MISSING_IN_ANY_CASE = frozenset(word.lower() for word in MISSING) | {"-"}
 # What programs write where they have no id.
 PLACEHOLDERS = frozenset(
     {"-", "undefined", "[object Object]", "(null)", "<null>", "<nil>", "(not set)", str(uuid.UUID(int=0)), "0" * 32}
+)
+
+# Stands in a text for bytes that its encoding does not have. Unicode keeps this code point for such internal use.
+UNDECODABLE = "\uffff"
+NOT_TEXT = (
+    'holds a NUL, or bytes that are not text. If it is not UTF-8, set stream.encoding, such as "cp1252" or "utf-16"'
 )
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -76,31 +81,3 @@ def plain(cell: Any) -> Any:
     if isinstance(cell, int | float):
         return int(cell) if isinstance(cell, int) else float(cell)
     return cell
-
-
-def python_cells(array: pa.Array) -> list[Any]:
-    """The cells of a flat array, without the loss that Arrow's own conversion has for times and floats."""
-    kind = array.type
-    if pa.types.is_date(kind):
-        per_day = 1 if kind == pa.date32() else 86_400_000
-        days = array.view(pa.int32() if kind == pa.date32() else pa.int64()).to_pylist()
-        return [None if day is None else _date(day // per_day) for day in days]
-    if pa.types.is_timestamp(kind):
-        unit, ticks = NANOSECONDS[kind.unit], array.view(pa.int64()).to_pylist()
-        return [None if tick is None else Instant(tick * unit, kind.tz is None) for tick in ticks]
-    if kind == pa.float32():
-        return [None if value is None else np.float32(value) for value in array.to_pylist()]
-    if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
-        return [object() if present else None for present in array.is_valid().to_pylist()]
-    try:
-        return list(array.to_pylist())
-    except UnicodeDecodeError:
-        # Only the cells that are not UTF-8 are then refused.
-        return list(map(plain, array.cast(pa.binary()).to_pylist()))
-
-
-def _date(days: int) -> date | Instant:
-    try:
-        return EPOCH.date() + timedelta(days)
-    except OverflowError:
-        return Instant(days * 86_400 * 10**9, local=True)

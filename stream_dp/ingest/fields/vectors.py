@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Mask
-from stream_dp.ingest.fields.column import Cells, decoded, usual_layout
-from stream_dp.ingest.fields.values import MISSING_IN_ANY_CASE, CellError, plain, python_cells
+from stream_dp.ingest.fields.cells import Cells, decoded, python_cells, usual_layout
+from stream_dp.ingest.fields.values import MISSING_IN_ANY_CASE, CellError, plain
 
 _decode = msgspec.json.Decoder(list[float]).decode
 

@@ -7,29 +7,24 @@ from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 
-from stream_dp.ingest.columns import Fields, Piece
 from stream_dp.ingest.formats.arrow_size import FILE_START, check_messages, within
-from stream_dp.ingest.formats.record_batches import batch_bodies, batch_pieces, find_places, schema_names
-from stream_dp.ingest.pieces import Body
+from stream_dp.ingest.formats.record_batches import batch_pieces, find_places, schema_names
+from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.streams import Input
+from stream_dp.ingest.wanted import Wanted
 
 STARTS = (FILE_START, b"\xff\xff\xff\xff")
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
+def pieces(source: Input, wanted: Wanted) -> Iterator[Piece]:
     with _open(source) as (schema, batches):
-        places = find_places(schema, fields, source.name)
-        yield from batch_pieces(batches, places, fields, source.name, lambda _: source.progress.advance())
+        places = find_places(schema, wanted, source.from_folders, source.name)
+        yield from batch_pieces(batches, places, wanted, source.name, lambda _: source.progress.advance())
 
 
-def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
-    with _open(source) as (_, batches):
-        yield from batch_bodies(batches, max_bytes, lambda _: source.progress.advance())
-
-
-def names(source: Input) -> list[str]:
+def names(source: Input, encoding: str) -> list[str]:
     with _open(source) as (schema, _):
         return schema_names(schema)
 

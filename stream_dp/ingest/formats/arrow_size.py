@@ -10,12 +10,10 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from stream_dp.ingest.arrays import from_numpy
-from stream_dp.ingest.streams import Allowance
+from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.fields import sizes
 
 FILE_START = b"ARROW1"
 
@@ -97,44 +95,5 @@ def within(batches: Iterable[pa.RecordBatch], allowance: Allowance | None) -> It
         # Arrow's kernels trust offsets and indices, and its readers do not check them.
         batch.validate(full=True)
         if allowance:
-            allowance.spend("cells", sum(map(_expanded_size, batch.columns)))
+            allowance.spend("cells", int(sum(sizes.by_row(cells).sum() for cells in batch.columns)))
         yield batch
-
-
-def _expanded_size(cells: pa.Array) -> int:
-    kind = cells.type
-    if not len(cells):
-        return 0
-    if isinstance(kind, pa.BaseExtensionType):
-        return _expanded_size(cells.storage)
-    if pa.types.is_struct(kind):
-        return sum(_expanded_size(cells.field(member)) for member in range(kind.num_fields))
-    if pa.types.is_dictionary(kind):
-        return _size_of_copies(cells.dictionary, cells.indices)
-    if pa.types.is_run_end_encoded(kind):
-        places = pa.RunEndEncodedArray.from_arrays(cells.run_ends, pa.arange(0, len(cells.run_ends)))
-        return _size_of_copies(cells.values, pc.run_end_decode(places.slice(cells.offset, len(cells))))
-    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
-        return 8 * int(pc.sum(cells.sizes).as_py() or 0) + _expanded_size(cells.values)
-    if pa.types.is_nested(kind) and hasattr(cells, "values"):
-        return _expanded_size(cells.values)
-    if kind in (pa.string_view(), pa.binary_view()):
-        return int(_view_sizes(cells).sum())
-    return int(cells.get_total_buffer_size())
-
-
-def _view_sizes(cells: pa.Array) -> np.typing.NDArray[np.uint32]:
-    return np.frombuffer(cells.buffers()[1], np.uint32, 4 * (cells.offset + len(cells)))[4 * cells.offset :: 4]
-
-
-def _size_of_copies(entries: pa.Array, indices: pa.Array) -> int:
-    if not len(entries):
-        return 0
-    if entries.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        sizes = pc.binary_length(entries)
-    elif entries.type in (pa.string_view(), pa.binary_view()):
-        sizes = from_numpy(_view_sizes(entries))
-    else:
-        is_flat = not pa.types.is_nested(entries.type) and not isinstance(entries.type, pa.BaseExtensionType)
-        return len(indices) * (_expanded_size(entries) // (len(entries) if is_flat else 1))
-    return int(pc.sum(sizes.take(indices)).as_py() or 0)

@@ -1,123 +1,86 @@
 """`stream.records`: takes the events out of the envelopes that hold them in an array.
 
-JSON is cut at its brackets and never decoded here, so an envelope has no limit of its own, and each element is then
-read just as a line is.
+An envelope that has no such array is one rejected row. Each event is then read as if it stood alone.
 """
 
 from __future__ import annotations
 
-import re
-from bisect import bisect_left
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import msgspec
+
 from stream_dp.errors import InputError
-from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.fields.paths import as_object, members, pluck
-from stream_dp.ingest.formats.json_blocks import STEP, Scanner
+from stream_dp.ingest.fields.paths import as_object, inner_name, members, outer_names, pluck
+from stream_dp.ingest.formats.json_blocks import parts_of
+from stream_dp.ingest.formats.lines import LONG_LINE, MAX_LINE
+from stream_dp.ingest.wanted import Wanted
 
-_KEY_BYTES = 1024
-_LAST_KEY = re.compile(rb'(?:\A|,)\s*+"([^"\\]*+)"\s*+:\s*+\Z')
+MAX_ENVELOPE = 256 << 20
 
+# Stands in for an envelope that cannot be opened, as a line and as a record.
+UNOPENED = b'"\0"unopened\0'
+UNOPENED_CAUSE = f"is not an envelope of up to {MAX_ENVELOPE >> 20} MiB with the array that stream.records names"
 
-def _no_array(source: str, path: str) -> InputError:
-    return InputError(f"{source}: holds something other than an object with the array {path!r} (stream.records)")
-
-
-class Envelopes(Scanner):
-    """Takes objects one after another, or an array of them. `path` may be dotted."""
-
-    def __init__(self, source: str, path: str) -> None:
-        super().__init__(source)
-        self._path = path
-        # For each open object on the way to the array, the start of the path that leads to its members.
-        self._prefixes: list[str] = []
-        self._found = False
-        # The depth at which the array, or the value that is being passed over, ends.
-        self._until: int | None = None
-        self._in_array = False
-        # The end of the text since the last bracket.
-        self._text = b""
-
-    def lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """The elements, one a line. Raises InputError if an envelope cannot be split."""
-        for chunk in chunks:
-            yield b"".join(self._elements(chunk))
-        self.finish()
-
-    def _elements(self, chunk: bytes) -> Iterator[bytes]:
-        data, places, depths = self.scan(chunk)
-        steps, text = STEP[data[places]], data.tobytes()
-        brackets = places[steps != 0].tolist()
-
-        @cache
-        def closing(depth: int) -> list[int]:
-            return [*places[(depths == depth) & (steps < 0)].tolist(), len(text)]
-
-        @cache
-        def in_lines(depth: int) -> bytes:
-            lines = data.copy()
-            lines[places[(depths == depth + 1) & (steps == 0)]] = ord("\n")
-            return lines.tobytes()
-
-        at, after = 0, depths[steps != 0].tolist()
-        while at < len(text):
-            if self._until is not None:
-                end = closing(self._until)[bisect_left(closing(self._until), at)]
-                if self._in_array:
-                    yield in_lines(self._until)[at:end] + b"\n" * (end < len(text))
-                self._until = None if end < len(text) else self._until
-            else:
-                number = bisect_left(brackets, at)
-                end = brackets[number] if number < len(brackets) else len(text)
-                if not self._prefixes and text[at:end].strip(b" \t\r,"):
-                    raise _no_array(self.source, self._path)
-                self._text = (self._text + text[at:end])[-_KEY_BYTES:]
-                if end < len(text):
-                    self._bracket(text[end : end + 1], after[number])
-            at = end + 1
-
-    def _bracket(self, bracket: bytes, depth: int) -> None:
-        before, self._text = self._text, b""
-        if not self._prefixes:
-            if bracket == b"{":
-                self._prefixes, self._found = [""], False
-            elif depth > 1:
-                raise _no_array(self.source, self._path)
-        elif bracket in b"]}":
-            self._prefixes.pop()
-            if not self._prefixes and not self._found:
-                raise _no_array(self.source, self._path)
-        else:
-            key = _LAST_KEY.search(before)
-            path = self._prefixes[-1] + (key[1].decode(errors="replace") if key else "")
-            if bracket == b"{" and self._path.startswith(f"{path}."):
-                self._prefixes.append(f"{path}.")
-            else:
-                self._until, self._in_array = depth - 1, bracket == b"[" and path == self._path
-                self._found |= self._in_array
+_OBJECT, _ARRAY = msgspec.json.Decoder(dict[str, msgspec.Raw]), msgspec.json.Decoder(list[msgspec.Raw])
+# msgspec refuses a whole text for one NaN or one deep value in it, and `parts_of` does not.
+_REFUSALS = (msgspec.DecodeError, RecursionError)
 
 
-def opened(envelopes: Sequence[object], path: str, source: str) -> list[object]:
+def event_lines(envelope: bytes, path: str) -> list[bytes]:
+    """The events of one line of JSON, as they are written."""
+    try:
+        lines = [bytes(event) for event in _array_at(envelope, path)]
+    except (InputError, ValueError):
+        return [UNOPENED]
+    return [line if len(line) <= MAX_LINE else LONG_LINE for line in lines]
+
+
+def _array_at(text: Any, path: str) -> Sequence[Any]:
+    if not path:
+        with suppress(*_REFUSALS):
+            return _ARRAY.decode(text)
+        return parts_of(bytes(text), b"[]")
+    found: Mapping[str, Any]
+    try:
+        found = _OBJECT.decode(text)
+    except _REFUSALS:
+        found = dict(map(_member, parts_of(bytes(text), b"{}")))
+    for outer in (path, *outer_names(path)):
+        if outer in found:
+            return _array_at(found[outer], inner_name(path, outer))
+    raise ValueError(path)
+
+
+def _member(part: bytes) -> tuple[str, bytes]:
+    text = part.decode().lstrip()
+    name, end = json.JSONDecoder().raw_decode(text) if text.startswith('"') else ("", 0)
+    return name, text[end:].lstrip().removeprefix(":").encode()
+
+
+def opened(envelopes: Sequence[object], path: str) -> list[object]:
     """The events of envelopes that are decoded already."""
     objects = [envelope if isinstance(envelope, Mapping) else None for envelope in envelopes]
-    lists = pluck(partial(members, objects), path)
-    if not all(isinstance(events, list | tuple) or getattr(events, "ndim", 0) == 1 for events in lists):
-        raise _no_array(source, path)
-    return [event for events in lists for event in events]
+    return [
+        event
+        for events in pluck(partial(members, objects), path)
+        for event in (events if isinstance(events, list | tuple) or getattr(events, "ndim", 0) == 1 else [UNOPENED])
+    ]
 
 
-def envelope_cause(record: object, fields: Fields) -> str | None:
+def advice_without_user(record: object, wanted: Wanted) -> str | None:
     """For a row that has no user: what to do, if the users are in an array inside it."""
     for path, first in _arrays(record, "", 3):
         advice = (
             f'has no user, but its array {path[:80]!a} holds events: set stream.records = "{ascii(path[:80])[1:-1]}"'
         )
-        if _has_user(partial(members, [first]), fields):
+        if _has_user(partial(members, [first]), wanted):
             return advice
         for key, value in first.items():
-            if _has_user(partial(members, [as_object(value)]), fields):
+            if _has_user(partial(members, [as_object(value)]), wanted):
                 return f"{advice}, and put {f'{key}.'[:80]!a} before the name of each field"
     return None
 
@@ -131,6 +94,5 @@ def _arrays(record: object, prefix: str, levels: int) -> Iterator[tuple[str, Map
             yield from _arrays(value, f"{prefix}{key}.", levels - 1)
 
 
-def _has_user(column: Callable[[str], list[Any]], fields: Fields) -> bool:
-    names = fields.program.fields_of("user", fields.user) or [fields.user]
-    return any(pluck(column, name)[0] is not None for name in names)
+def _has_user(column: Callable[[str], list[Any]], wanted: Wanted) -> bool:
+    return any(pluck(column, name)[0] is not None for name in wanted.user)

@@ -1,4 +1,8 @@
-"""JSON text to blocks with one event a line: from lines, an array, or objects one after another."""
+"""JSON text to blocks with one value a line: from lines, an array, or objects one after another.
+
+No library does this for us. msgspec cannot stream, and ijson reads at a fraction of the speed. Both refuse a whole
+document for one NaN in it, so that one user's row would decide the fate of all.
+"""
 
 from __future__ import annotations
 
@@ -11,65 +15,65 @@ from numpy.typing import NDArray
 
 from stream_dp.errors import InputError
 from stream_dp.ingest.arrays import Integers
-from stream_dp.ingest.formats.lines import MAX_LINE, line_blocks, text_chunks
-from stream_dp.ingest.pieces import PIECE_BYTES
-from stream_dp.ingest.streams import Input
-
-# A body that starts with this has exactly one row a line, whatever the lines hold.
-ONE_A_LINE = b" \n"
+from stream_dp.ingest.formats.lines import in_chunks, line_blocks
 
 # The first line is unfinished, and the next does not start an object of its own.
 _SPANS_LINES = re.compile(rb'\{(?:[^\n]*[^}\s])?[ \t\r]*+\n\s*+[",}]')
 _UNDECIDED = re.compile(rb"(?:\{(?:[^\n]*+|(?:[^\n]*[^}\s])?[ \t\r]*+\n\s*+))?")
 # Where lines are expected, an array that has more lines below it is only a bad row.
 _WHOLE_ARRAY = re.compile(rb"\[\s*+(?:\]\s*+\Z|\{(?![^\n]*\][ \t\r]*+\n\s*+[{\[]))")
+_JOINT = re.compile(rb"\} ?\{").search
 _LOOK_AHEAD = 1 << 16
-STEP = np.zeros(256, np.int8)
-STEP[list(b"[{")], STEP[list(b"]}")] = 1, -1
+_STEP = np.zeros(256, np.int8)
+_STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
 
 
-def event_blocks(source: Input, size: int, *, expects_lines: bool) -> tuple[Iterator[bytes], bool]:
-    """The blocks, and whether they were cut from a document or came as lines."""
-    chunks = text_chunks(source.stream, size)
-    if expects_lines and source.allowance and source.stream.head.startswith(ONE_A_LINE):
-        return line_blocks(chunks), False
+def value_blocks(chunks: Iterator[bytes], source: str, expects_lines: bool, limit: int) -> tuple[Iterator[bytes], bool]:
+    """The blocks, and whether they were cut from a document or came as lines. `limit` is for one value."""
     start = b""
     for chunk in chunks:
         start += chunk
         if len(start) >= _LOOK_AHEAD or not (_UNDECIDED.fullmatch(start.lstrip()) or start.strip() == b"["):
             break
-    chunks = chain(_in_chunks(start), chunks)
+    chunks = chain(in_chunks(start), chunks)
     first = start[:_LOOK_AHEAD].lstrip()
     is_array = bool(_WHOLE_ARRAY.match(start.lstrip())) if expects_lines else first.startswith(b"[")
     if is_array or _SPANS_LINES.match(first):
-        return line_blocks(Splitter(source.name, is_array=is_array).lines(chunks)), True
-    return line_blocks(_parted(chunks)), False
+        return line_blocks(_Splitter(source, is_array=is_array).lines(chunks), limit), True
+    return line_blocks(_parted(chunks, limit), limit), False
 
 
-def _in_chunks(data: bytes) -> Iterator[bytes]:
-    return (data[at : at + PIECE_BYTES] for at in range(0, len(data), PIECE_BYTES))
+def parts_of(text: bytes, brackets: bytes) -> list[bytes]:
+    """The elements of a whole array, or the members of a whole object, as they are written. They need not be valid."""
+    if (text := text.strip())[:1] + text[-1:] != brackets:
+        raise ValueError(brackets)
+    lines = _Splitter("", is_array=True).lines(in_chunks(b"[%s]" % text[1:-1]))
+    return [part for part in b"".join(lines).split(b"\n") if part.strip()]
 
 
-def _parted(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _parted(chunks: Iterator[bytes], limit: int) -> Iterator[bytes]:
     """The same text, with a line feed between objects that share a line."""
-    held, too_long = b"", False
+    held, too_long = bytearray(), False
     for chunk in chunks:
         if too_long:
             rest, feed, chunk = chunk.partition(b"\n")
             too_long = not feed
             yield rest + feed
-        data = held + chunk
-        if len(places := joints(data)):
+        if b"\n" not in chunk and len(held) + len(chunk) <= limit and not _JOINT(held[-2:] + chunk):
+            held += chunk
+            continue
+        data = bytes(held) + chunk
+        if len(places := _joints(data)):
             data = np.insert(np.frombuffer(data, np.uint8), places, ord("\n")).tobytes()
         end = data.rfind(b"\n") + 1
-        if len(data) - end > MAX_LINE:
+        if len(data) - end > limit:
             end, too_long = len(data), True
-        yield from (data[:end],) if end <= MAX_LINE else _in_chunks(data[:end])
-        held = data[end:]
-    yield held
+        yield from (data[:end],) if end <= limit else in_chunks(data[:end])
+        held = bytearray(data[end:])
+    yield bytes(held)
 
 
-def joints(lines: bytes) -> Integers:
+def _joints(lines: bytes) -> Integers:
     """Where an object ends and the next starts, at once or after a space. Each line is judged by itself."""
     data = np.frombuffer(lines, np.uint8)
     closers = np.flatnonzero(data[:-1] == ord("}")) + 1
@@ -77,7 +81,7 @@ def joints(lines: bytes) -> Integers:
     if not len(ends):
         return ends
     data = np.frombuffer(_without_escapes(lines), np.uint8)
-    places = np.flatnonzero((data == ord('"')) | (data == ord("\n")) | (STEP[data] != 0))
+    places = np.flatnonzero((data == ord('"')) | (data == ord("\n")) | (_STEP[data] != 0))
     marks = data[places]
     line_starts = np.maximum.accumulate(np.where(marks == ord("\n"), np.arange(1, len(marks) + 1), 0))
 
@@ -87,7 +91,7 @@ def joints(lines: bytes) -> Integers:
         return found
 
     outside = since_line_start(marks == ord('"')) % 2 == 0
-    closed = places[outside & (since_line_start(STEP[marks] * outside) == 0)]
+    closed = places[outside & (since_line_start(_STEP[marks] * outside) == 0)]
     return ends[np.isin(ends, closed + 1)]
 
 
@@ -96,29 +100,24 @@ def _without_escapes(text: bytes) -> bytes:
     return text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
 
 
-class Scanner:
-    """Follows strings and brackets through a document, a chunk at a time."""
+class _Splitter:
+    """Follows strings and brackets through a document, a chunk at a time, and puts a line feed after each value."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, *, is_array: bool) -> None:
+        self.source, self.is_array = source, is_array
         self.depth = 0
-        self.in_string = False
-        self.escaped = False
+        self.in_string = self.escaped = self.ended = False
 
-    def scan(self, chunk: bytes) -> tuple[NDArray[np.uint8], Integers, Integers]:
+    def _scan(self, chunk: bytes) -> tuple[NDArray[np.uint8], Integers, Integers]:
         """The chunk on one line, the places of its brackets and commas, and the depth after each."""
         # Like a line feed, a tab is space between values and an error inside a string.
         data = np.frombuffer(chunk.replace(b"\n", b"\t"), np.uint8)
         places = self._structure(data)
-        depths = self.depth + np.cumsum(STEP[data[places]], dtype=np.int64)
+        depths = self.depth + np.cumsum(_STEP[data[places]], dtype=np.int64)
         if depths.min(initial=0) < 0:
             raise InputError(f"{self.source}: is not valid JSON: a bracket closes nothing")
         self.depth = int(depths[-1]) if len(depths) else self.depth
         return data, places, depths
-
-    def finish(self) -> None:
-        if self.depth or self.in_string:
-            raise InputError(f"{self.source}: the JSON is cut short, or a quote or bracket is not closed")
 
     def _structure(self, data: NDArray[np.uint8]) -> Integers:
         """The places of the brackets and commas that are outside strings."""
@@ -135,27 +134,19 @@ class Scanner:
         outside: Integers = places[~(inside | is_quote)]
         return outside
 
-
-class Splitter(Scanner):
-    """Puts a line feed after each event of a document."""
-
-    def __init__(self, source: str, *, is_array: bool) -> None:
-        super().__init__(source)
-        self.is_array = is_array
-        self.ended = False
-
     def lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             opened = self.depth > 0
-            data, places, depths = self.scan(chunk)
+            data, places, depths = self._scan(chunk)
             marks = data[places]
-            closed = places[(depths == 0) & (STEP[marks] < 0)]
+            closed = places[(depths == 0) & (_STEP[marks] < 0)]
             if self.is_array:
                 lines = self._elements(data, places[(depths == 1) & (marks == ord(","))], closed)
                 yield lines if opened else lines.partition(b"[")[2]
             else:
                 yield np.insert(data, closed + 1, ord("\n")).tobytes()
-        self.finish()
+        if self.depth or self.in_string:
+            raise InputError(f"{self.source}: the JSON is cut short, or a quote or bracket is not closed")
 
     def _elements(self, data: NDArray[np.uint8], commas: Integers, closed: Integers) -> bytes:
         end = 0 if self.ended else int(closed[0]) + 1 if len(closed) else len(data)

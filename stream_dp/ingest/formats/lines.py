@@ -1,19 +1,18 @@
-"""Bytes to blocks of whole lines in UTF-8."""
+"""Bytes to text in UTF-8, and that text to blocks of whole lines."""
 
 from __future__ import annotations
 
 import codecs
-import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.streams import ByteStream
+from stream_dp.ingest.fields.values import UNDECODABLE
+from stream_dp.ingest.pieces import PIECE_BYTES
 
 MAX_LINE = 8 << 20
 
@@ -21,61 +20,46 @@ MAX_LINE = 8 << 20
 LONG_LINE = b'"\0"long line\0'
 TOO_LONG = f"is longer than {MAX_LINE >> 20} MiB"
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UNMARKED = ((re.compile(rb"(?:[^\0]\0){4}"), "utf-16-le"), (re.compile(rb"(?:\0[^\0]){4}"), "utf-16-be"))
-# As browsers read it: the five bytes that the code page leaves out are control characters.
-_WINDOWS_1252 = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+# A bad byte spoils its own cell, and nothing else.
+_MARK_THE_PLACE = "stream-dp"
+codecs.register_error(_MARK_THE_PLACE, lambda error: (UNDECODABLE, error.end))
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, if the first bytes of a text show it."""
-    marked = (encoding for mark, encoding in _MARKS if head.startswith(mark))
-    return next(chain(marked, (encoding for start, encoding in _UNMARKED if start.match(head))), None)
+def as_utf8(chunks: Iterable[bytes], encoding: str, source: str) -> Iterator[bytes]:
+    """The text without its byte-order mark, in chunks of up to PIECE_BYTES that are cut anywhere."""
+    try:
+        for number, text in enumerate(codecs.iterdecode(chunks, encoding, _MARK_THE_PLACE)):
+            data = (text if number else text.removeprefix("\ufeff")).encode()
+            yield from in_chunks(data)
+    except UnicodeError as error:
+        raise InputError(f"{source}: is not in {encoding} ({error}); check stream.encoding") from None
 
 
-def text_chunks(stream: ByteStream, size: int) -> Iterator[bytes]:
-    """The text without its byte-order mark, in UTF-8 or a one-byte encoding, cut anywhere."""
-    if encoding := wide_encoding(stream.head):
-        chunks = iter(partial(stream.read_some, size), b"")
-        return (text.encode() for text in codecs.iterdecode(chunks, encoding))
-    if stream.head.startswith(codecs.BOM_UTF8):
-        stream.read(len(codecs.BOM_UTF8))
-    return iter(partial(stream.read_some, size), b"")
+def in_chunks(data: bytes) -> Iterator[bytes]:
+    return (data[at : at + PIECE_BYTES] for at in range(0, len(data), PIECE_BYTES))
 
 
-def with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """If the first line ends in a bare carriage return, as some Mac programs write, all of them do."""
-    start = b""
-    for chunk in chunks:
-        start += chunk
-        if b"\n" in chunk or len(start) > 1 << 20 or b"\r" in start.rstrip(b"\r"):
-            break
-    bare = b"\r" in start[: start.find(b"\n") + 1 or None].rstrip(b"\r\n")
-    for chunk in chain([start], chunks):
-        yield chunk.replace(b"\r", b"\n") if bare else chunk
+def is_text(data: bytes) -> bool:
+    """False if it has the marks that a wrong encoding leaves."""
+    return b"\0" not in data and UNDECODABLE.encode() not in data
 
 
-def line_blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Whole lines, as soon as they have come. Each ends in a line feed. No chunk may be over MAX_LINE."""
+def line_blocks(chunks: Iterable[bytes], limit: int = MAX_LINE) -> Iterator[bytes]:
+    """Whole lines, as soon as they have come. Each ends in a line feed. No chunk may be over the limit."""
     start = bytearray()
     for chunk in chunks:
         end = chunk.rfind(b"\n") + 1
         if not end:
-            start += chunk[: MAX_LINE + 1 - len(start)]
+            start += chunk[: limit + 1 - len(start)]
             continue
         first = chunk.find(b"\n")
-        if len(start) + first > MAX_LINE:
+        if len(start) + first > limit:
             yield LONG_LINE + chunk[first:end]
         else:
             yield b"".join([start, memoryview(chunk)[:end]]) if start else chunk[:end]
         start = bytearray(chunk[end:])
     if start:
-        yield (LONG_LINE if len(start) > MAX_LINE else bytes(start)) + b"\n"
+        yield (LONG_LINE if len(start) > limit else bytes(start)) + b"\n"
 
 
 def count_lines(block: bytes) -> int:
@@ -94,28 +78,3 @@ def blank_lines(block: bytes, offsets: Integers) -> Mask:
     if not spaced.any():
         return spaced
     return arrays.matches(arrays.only(arrays.from_bytes(block, offsets, pa.binary()), spaced), r"[\t-\r ]*")
-
-
-def as_utf8(block: bytes) -> bytes:
-    """Read each line that is not UTF-8 as Windows-1252."""
-    if block.isascii():
-        return block
-    parts, start = [], 0
-    while start < len(block):
-        end = block.find(b"\n", start + (1 << 14)) + 1 or len(block)
-        part = block[start:end]
-        parts.append(part if _is_utf8(part) else b"\n".join(map(_line_as_utf8, part.split(b"\n"))))
-        start = end
-    return b"".join(parts)
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _line_as_utf8(line: bytes) -> bytes:
-    return line if _is_utf8(line) else line.decode("latin-1").translate(_WINDOWS_1252).encode()

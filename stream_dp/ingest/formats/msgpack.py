@@ -13,13 +13,16 @@ import msgpack
 import numpy as np
 
 from stream_dp.errors import InputError, InputTooLargeError
-from stream_dp.ingest.columns import Columns, Fields, Piece
+from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.fields.names import record_names
 from stream_dp.ingest.fields.values import Instant, plain
+from stream_dp.ingest.formats import records
+from stream_dp.ingest.formats.json import SAMPLE
 from stream_dp.ingest.formats.lines import MAX_LINE, TOO_LONG
-from stream_dp.ingest.formats.ndjson import SAMPLE, read_size
-from stream_dp.ingest.formats.records import NOT_AN_OBJECT, read_records, record_names
-from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
-from stream_dp.ingest.streams import Allowance, Input
+from stream_dp.ingest.pieces import Piece
+from stream_dp.ingest.raw_rows import RawRows
+from stream_dp.ingest.streams import Input
+from stream_dp.ingest.wanted import Wanted
 
 CONTENT_TYPE = "application/msgpack"
 _ARRAY_STARTS = bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
@@ -44,42 +47,19 @@ _EXTENSIONS: dict[int, Callable[[str], object]] = {
 Run = tuple[int, bytes]
 
 
-def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
+def pieces(source: Input, wanted: Wanted) -> Iterator[Piece]:
     line = 1
-    for runs in _runs(source, PIECE_BYTES):
-        parse = partial(_read, runs, line, fields, source.name, source.allowance)
-        yield Deferred(source.name, source.progress.advance(), parse)
+    for runs in _runs(source):
+        yield Piece(source.name, source.progress.advance(), partial(_find_cells, runs, line, source.allowance))
         line += sum(count for count, _ in runs)
 
 
-def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
-    line = 0
-    for runs in _runs(source, read_size(max_bytes)):
-        count = sum(count for count, _ in runs)
-        content = as_array(count, b"".join(data for _, data in runs))
-        yield Body(content, CONTENT_TYPE, source.progress.advance(), line)
-        line += count
-
-
-def names(source: Input) -> list[str]:
-    return record_names(_decode(next(_runs(source, PIECE_BYTES), []))[:SAMPLE])
+def names(source: Input, encoding: str) -> list[str]:
+    return record_names(_decode(next(_runs(source), []))[:SAMPLE])
 
 
 def as_array(count: int, elements: bytes) -> bytes:
     return struct.pack(">BI", 0xDD, count) + elements
-
-
-def is_one_event(data: bytes) -> bool:
-    """Whether `data` is one whole value, which can stand in an array without harm to those around it."""
-    if len(data) > MAX_LINE:
-        return False
-    unpacker = msgpack.Unpacker(max_buffer_size=len(data), max_array_len=2**32 - 1)
-    unpacker.feed(data)
-    try:
-        unpacker.skip()
-    except _FAULTS:
-        return False
-    return bool(unpacker.tell() == len(data))
 
 
 def packable(cell: Any) -> Any:
@@ -110,21 +90,20 @@ def _extension(code: int, data: bytes) -> object:
 _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogateescape", ext_hook=_extension)
 
 
-def whole_records(data: bytes) -> list[Any] | None:
-    """The events of one map or one array. None if `data` is anything else, or has a fault."""
+def unpacked(data: bytes) -> Any:
+    """None unless `data` is one whole value."""
     try:
-        value = _unpack(data) if data.startswith(STARTS) else None
+        return _unpack(data)
     except _FAULTS:
         return None
-    return [value] if isinstance(value, dict) else value
 
 
-def _runs(source: Input, size: int) -> Iterator[list[Run]]:
+def _runs(source: Input) -> Iterator[list[Run]]:
     """For each read, the events that it completes. They are skipped over, and nothing is decoded."""
     in_arrays = source.stream.head[:1] in _ARRAY_STARTS
     too_long = InputTooLargeError(f"{source.name}: an event {TOO_LONG}, or the msgpack is damaged")
     held, left = b"", 0
-    while chunk := source.stream.read_some(size):
+    for chunk in source.chunks():
         held += chunk
         unpacker = msgpack.Unpacker(max_buffer_size=len(held), max_array_len=2**32 - 1)
         unpacker.feed(held)
@@ -157,16 +136,13 @@ def _runs(source: Input, size: int) -> Iterator[list[Run]]:
 
 
 def _decode(runs: list[Run], allowance: Allowance | None = None) -> list[Any]:
-    records = []
+    events: list[Any] = []
     for count, data in runs:
-        try:
-            run = _unpack(as_array(count, data))
-        except _FAULTS:
-            run = list(_decode_singly(count, data))
+        run = unpacked(as_array(count, data)) or list(_decode_singly(count, data))
         if allowance:
-            allowance.malformed(NOT_AN_OBJECT, count - list(map(type, run)).count(dict))
-        records += run
-    return records
+            allowance.malformed(records.NOT_AN_OBJECT, count - list(map(type, run)).count(dict))
+        events += run
+    return events
 
 
 def _decode_singly(count: int, data: bytes) -> Iterator[Any]:
@@ -175,11 +151,8 @@ def _decode_singly(count: int, data: bytes) -> Iterator[Any]:
     for _ in range(count):
         start = unpacker.tell()
         unpacker.skip()
-        try:
-            yield _unpack(data[start : unpacker.tell()])
-        except _FAULTS:
-            yield None
+        yield unpacked(data[start : unpacker.tell()])
 
 
-def _read(runs: list[Run], first_line: int, fields: Fields, source: str, allowance: Allowance | None) -> Columns:
-    return read_records(_decode(runs, allowance), fields, first_line, source)
+def _find_cells(runs: list[Run], first_line: int, allowance: Allowance | None, wanted: Wanted) -> RawRows:
+    return records.find_cells(_decode(runs, allowance), wanted, first_line)

@@ -12,53 +12,94 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_dp.ingest.columns import Columns, Fields, Piece
+from stream_dp.ingest.fields import sizes
 from stream_dp.ingest.formats.arrow_size import within
-from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_page_ends, check_pages, read_groups
+from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_pages, largest_values, read_groups
 from stream_dp.ingest.formats.record_batches import (
+    BATCH_BYTES,
     PIECE_ROWS,
     Place,
     RowShares,
-    batch_bodies,
     batch_pieces,
     find_places,
-    read_cells,
     schema_names,
+    table_rows,
 )
-from stream_dp.ingest.pieces import Body, Deferred
+from stream_dp.ingest.pieces import Piece, held
+from stream_dp.ingest.raw_rows import RawRows
 from stream_dp.ingest.streams import Input
+from stream_dp.ingest.wanted import Wanted
 
 STARTS = (MAGIC,)
 
 _PIECE_VALUES = 1 << 21
-# A row group with more values than this in the wanted columns is read in parts, and not by a worker.
+_PIECE_GROUPS = 256
+# A run with more values or bytes than this in the wanted columns is read in parts, and not by a worker.
 _MAX_VALUES = 1 << 24
+_MAX_BYTES = 256 << 20
 # A larger run is read through a buffer. Arrow grows that to whatever a page declares, so its pages are checked first.
 _BUFFERED_BYTES = 32 << 20
+# A column stays a dictionary if it has a longer entry than this, which any number of rows may share.
+_LONG_ENTRY = 256
+# Nothing says how long values that share their prefixes are, so few are read at once.
+_ROWS_WITH_PREFIXES = 2048
 
 
 @dataclass(frozen=True)
 class _Run:
-    """Row groups that are read together, the physical columns to read, and which as dictionaries."""
+    """Row groups that are read together. `chunks` has their wanted columns, each with the number of its leaf."""
 
     groups: list[int]
-    leaves: list[int]
-    encoded: list[int]
+    chunks: list[tuple[int, Chunk]]
     rows: int
-    values: int
-    stored: int
+    always_encoded: bool
+
+    @property
+    def leaves(self) -> list[int]:
+        return sorted({leaf for leaf, _ in self.chunks})
+
+    @property
+    def values(self) -> int:
+        return sum(chunk.values for _, chunk in self.chunks)
 
     @property
     def is_buffered(self) -> bool:
-        return self.stored > _BUFFERED_BYTES
+        return sum(chunk.stored for _, chunk in self.chunks) > _BUFFERED_BYTES
 
-    @property
-    def batch_rows(self) -> int:
-        return max(1, min(PIECE_ROWS, self.rows * _PIECE_VALUES // max(1, self.values)))
+    def rows_at_once(self, file: IO[bytes]) -> int:
+        """All of them, unless they could take much memory."""
+        rows = _ROWS_WITH_PREFIXES if any(chunk.shares_prefixes for _, chunk in self.chunks) else self.rows
+        if self.values > _MAX_VALUES:
+            rows = min(rows, PIECE_ROWS, self.rows * _PIECE_VALUES // self.values)
+        is_large = sum(chunk.size for _, chunk in self.chunks) > _MAX_BYTES
+        largest = largest_values(file, (chunk for _, chunk in self.chunks)) if is_large or self.is_buffered else 0
+        if is_large:
+            rows = min(rows, int(BATCH_BYTES * len(self.leaves) * self.rows / max(largest * self.values, 1)))
+        return max(rows, 1)
+
+    def _encoded(self, file: Any, metadata: pq.FileMetaData | None) -> list[int]:
+        """The leaves to read as dictionaries."""
+        leaves = {leaf for leaf, _ in self.chunks} - {leaf for leaf, c in self.chunks if not c.can_be_dictionary}
+        # Where a writer gave up its dictionary, Arrow would hash each value to go on with it, which is slow.
+        # Such values take four bytes for their length alone.
+        given_up = {leaf for leaf, chunk in self.chunks if chunk.size >= 5 * chunk.values and not self.always_encoded}
+        doubtful = given_up & leaves & {leaf for leaf, chunk in self.chunks if chunk.has_dictionary}
+        return sorted(leaves - given_up | {leaf for leaf in doubtful if self._has_long_entry(file, metadata, leaf)})
+
+    def _has_long_entry(self, file: Any, metadata: pq.FileMetaData | None, leaf: int) -> bool:
+        """The first row of a group comes with the group's whole dictionary. In doubt, the answer is yes."""
+        buffer = 1 << 20 if self.is_buffered else 0
+        reader = _open(file, metadata=metadata, read_dictionary=[leaf], buffer_size=buffer).reader
+        for group in self.groups:
+            first = next(reader.iter_batches(1, [group], [leaf], use_threads=False), None)
+            entries = getattr(first.column(0), "dictionary", None) if first else None
+            if not entries or sizes.by_row(entries).max() > _LONG_ENTRY:
+                return True
+        return False
 
     def batches(self, file: Any, metadata: pq.FileMetaData | None, rows: int) -> Iterator[pa.RecordBatch]:
-        buffer = 1 << 20 if self.is_buffered else 0
-        reader = _open(file, metadata=metadata, read_dictionary=self.encoded, buffer_size=buffer).reader
+        buffer, encoded = 1 << 20 if self.is_buffered else 0, self._encoded(file, metadata)
+        reader = _open(file, metadata=metadata, read_dictionary=encoded, buffer_size=buffer).reader
         columns = (reader.metadata.schema.column(leaf) for leaf in self.leaves)
         instants = {column.path for column in columns if column.physical_type == "INT96"}
         count = 0
@@ -83,38 +124,26 @@ def _in_utc(members: Iterable[pa.Field], instants: set[str], above: str = "") ->
     return found
 
 
-def pieces(source: Input, fields: Fields) -> Iterator[Piece]:
+def pieces(source: Input, wanted: Wanted) -> Iterator[Piece]:
     with source.seekable() as file:
         parquet, groups, shares = _survey(file, source)
-        places = find_places(parquet.schema_arrow, fields, source.name)
-        leaves = _leaves(parquet.schema, places)
+        places = find_places(parquet.schema_arrow, wanted, source.from_folders, source.name)
+        leaves, line, safe_rows = _leaves(parquet.schema, places), 1, PIECE_ROWS
         if source.allowance:
             file.seek(0)
             safe_rows = check_pages(file.read(), groups, parquet.schema, leaves, source.allowance)
-            # A body's dictionaries all stay as they are, until their expanded size is known.
-            runs = _runs(groups, leaves, always_encoded=True)
-        else:
-            safe_rows, runs = PIECE_ROWS, _file_runs(file, groups, leaves)
-        line = 1
-        for run in runs:
-            if source.path is not None and run.values <= _MAX_VALUES:
-                parse = partial(_read_run, source.path, run, places, line, fields)
-                yield Deferred(source.name, shares.take(run.rows), parse)
+        # A body's dictionaries all stay as they are, until their expanded size is known.
+        for run in _runs(groups, leaves, always_encoded=source.allowance is not None):
+            at_once = run.rows_at_once(file)
+            if source.path is not None and at_once >= run.rows:
+                yield Piece(source.name, shares.take(run.rows), partial(_read, source.path, run, places, line, wanted))
             else:
-                batches = run.batches(file, parquet.metadata, min(safe_rows, run.batch_rows))
-                yield from batch_pieces(within(batches, source.allowance), places, fields, source.name, shares, line)
+                batches = within(run.batches(file, parquet.metadata, min(safe_rows, at_once)), source.allowance)
+                yield from batch_pieces(batches, places, wanted, source.name, shares, line)
             line += run.rows
 
 
-def bodies(source: Input, max_bytes: int) -> Iterator[Body]:
-    with source.seekable() as file:
-        parquet, groups, shares = _survey(file, source)
-        runs = _file_runs(file, groups, list(range(len(parquet.schema))))
-        batches = (batch for run in runs for batch in run.batches(file, parquet.metadata, run.batch_rows))
-        yield from batch_bodies(within(batches, None), max_bytes, shares)
-
-
-def names(source: Input) -> list[str]:
+def names(source: Input, encoding: str) -> list[str]:
     with source.seekable() as file:
         return schema_names(_survey(file, source)[0].schema_arrow)
 
@@ -145,36 +174,22 @@ def _leaves(schema: pq.ParquetSchema, places: Mapping[str, Place]) -> list[int]:
     return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
 
 
-def _file_runs(file: IO[bytes], groups: list[Group], leaves: list[int]) -> Iterator[_Run]:
-    for run in _runs(groups, leaves, always_encoded=False):
-        if run.is_buffered:
-            check_page_ends(file, (groups[group].chunks[leaf] for group in run.groups for leaf in leaves))
-        yield run
-
-
 def _runs(groups: list[Group], leaves: list[int], *, always_encoded: bool) -> Iterator[_Run]:
-    def is_encoded(chunk: Chunk) -> bool:
-        # Where a writer gave up its dictionary, Arrow would hash each value to go on with it, which is slow.
-        # Such values take four bytes for their length alone.
-        return chunk.can_be_dictionary and (always_encoded or chunk.size < 5 * chunk.values)
-
-    run = None
+    run = _Run([], [], 0, always_encoded)
     for number, group in enumerate(groups):
-        if not group.rows:
-            continue
-        encoded = [leaf for leaf in leaves if is_encoded(group.chunks[leaf])]
-        rows, values = group.rows, sum(group.chunks[leaf].values for leaf in leaves)
-        stored = sum(group.chunks[leaf].stored for leaf in leaves)
-        if run and run.encoded == encoded and run.rows + rows <= PIECE_ROWS and run.values + values <= _PIECE_VALUES:
-            numbers = [*run.groups, number]
-            run = _Run(numbers, leaves, encoded, run.rows + rows, run.values + values, run.stored + stored)
-        else:
-            yield from [run] if run else []
-            run = _Run([number], leaves, encoded, rows, values, stored)
-    yield from [run] if run else []
+        own = _Run([number], [(leaf, group.chunks[leaf]) for leaf in leaves], group.rows, always_encoded)
+        is_full = run.rows + own.rows > PIECE_ROWS or run.values + own.values > _PIECE_VALUES
+        if run.rows and (is_full or len(run.groups) == _PIECE_GROUPS):
+            yield run
+            run = _Run([], [], 0, always_encoded)
+        if own.rows:
+            run = _Run([*run.groups, number], [*run.chunks, *own.chunks], run.rows + own.rows, always_encoded)
+    yield from [run] if run.rows else []
 
 
-def _read_run(path: Path, run: _Run, places: Mapping[str, Place], first_line: int, fields: Fields) -> Columns:
+def _read(
+    path: Path, run: _Run, places: Mapping[str, Place], first_line: int, found_for: Wanted, wanted: Wanted
+) -> RawRows:
     with pa.OSFile(os.fsencode(path)) as file:
         table = pa.Table.from_batches(list(within(run.batches(file, None, _MAX_VALUES), None)))
-    return read_cells({name: place.cells(table) for name, place in places.items()}, first_line, fields)
+    return held(table_rows(table, places, first_line), found_for, wanted)

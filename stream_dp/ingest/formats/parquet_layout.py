@@ -15,8 +15,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stream_dp.ingest.allowance import Allowance
 from stream_dp.ingest.formats.thrift import I32, I64, LIST, STRUCT, Bytes, Struct, read_struct
-from stream_dp.ingest.streams import Allowance
 
 MAGIC = b"PAR1"
 
@@ -24,7 +24,7 @@ MAGIC = b"PAR1"
 _PAGES = {0: (5, 2), 2: (7, 2), 3: (8, 4)}
 _DICTIONARY_PAGE = 2
 _BYTE_ARRAY = 6
-_PLAIN, _DELTA_LENGTH_BYTE_ARRAY, _DELTA_BYTE_ARRAY = 0, 6, 7
+_PLAIN, _PLAIN_DICTIONARY, _DELTA_LENGTH_BYTE_ARRAY, _DELTA_BYTE_ARRAY, _RLE_DICTIONARY = 0, 2, 6, 7, 8
 # Charged for each page and each byte of the footer, which cost far more to read than their size.
 _PAGE_COST = 256
 _FOOTER_COST = 8
@@ -38,7 +38,8 @@ _CHUNK_SLACK = 100
 class Chunk:
     """One column of one row group, of `stored` bytes in the file and `size` once decompressed.
 
-    `can_be_dictionary` is whether Arrow can read it as one.
+    `can_be_dictionary` is whether Arrow can read it as one. With `shares_prefixes`, a value may repeat the one
+    before at no cost.
     """
 
     start: int
@@ -46,6 +47,8 @@ class Chunk:
     size: int
     stored: int
     can_be_dictionary: bool
+    has_dictionary: bool
+    shares_prefixes: bool
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,8 @@ def _chunk(column: Struct) -> Chunk:
         size=column[6, I64],
         stored=_count(column[7, I64]),
         can_be_dictionary=column[1, I32] == _BYTE_ARRAY and not is_delta,
+        has_dictionary=_PLAIN_DICTIONARY in column[2, LIST] or _RLE_DICTIONARY in column[2, LIST],
+        shares_prefixes=_DELTA_BYTE_ARRAY in column[2, LIST],
     )
 
 
@@ -128,12 +133,10 @@ def check_pages(
     return max(1, safe_rows)
 
 
-def check_page_ends(file: IO[bytes], chunks: Iterable[Chunk]) -> None:
-    """Refuse a page that reaches past its chunk, reading the pages' headers alone."""
+def largest_values(file: IO[bytes], chunks: Iterable[Chunk]) -> float:
+    """The largest mean size of a page's values, from the headers alone. Refuses a page that reaches past its chunk."""
     data = _OnDisk(file, file.seek(0, os.SEEK_END))
-    for chunk in chunks:
-        for _ in _pages(data, chunk):
-            pass
+    return max((size / values for chunk in chunks for size, values, _ in _pages(data, chunk) if values), default=0)
 
 
 def _pages(data: Bytes, chunk: Chunk) -> Iterator[tuple[int, int, int]]:

@@ -7,21 +7,19 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from stream_dp.errors import UnsupportedFormatError
-from stream_dp.ingest.columns import Fields, Piece
-from stream_dp.ingest.formats import arrow, csv, json, msgpack, ndjson, parquet
-from stream_dp.ingest.formats.lines import wide_encoding
-from stream_dp.ingest.pieces import Body
+from stream_dp.ingest.formats import arrow, csv, msgpack, parquet
+from stream_dp.ingest.formats.json import DOCUMENTS, LINES
+from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.streams import Input
+from stream_dp.ingest.wanted import Wanted
 
 
 class Reader(Protocol):
-    """What the module of a format provides."""
+    """What a format provides."""
 
-    def pieces(self, source: Input, fields: Fields) -> Iterator[Piece]: ...
+    def pieces(self, source: Input, wanted: Wanted) -> Iterator[Piece]: ...
 
-    def bodies(self, source: Input, max_bytes: int) -> Iterator[Body]: ...
-
-    def names(self, source: Input) -> list[str]: ...
+    def names(self, source: Input, encoding: str) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,8 @@ class Format:
 FORMATS = (
     Format(csv, ".csv .psv", "text/csv application/csv"),
     Format(csv, ".tsv .tab", "text/tab-separated-values"),
-    Format(ndjson, ".ndjson .jsonl", "application/x-ndjson application/ndjson application/jsonl"),
-    Format(json, ".json", "application/json text/json"),
+    Format(LINES, ".ndjson .jsonl", "application/x-ndjson application/ndjson application/jsonl"),
+    Format(DOCUMENTS, ".json", "application/json text/json"),
     Format(
         msgpack,
         ".msgpack .mpk",
@@ -58,7 +56,7 @@ USUAL_CONTENT_TYPES = [entry.content_types.split()[0] for entry in FORMATS]
 _UNREAD_STARTS = (b"\xd0\xcf\x11\xe0", b"BZh91AY", b"\xfd7zXZ", b"7z\xbc\xaf")
 
 
-def reader_for(source: Input) -> Reader:
+def reader_for(source: Input, encoding: str) -> Reader:
     """By the file's extension, or else by its first bytes."""
     if source.suffix in BY_SUFFIX:
         return BY_SUFFIX[source.suffix]
@@ -66,13 +64,13 @@ def reader_for(source: Input) -> Reader:
     for entry in FORMATS:
         if head.startswith(entry.starts):
             return entry.reader
-    encoding = wide_encoding(head)
-    text = head.decode(encoding or "utf-8-sig", "ignore").lstrip()
+    text = head.decode(encoding, "ignore").removeprefix("\ufeff").lstrip()
     if text.startswith(("{", "[")) or not text:
-        return json
+        return DOCUMENTS
     if head.startswith(_UNREAD_STARTS) or "\0" in text.partition("\n")[0]:
         raise UnsupportedFormatError(
             f"{source.name}: is not CSV, TSV, NDJSON, JSON, msgpack, Parquet or Arrow, "
-            "either plain, or in gzip, zstd or zip, or in a file that ends in .bz2, .xz, .lz4 or .br"
+            "either plain, or in gzip, zstd or zip, or in a file that ends in .bz2, .xz, .lz4 or .br. "
+            "If it is text in another encoding than UTF-8, set stream.encoding"
         )
     return csv

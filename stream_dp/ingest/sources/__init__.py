@@ -1,4 +1,4 @@
 """Where input comes from: files, request bodies and tables (`inputs`), and Kafka.
 
-Each is cut into pieces that a worker can read apart from the rest, or for `send` into request `bodies`.
+Each is cut into pieces that a worker can read apart from the rest.
 """

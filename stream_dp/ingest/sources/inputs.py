@@ -11,13 +11,16 @@ from typing import Any
 
 from stream_dp.errors import InputError, UnsupportedFormatError
 from stream_dp.filesystem import is_s3
-from stream_dp.ingest.columns import Fields, Piece
+from stream_dp.ingest.formats.extracts import Label
+from stream_dp.ingest.formats.lines import is_text
 from stream_dp.ingest.formats.table import BY_CONTENT_TYPE, USUAL_CONTENT_TYPES, reader_for
-from stream_dp.ingest.pieces import blaming
+from stream_dp.ingest.pieces import Piece, blaming
 from stream_dp.ingest.s3 import S3File, objects_at
 from stream_dp.ingest.sources import partitions, tables
 from stream_dp.ingest.sources.lakes import refuse_lake_tables
 from stream_dp.ingest.streams import STANDARD_INPUT, File, body_inputs, file_inputs, is_hidden
+from stream_dp.ingest.wanted import Wanted
+from stream_dp.spec.text import codec_name
 
 # Types that say nothing about the format. The third is what curl sends unless told otherwise.
 _VAGUE_TYPES = (
@@ -31,18 +34,8 @@ _VAGUE_TYPES = (
     "application/zip",
 )
 _ENCODINGS = ("identity", "gzip", "x-gzip", "zstd")
-_CHARSETS = (
-    "utf8",
-    "usascii",
-    "ascii",
-    "utf16",
-    "utf16le",
-    "utf16be",
-    "windows1252",
-    "cp1252",
-    "iso88591",
-    "latin1",
-)
+# What `send` wrote before it asked the service for its fields. Taking such a body would count some rows twice.
+_REFUSED_PARAMETERS = {"repeated-lines", "folders"}
 
 
 def expand(names: Sequence[str | os.PathLike[str]]) -> list[File]:
@@ -102,52 +95,63 @@ def _files_in(path: Path, above: frozenset[Path]) -> Iterator[Path]:
                 yield from _files_in(child, above | {real})
 
 
-def file_pieces(path: File, fields: Fields, *, portable: bool = False, required: bool = False) -> Iterator[Piece]:
+def file_pieces(path: File, wanted: Wanted, *, portable: bool = False, required: bool = False) -> Iterator[Piece]:
     """Stream a file. A `portable` piece carries its data, for a worker that cannot open the file.
 
     A `required` file must have a byte in it, once it is unpacked.
     """
-    fields = partitions.in_folders(fields, partitions.folders_of(path))
+    folders = partitions.from_folders(path)
     for source in file_inputs(path):
         if required and not source.stream.head:
             raise InputError(f"{source.name}: has no bytes, so whatever makes it may have failed. Nothing was spent")
         with blaming(source.name):
-            yield from reader_for(source).pieces(replace(source, path=None) if portable else source, fields)
+            placed = replace(source, path=None if portable else source.path, from_folders=folders)
+            for piece in reader_for(source, wanted.encoding).pieces(placed, wanted):
+                yield replace(piece, from_folders=folders)
 
 
 def body_pieces(
-    body: bytes, content_type: str | None, content_encoding: str | None, fields: Fields, *, limit: int
-) -> Iterator[Piece]:
-    """Cut a request body, of at most `limit` bytes once decompressed. All is cut before this returns."""
+    body: bytes, content_type: str | None, content_encoding: str | None, wanted: Wanted, *, limit: int
+) -> list[Piece]:
+    """Cut a request body, of at most `limit` bytes once decompressed."""
     media_type, *options = (part.strip() for part in (content_type or "").lower().split(";"))
     parameters = {key: value.strip('"') for key, _, value in (option.partition("=") for option in options)}
     if media_type not in BY_CONTENT_TYPE and media_type not in _VAGUE_TYPES:
         known = ", ".join(USUAL_CONTENT_TYPES)
         raise UnsupportedFormatError(f"Content-Type {media_type[:80]!a} is not read: use one of {known}")
-    charset = parameters.get("charset", "utf-8")
-    if charset.replace("-", "") not in _CHARSETS:
-        raise UnsupportedFormatError(f"charset {charset[:40]!a} is not read: use utf-8, utf-16 or windows-1252")
+    if parameters.keys() & _REFUSED_PARAMETERS:
+        raise UnsupportedFormatError("this body is from an older `send` or Client than the service: upgrade the sender")
     for encoding in (content_encoding or "").lower().replace(",", " ").split():
         if encoding not in _ENCODINGS:
             raise UnsupportedFormatError(f"Content-Encoding {encoding[:40]!a} is not read: use gzip or zstd")
-    fields = partitions.in_folders(fields, partitions.from_parameter(parameters.get(partitions.PARAMETER, "")))
+    label = Label.checked(parameters, wanted)
+    try:
+        wanted = replace(wanted, encoding=codec_name(parameters.get("charset", wanted.encoding)))
+    except ValueError as error:
+        raise UnsupportedFormatError(f"charset {error}") from None
+    wanted = replace(wanted, records=None, user=()) if label else wanted
     pieces: list[Piece] = []
-    for source in body_inputs(body, limit, parameters):
+    for source in body_inputs(body, limit):
         with blaming(source.name):
-            pieces += (BY_CONTENT_TYPE.get(media_type) or reader_for(source)).pieces(source, fields)
-    return iter(pieces)
+            pieces += (BY_CONTENT_TYPE.get(media_type) or reader_for(source, wanted.encoding)).pieces(source, wanted)
+    return label.applied(pieces, wanted) if label else pieces
 
 
-def table_pieces(table: object, fields: Fields) -> Iterator[Piece]:
+def table_pieces(table: object, wanted: Wanted) -> Iterator[Piece]:
     """Cut an Arrow table, batch or reader, a pandas or polars frame, or an iterable of mappings."""
     with blaming(tables.SOURCE):
-        yield from tables.pieces(table, fields)
+        yield from tables.pieces(table, wanted)
 
 
-def field_names(path: File) -> list[str]:
+def field_names(path: File, encoding: str = "utf-8") -> list[str]:
     """The fields of a file, dotted where they are nested. JSON and msgpack are judged by their start."""
     for source in file_inputs(path):
         with blaming(source.name):
-            if names := reader_for(source).names(source):
-                return names
-    raise InputError(f"{path}: has no header and no event to take field names from")
+            names = reader_for(source, encoding).names(source, encoding)
+        if not is_text("".join(names).encode(errors="replace")):
+            raise InputError(f"{path}: its field names are not in {encoding}; pass --encoding")
+        if names:
+            return names
+    raise InputError(
+        f"{path}: has no header and no event to take field names from. If it is not UTF-8, pass --encoding"
+    )

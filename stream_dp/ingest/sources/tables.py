@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,49 +15,62 @@ import pyarrow as pa
 
 from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
-from stream_dp.ingest.columns import Fields, Piece
-from stream_dp.ingest.fields.column import Cells
-from stream_dp.ingest.fields.names import folded, locate, wanted
+from stream_dp.ingest.fields.cells import Cells
+from stream_dp.ingest.fields.names import folded, locate
 from stream_dp.ingest.fields.paths import outer_names, pluck
-from stream_dp.ingest.fields.rows import read_rows
-from stream_dp.ingest.formats import record_batches
-from stream_dp.ingest.formats.msgpack import CONTENT_TYPE, as_array, packable
-from stream_dp.ingest.formats.records import read_records
-from stream_dp.ingest.pieces import Body, Ready
+from stream_dp.ingest.formats import record_batches, records
+from stream_dp.ingest.formats.msgpack import packable, unpacked
+from stream_dp.ingest.pieces import Piece, held
+from stream_dp.ingest.raw_rows import RawRows
+from stream_dp.ingest.wanted import Wanted
 
 SOURCE = "table"
 
 _ROWS = 1 << 16
 
 
-def pieces(table: Any, fields: Fields) -> Iterator[Piece]:
-    if _is_pandas(table) and fields.records in table.columns:
+@dataclass(frozen=True)
+class _Objects:
+    """Cells that are Python objects. Not all of those can be pickled, so they go to another process as msgpack."""
+
+    rows: RawRows
+    found_for: Wanted
+
+    def __call__(self, wanted: Wanted) -> RawRows:
+        return held(self.rows, self.found_for, wanted)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        columns = self.rows.columns.items()
+        plain = {name: _through_msgpack(cells) if isinstance(cells, list) else cells for name, cells in columns}
+        return _Objects, (replace(self.rows, columns=plain), self.found_for)
+
+
+def _through_msgpack(cells: list[Any]) -> list[Any]:
+    with suppress(ValueError, TypeError, OverflowError):
+        if copy := unpacked(msgpack.packb(cells, default=packable, unicode_errors="surrogatepass")):
+            return list(copy)
+    return [object()] if len(cells) == 1 else [_through_msgpack([cell])[0] for cell in cells]
+
+
+def pieces(table: Any, wanted: Wanted) -> Iterator[Piece]:
+    if _is_pandas(table) and wanted.records in table.columns:
         table = _frame_records(_series(table))
     if _is_pandas(table):
-        columns = _wanted_series(_series(table), fields)
+        columns = _wanted_series(_series(table), wanted)
         if any(series.dtype == object for _, series in columns):
-            yield from _object_pieces(columns, fields)
+            yield from _object_pieces(columns, wanted)
             return
         table = _as_arrow(columns)
     if hasattr(table, "__arrow_c_stream__"):
         reader = _reader(table)
-        places = record_batches.find_places(reader.schema, fields, SOURCE)
-        yield from record_batches.batch_pieces(reader, places, fields, SOURCE, lambda part: part.nbytes)
+        places = record_batches.find_places(reader.schema, wanted, (), SOURCE)
+        yield from record_batches.batch_pieces(reader, places, wanted, SOURCE, lambda part: part.nbytes)
         return
-    records, line = _records(table), 1
-    while part := list(islice(records, _ROWS)):
-        yield Ready(SOURCE, 0, read_records(part, fields, line))
+    events, line = _records(table), 1
+    while part := list(islice(events, _ROWS)):
+        find_cells = partial(records.find_cells, part, first_line=line)
+        yield Piece(SOURCE, 0, find_cells if wanted.for_sending else _Objects(find_cells(wanted), wanted))
         line += len(part)
-
-
-def bodies(table: Any, max_bytes: int) -> Iterator[Body]:
-    if _is_pandas(table):
-        columns = _series(table)
-        has_objects = any(series.dtype == object for _, series in columns)
-        table = _frame_records(columns) if has_objects else _as_arrow(columns)
-    if hasattr(table, "__arrow_c_stream__"):
-        return record_batches.batch_bodies(_reader(table), max_bytes, lambda part: part.nbytes)
-    return _record_bodies(_records(table), max_bytes)
 
 
 def _reader(table: Any) -> pa.RecordBatchReader:
@@ -90,10 +106,10 @@ def _suits_arrow(dtype: Any) -> bool:
     return not str(dtype).startswith(("object", "period", "interval", "Sparse", "complex"))
 
 
-def _wanted_series(columns: list[tuple[str, Any]], fields: Fields) -> list[tuple[str, Any]]:
+def _wanted_series(columns: list[tuple[str, Any]], wanted: Wanted) -> list[tuple[str, Any]]:
     names = [name for name, _ in columns]
     chosen = set()
-    for field in wanted(fields):
+    for field in wanted.fields:
         outer = [names.index(name) for name in outer_names(field) if name in names]
         nested = outer and folded(field) not in map(folded, names)
         chosen.update(outer if nested else [locate(field, names, SOURCE)])
@@ -109,13 +125,14 @@ def _as_arrow(columns: list[tuple[str, Any]]) -> pa.Table:
     return pa.table([pa.array(series, from_pandas=True) for _, series in columns], [name for name, _ in columns])
 
 
-def _object_pieces(columns: list[tuple[str, Any]], fields: Fields) -> Iterator[Piece]:
+def _object_pieces(columns: list[tuple[str, Any]], wanted: Wanted) -> Iterator[Piece]:
     """Objects are read one by one: Arrow would infer a type from the other rows."""
     names, rows = [name for name, _ in columns], len(columns[0][1])
     for start in range(0, rows, _ROWS):
         part = [series.iloc[start : start + _ROWS] for _, series in columns]
-        cells = {field: _field_cells(field, names, part) for field in wanted(fields)}
-        yield Ready(SOURCE, 0, read_rows(cells, np.arange(len(part[0])) + start + 1, fields))
+        cells = {field: _field_cells(field, names, part) for field in wanted.fields}
+        found = RawRows(cells, np.arange(len(part[0])) + start + 1, names=names)
+        yield Piece(SOURCE, 0, _Objects(found, wanted))
 
 
 def _field_cells(field: str, names: list[str], columns: list[Any]) -> Cells:
@@ -130,21 +147,3 @@ def _frame_records(columns: list[tuple[str, Any]]) -> Iterator[dict[str, Any]]:
     names = [name for name, _ in columns]
     for row in zip(*(series.array for _, series in columns), strict=True):
         yield dict(zip(names, row, strict=True))
-
-
-def _record_bodies(records: Iterator[object], max_bytes: int) -> Iterator[Body]:
-    held: list[bytes] = []
-    size = line = 0
-    packer = msgpack.Packer(default=packable, unicode_errors="surrogatepass")
-    for record in records:
-        try:
-            packed = packer.pack(record)
-        except (ValueError, TypeError, OverflowError):
-            packed = packer.pack(None)
-        if held and size + len(packed) + 5 > max_bytes:
-            yield Body(as_array(len(held), b"".join(held)), CONTENT_TYPE, size, line)
-            held, size, line = [], 0, line + len(held)
-        held.append(packed)
-        size += len(packed)
-    if held:
-        yield Body(as_array(len(held), b"".join(held)), CONTENT_TYPE, size, line)

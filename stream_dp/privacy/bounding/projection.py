@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.texts import TextIndex, Texts, gathered
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.model import KEY_SEPARATOR
+from stream_dp.spec.text import KEY_SEPARATOR
 
 
 class Projection:

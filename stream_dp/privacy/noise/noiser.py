@@ -14,7 +14,8 @@ from stream_dp.privacy.bounding.parts import MAX_VALUES, STEP, TOTAL_LIMIT, Gate
 from stream_dp.privacy.noise.noisy import Calibration, Floats, NoisyParts, in_units
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.model import KEY_SEPARATOR, Spec
+from stream_dp.spec.model import Spec
+from stream_dp.spec.text import KEY_SEPARATOR
 
 if TYPE_CHECKING:
     from stream_dp.privacy.bounding.texts import Texts

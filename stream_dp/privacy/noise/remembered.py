@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.model import KEY_SEPARATOR
+from stream_dp.spec.text import KEY_SEPARATOR
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,15 @@ export class PipelineCard {
       html("span", { class: "quiet" }, format.percent(count / (total || 1))),
     ]);
     const metrics = Object.entries(figures.metrics).map(([name, own]) => [name, format.whole(own.used), leftOut(own)]);
-    fill(this.#rows, table(["Rows so far", "Count", "Of all"], rows), table(["Metric", "Used", "Left out"], metrics));
+    const neverSeen = Object.entries(figures.fields_never_seen).map(([field, advice]) =>
+      html("p", { class: "warning" }, `No row has had the field “${field}”${advice ? `: ${advice}` : "."}`),
+    );
+    fill(
+      this.#rows,
+      table(["Rows so far", "Count", "Of all"], rows),
+      table(["Metric", "Used", "Left out"], metrics),
+      neverSeen,
+    );
     if (this.#rates.length > 1) this.#chart.draw((width, height) => paintRate(this.#rates, zone, width, height));
     else this.#chart.say("Measuring the rate");
   }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -11,9 +10,10 @@ from fastapi.responses import JSONResponse
 from starlette.types import Receive
 
 from stream_dp.engine.serve.service import ServedStream
-from stream_dp.ingest.columns import Columns, Fields
+from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.small import Rows, body_rows, may_merge
 from stream_dp.ingest.sources.inputs import body_pieces
+from stream_dp.ingest.wanted import Wanted
 from stream_dp.server import faults
 from stream_dp.server.admission import Headers, header
 from stream_dp.server.context import Context
@@ -32,14 +32,14 @@ async def take(context: Context, stream: ServedStream, headers: Headers, receive
     kind, encoding = header(headers, b"content-type"), header(headers, b"content-encoding")
     limit = context.service.limits.body_bytes
 
-    def read(body: bytes, fields: Fields) -> Iterator[Columns]:
-        for piece in body_pieces(body, kind, encoding, fields, limit=limit):
-            yield piece.read()
+    def read(body: bytes, wanted: Wanted) -> list[Piece]:
+        return body_pieces(body, kind, encoding, wanted, limit=limit)
 
-    def cut(body: bytes, fields: Fields) -> Rows | None:
-        return body_rows(body, kind, encoding, fields, limit)
+    def cut(body: bytes, wanted: Wanted) -> Rows | None:
+        return body_rows(body, kind, encoding, wanted, limit)
 
-    reply = await context.admission.admit(stream, headers, receive, read, cut if may_merge(kind) else None)
+    is_mergeable = may_merge(kind, stream.intake.wanted)
+    reply = await context.admission.admit(stream, headers, receive, read, cut if is_mergeable else None)
     return Response(msgspec.json.encode(reply), media_type="application/json")
 
 
@@ -54,6 +54,12 @@ def routes(context: Context) -> APIRouter:
     async def send_events(stream: str, request: Request) -> Response:
         """Store a batch of events. Replies with how many were accepted, late, skipped and rejected."""
         return await take(context, context.stream(stream), dict(request.scope["headers"]), request.receive)
+
+    @router.get("/v1/streams/{stream}/input")
+    async def describe_input(stream: str) -> dict[str, Any]:
+        """The fields that the stream reads, and the settings by which its input is cut into rows."""
+        wanted = context.stream(stream).intake.wanted
+        return {name: getattr(wanted, name) for name in ("fields", "user", "lists", "encoding", "quoting", "records")}
 
     both = APIRouter()
     both.include_router(router)

@@ -13,10 +13,11 @@ from starlette.types import Receive
 from stream_dp.engine.serve import intake
 from stream_dp.engine.serve.service import ServedStream
 from stream_dp.errors import StreamDPError, UnsupportedFormatError
-from stream_dp.ingest.columns import Columns, Fields
 from stream_dp.ingest.formats.otlp import json, protobuf
-from stream_dp.ingest.formats.otlp.export import Export, encoding_for, export_rows
-from stream_dp.ingest.small import Rows
+from stream_dp.ingest.formats.otlp.export import Export, encoding_for
+from stream_dp.ingest.pieces import Piece
+from stream_dp.ingest.small import Rows, export_rows
+from stream_dp.ingest.wanted import Wanted
 from stream_dp.server import faults
 from stream_dp.server.admission import Headers, header
 from stream_dp.server.context import Context
@@ -81,13 +82,13 @@ async def take(context: Context, stream: ServedStream, headers: Headers, receive
     compression, limit = header(headers, b"content-encoding"), context.service.limits.body_bytes
     export = None
 
-    def read(body: bytes, fields: Fields) -> Iterator[Columns]:
+    def read(body: bytes, wanted: Wanted) -> Iterator[Piece]:
         nonlocal export
         export = Export(body, encoding, compression, limit)
-        return export.read(fields)
+        return export.pieces(wanted)
 
-    def cut(body: bytes, fields: Fields) -> Rows | None:
-        return export_rows(body, encoding, compression, fields, limit)
+    def cut(body: bytes, wanted: Wanted) -> Rows | None:
+        return export_rows(body, encoding, compression, wanted, limit)
 
     # No idempotency key is made from the body: one user's record would then decide how others' count.
     reply = await context.admission.admit(stream, headers, receive, read, cut)

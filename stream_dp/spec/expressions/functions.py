@@ -12,6 +12,8 @@ class Type(StrEnum):
     TRUTH = "true or false"
     TIME = "a time"
     DATE = "a date"
+    DURATION = "a duration"
+    VERSION = "a version"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Signature:
     optional: int = 0
 
 
-_TEXT, _NUMBER, _TRUTH, _TIME, _DATE = Type
+_TEXT, _NUMBER, _TRUTH, _TIME, _DATE, _, _VERSION = Type
 
 SIGNATURES = {
     **{name: Signature(_NUMBER, _NUMBER, "number") for name in ("abs", "floor", "ceil")},
@@ -45,6 +47,7 @@ SIGNATURES = {
         for name in ("minute", "hour", "weekday", "isodow", "day", "month", "year", "epoch")
     },
     "date": Signature(_TIME, _DATE, "time"),
+    "version": Signature(_TEXT, _VERSION, "text"),
 }
 # These give one of their arguments, so they have whatever type those have.
 CHOICES = ("coalesce", "nullif", "least", "greatest")
@@ -55,5 +58,5 @@ DATE_UNITS = ("day", "week", "month", "quarter", "year")
 
 ALLOWED = (
     "An expression sees one row, and may use = != < <= > >=, and, or, not, in, between, like, ilike, is null, "
-    f"+ - * / %, ||, case, cast, try_cast, {', '.join(FUNCTIONS)}"
+    f"+ - * / %, ||, interval, case, cast, try_cast, {', '.join(FUNCTIONS)}"
 )

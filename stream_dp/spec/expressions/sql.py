@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,8 @@ from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from stream_dp.spec.expressions.functions import ALIASES, ALLOWED, CASTS, FUNCTIONS
-from stream_dp.spec.expressions.tree import LITERAL, MAX_CHARACTERS, MAX_DEPTH, MAX_TERMS, Node, literal
+from stream_dp.spec.expressions.intervals import parse_interval
+from stream_dp.spec.expressions.tree import INTERVAL, LITERAL, MAX_CHARACTERS, MAX_DEPTH, MAX_TERMS, Node, literal
 
 # sqlglot rewrites the calls that it knows. Under this prefix it knows none, and leaves their arguments as written.
 _PREFIX = "call_"
@@ -44,7 +46,7 @@ _TYPES = {
     "DATE": "date",
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMPNTZ", "TIMESTAMPTZ"), "timestamp"),
 }
-_NEVER = (TokenType.SELECT, TokenType.SEMICOLON, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.OVER)
+_NEVER = (TokenType.SELECT, TokenType.SEMICOLON, TokenType.L_BRACE, TokenType.OVER)
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep, with the fields that it uses written out; simplify it"
 
 
@@ -94,6 +96,10 @@ def _check_tokens(tokens: list[Token]) -> None:
         depth += (kind == TokenType.L_PAREN) - (kind == TokenType.R_PAREN)
         if depth > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
+        if kind not in (TokenType.STRING, TokenType.IDENTIFIER) and name in ("~", "!~", "~*", "!~*"):
+            raise ValueError(
+                f"the operator {name} is not allowed; write regexp_matches(url, '^/shop'), or like '/shop%'"
+            )
         is_call = following is not None and following.token_type == TokenType.L_PAREN and kind != TokenType.STRING
         if is_call and ALIASES.get(name, name) in FUNCTIONS:
             token.token_type, token.text = TokenType.VAR, _PREFIX + name
@@ -132,8 +138,14 @@ class _Translator:
         match parsed:
             case exp.Paren():
                 return self.node(parsed.this)
-            case exp.Column() | exp.Dot():
+            case exp.Column() | exp.Dot() | exp.Bracket():
                 return self._field(".".join(_path(parsed)))
+            case exp.Interval() if isinstance(parsed.this, exp.Literal):
+                text = f"{parsed.this.name} {parsed.text('unit')}".strip().lower()
+                parse_interval(text)
+                return Node(INTERVAL, value=text)
+            case exp.Interval():
+                raise _refused(parsed, "An interval is a constant. To add a number of days, write date(time) + days")
             case exp.Literal():
                 return literal(parsed.this if parsed.is_string else _number(parsed.this))
             case exp.Boolean() | exp.Null():
@@ -189,6 +201,12 @@ def _path(parsed: Any) -> list[str]:
         return [parsed.name]
     if isinstance(parsed, exp.Dot):
         return [*_path(parsed.this), *_path(parsed.expression)]
+    if isinstance(parsed, exp.Bracket):
+        index = ",".join(each.sql() for each in parsed.expressions)
+        if not re.fullmatch("-?[1-9][0-9]{0,8}", index):
+            raise _refused(parsed, "An array's elements count from [1], or from [-1] at the end")
+        *outer, last = _path(parsed.this)
+        return [*outer, f"{last}[{index}]"]
     if isinstance(parsed, exp.Column):
         parts = (parsed.args.get(part) for part in ("catalog", "db", "table", "this"))
         return [name for part in parts if part is not None for name in _path(part)]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from stream_dp.spec.expressions.program import Compiler, Use
-from stream_dp.spec.expressions.tree import FIELD, Node
+from stream_dp.spec.expressions.compiler import Compiler
+from stream_dp.spec.expressions.program import Use
+from stream_dp.spec.expressions.tree import FIELD, LISTED, Node, literal
 from stream_dp.spec.fields import FieldError
-from stream_dp.spec.model import Spec
+from stream_dp.spec.model import IdRules, Spec
 
 MAX_FIELDS = 256
 
@@ -49,7 +50,16 @@ def read_derived(table: object) -> dict[str, Node]:
 
 def compiler_for(spec: Spec) -> Compiler:
     time = spec.stream.time
-    return Compiler(None if time in spec.derived else time, spec.stream.timezone)
+    return Compiler(None if time in spec.derived else time, spec.stream.timezone, spec.id_rules < IdRules.EXACT)
+
+
+def condition_of(spec: Spec, metric: str) -> Node | None:
+    """A metric's `where`, whether it is written as SQL or as a table of fields and their values."""
+    tests = tuple(
+        Node(LISTED, (spec.derived.get(name) or Node(FIELD, value=name), *map(literal, values)))
+        for name, values in spec.metrics[metric].where.items()
+    )
+    return Node("and", tests) if tests else spec.conditions.get(metric)
 
 
 def check_uses(spec: Spec) -> None:

@@ -11,7 +11,9 @@ MAX_CHARACTERS = 10_000
 MAX_TERMS = 2_000
 MAX_DEPTH = 30
 
-FIELD, LITERAL = "field", "literal"
+FIELD, LITERAL, INTERVAL = "field", "literal", "interval"
+# Whether its first argument, read as a key, is one of the others. The table form of `where` compiles to this.
+LISTED = "listed"
 COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
 ARITHMETIC = ("+", "-", "*", "/", "%")
 
@@ -22,7 +24,7 @@ _CONSTANTS = {"null": None, "true": True, "false": False}
 
 @dataclass(frozen=True)
 class Node:
-    """`value` is a field's name, a literal's value, or the type that a cast is to.
+    """`value` is a field's name, a literal's value, an interval's text, or the type that a cast is to.
 
     The arguments of `case` are each condition and its result in turn, and last the result for no condition.
     """
@@ -53,6 +55,8 @@ class Node:
         """The expression in one standard spelling. The ledger pins this text, so it must never change."""
         if self.op in (FIELD, LITERAL):
             return _name(str(self.value)) if self.op == FIELD else _literal(self.value)
+        if self.op == INTERVAL:
+            return f"(interval '{self.value}')"
         args = [str(arg) for arg in self.args]
         inner = [f"({text})" if arg.is_operator else text for arg, text in zip(self.args, args, strict=True)]
         if self.op in _INFIX:

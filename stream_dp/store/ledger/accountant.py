@@ -199,7 +199,11 @@ class Accountant:
         priced = revision.definition, price.mechanism
         if not isinstance(release, NoisyRelease) or (release.metric, release.mechanism) != priced:
             raise LedgerError(f"a release of {price.metric} was not drawn with the noise that its price pays for")
-        return release.mechanism.charge, published_fields(release) | stated
+        # Estimates need the zone to follow the pattern of a day when the clocks change.
+        zone = self.spec.stream.timezone if revision.definition.step.nanos else "UTC"
+        return release.mechanism.charge, published_fields(release) | stated | (
+            {} if zone == "UTC" else {"timezone": zone}
+        )
 
     def _offer(
         self,

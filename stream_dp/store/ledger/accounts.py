@@ -82,7 +82,7 @@ class Accounts:
 
     def schedule(self, account: str) -> Schedule:
         terms, periods = self.terms[account], self.grid
-        windows = Grid(periods.origin, Span.parse(terms.window), terms.timezone)
+        windows = Grid(periods.origin, Span.parse(terms.window), terms.timezone, periods.keeps_midnight)
         return Schedule(windows, periods, self.budget.renew)
 
     def _period(self, period: int) -> Mapping[str, str]:

@@ -13,9 +13,9 @@ from stream_dp.errors import DefinitionChangedError
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec import pins
-from stream_dp.spec.metric import KEY_SEPARATOR
 from stream_dp.spec.model import Spec
 from stream_dp.spec.revisions import NO_END, Revision, label_of
+from stream_dp.spec.text import KEY_SEPARATOR
 from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import LEDGER, StreamKeys
 from stream_dp.store.ledger import definitions

@@ -9,8 +9,9 @@ from typing import Any
 from stream_dp.errors import LedgerError
 from stream_dp.spec import pins
 from stream_dp.spec.expressions.tables import read_expression
-from stream_dp.spec.metric import KEY_SEPARATOR, Metric
+from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
+from stream_dp.spec.text import KEY_SEPARATOR
 from stream_dp.store.keys import StreamKeys
 from stream_dp.store.ledger.latest import latest_published
 from stream_dp.store.ledger.ledger import Ledger

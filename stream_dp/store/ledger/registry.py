@@ -10,16 +10,17 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from stream_dp.analysis.plan import make_plan
-from stream_dp.errors import LedgerError, UsageError
+from stream_dp.errors import DefinitionChangedError, LedgerError, UsageError
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import WAYS, spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name, reserve, reserve_shares, stated_shares
 from stream_dp.spec import pins
+from stream_dp.spec.expressions.mistakes import refuse_mistakes_of_a_new_stream
 from stream_dp.spec.metric import Metric
-from stream_dp.spec.model import Spec
-from stream_dp.spec.times import format_instant, parse_instant
+from stream_dp.spec.model import IdRules, Spec
+from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import LEDGER, BudgetKeys, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, Terms, with_prefix
 from stream_dp.store.ledger.amending import MetricPinner
@@ -83,11 +84,12 @@ class Registrar:
         return [registrations[spec.stream.name] for spec in specs], change
 
     def _settle_start(self, specs: list[Spec], accounts: Accounts) -> list[Spec]:
-        if accounts.fields:
-            start = parse_instant(json.loads(accounts.fields["pin"])["start"])
-        else:
+        if not accounts.fields:
             start = next((s.budget.start for s in specs if s.budget.start is not None), self.start)
-        return [spec.starting(start) for spec in specs]
+            return [spec.starting(start) for spec in specs]
+        pinned, _ = pins.pinned_budget(accounts.name, json.loads(accounts.fields["pin"]))
+        as_pinned = (replace(spec, budget=type(pinned).model_construct(**vars(spec.budget))) for spec in specs)
+        return [spec.starting(pinned.start or 0) for spec in as_pinned]
 
     def _pin_budget(self, specs: list[Spec], accounts: Accounts, used: bool, change: Change) -> None:
         budget = specs[0].budget
@@ -122,18 +124,19 @@ class Registrar:
         if "pin" in stored:
             pins.check_unchanged(spec, "stream", json.loads(stored["pin"]), current["pin"][1])
         else:
+            refuse_mistakes_of_a_new_stream(spec)
             change.fields[key, "pin"] = json.dumps(current["pin"][1])
+            change.fields[key, "user_ids"] = IdRules.EXACT.name.lower()
+        current["reading"] = "stream", self._pin_reading(spec, stored, change)
         pinner = MetricPinner(self.ledger, spec, stored, change, self.amend, self.serving_at)
         revisions = {name: pinner.pin(name) for name in spec.metrics}
         current |= {f"metric:{name}": (f"metrics.{name}", pins.metric_pin(spec, name)) for name in spec.metrics}
         amended = [(each.label, each.windows.start) for own in revisions.values() for each in own[1:]]
         if with_prefix(stored, "metric:").keys() - spec.metrics.keys():
             self._delete_journals_of_removed_metrics(spec, change)
-        if "pin" not in stored:
-            # Format 1 had no such mark, and its streams keep the reading of user ids that they began with.
-            change.fields[key, "user_ids"] = "canonical"
+        id_rules = IdRules[stored.get("user_ids", "as_written").upper()] if "pin" in stored else IdRules.EXACT
         registration = Registration(
-            replace(spec, ids_as_written="pin" in stored and "user_ids" not in stored),
+            replace(spec, id_rules=id_rules),
             pins.digest([pins.budget_pin(spec), current, *amended]),
             int(stored.get("partitions", self.partitions)),
             bytes.fromhex(stored.get("secret") or self._secrets.setdefault(key, secrets.token_hex(16))),
@@ -144,6 +147,21 @@ class Registrar:
         change.set(key, stored, "partitions", str(registration.partitions))
         change.set(key, stored, "secret", registration.secret.hex())
         return registration
+
+    def _pin_reading(self, spec: Spec, stored: Mapping[str, str], change: Change) -> pins.Pin:
+        """A stream that has no such pin yet adopts the spec's settings."""
+        current = pins.reading_pin(spec)
+        pinned = json.loads(stored["reading"]) if "reading" in stored else current
+        if described := pins.describe_differences("stream", pinned, current, current | pinned):
+            risk = "A user whose id is then read differently gets a fresh allowance"
+            if not self.amend:
+                raise DefinitionChangedError(
+                    f"{spec.source}: {described}. Restore it, or pass --amend if the input has changed. {risk}"
+                )
+            change.fields[LEDGER, f"amended:{spec.stream.name}"] = pins.digest([stored["fingerprint"], current])
+            change.notices.append(f"amended {described}. {risk}")
+        change.set(StreamKeys(spec.stream.name).stream, stored, "reading", json.dumps(current))
+        return current
 
     def _delete_journals_of_removed_metrics(self, spec: Spec, change: Change) -> None:
         keys = StreamKeys(spec.stream.name)

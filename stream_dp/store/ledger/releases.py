@@ -59,7 +59,8 @@ class ReleaseStore:
         stream, pin = json.loads(stored["pin"]), json.loads(stored[f"metric:{metric}"])
         [budget] = self._ledger.read([BudgetKeys(stream["budget"]).budget])
         step = Span.parse(pin.get("every", pin["window"]))
-        return Grid(parse_instant(json.loads(budget["pin"])["start"]), step, stream["timezone"])
+        pin = json.loads(budget["pin"])
+        return Grid(parse_instant(pin["start"]), step, stream["timezone"], "keeps_midnight" in pin)
 
     def latest(self) -> int:
         return int(self._ledger.read([self._keys.stream])[0].get("sequence", 0))

@@ -1,7 +1,8 @@
 """Estimates of each kind of release."""
 
 import copy
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -208,3 +209,27 @@ def test_real_releases_of_every_statistic_keep_their_shape_and_with_little_noise
             for stat, columns in one.stats.items():
                 assert np.array(other.stats[stat]["value"]) == pytest.approx(np.array(columns["value"]), abs=0.25), stat
                 assert len(other.stats[stat]["change"]) == len(columns["value"])
+
+
+@pytest.mark.parametrize("first_day", ["2024-02-22", "2024-10-17"])
+def test_the_pattern_of_a_day_follows_the_local_clock_when_summer_time_begins_or_ends(first_day):
+    zone = ZoneInfo("America/New_York")
+    start = datetime.fromisoformat(first_day).replace(tzinfo=zone).astimezone(UTC)
+    hours = [start + timedelta(hours=hour) for hour in range(23 * 24)]
+    truth = np.array([[200.0 if 9 <= hour.astimezone(zone).hour < 17 else 20.0] for hour in hours])
+    releases = [
+        each.to_dict() | {"start": hour.isoformat(), "end": (hour + timedelta(hours=1)).isoformat()}
+        for hour, each in zip(hours, count_releases(noisy(truth)), strict=True)
+    ]
+
+    def flags(more):
+        return np.abs(table(estimate([Release(each | more) for each in releases])[16 * 24 :], name="change")).sum()
+
+    assert flags({"timezone": zone.key}) == 0 < flags({})
+
+
+def test_a_release_of_less_than_a_day_states_the_zone_that_its_estimates_need():
+    spec = document(stream={"timezone": "Europe/Paris"}, window="12h")
+    rows = [{"user": "u", "time": "2024-01-01T09:00"}]
+    found = stream_dp.run(spec, rows, start="2024-01-01", end="2024-01-02", state="memory", ray="none")
+    assert [each.to_dict()["timezone"] for each in found] == ["Europe/Paris"] * 2

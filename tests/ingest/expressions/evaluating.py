@@ -2,8 +2,9 @@
 
 import math
 
+from stream_dp.ingest.from_spec import fields_of
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import table_pieces
-from stream_dp.ingest.wanted import fields_of
 from tests.support.specs import make_spec
 
 REJECTED = "rejected"
@@ -22,7 +23,7 @@ def fields_for(expression, use="key", **stream):
 def results(fields, pieces, rows):
     """What `x` is in each row."""
     found = [REJECTED] * rows
-    for columns in (piece.read() for piece in pieces):
+    for columns in read_pieces(pieces, fields):
         values = columns.texts["x"].to_pylist() if fields.texts else columns.numbers["x"].tolist()
         for line, value in zip(columns.lines.tolist(), values, strict=True):
             found[line - 1] = None if isinstance(value, float) and math.isnan(value) else value
@@ -31,4 +32,4 @@ def results(fields, pieces, rows):
 
 def evaluated(expression, records, use="key", **stream):
     fields = fields_for(expression, use, **stream)
-    return results(fields, table_pieces([{"user": "u"} | record for record in records], fields), len(records))
+    return results(fields, table_pieces([{"user": "u"} | record for record in records], fields.wanted), len(records))

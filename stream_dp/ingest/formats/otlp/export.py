@@ -1,7 +1,8 @@
-"""One export request, from its body to columns."""
+"""One export request, from its body to cells."""
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -11,18 +12,17 @@ from typing import Any
 import numpy as np
 
 from stream_dp.errors import InputError, InputTooLargeError, UnsupportedFormatError
-from stream_dp.ingest import small
-from stream_dp.ingest.columns import Columns, Fields
-from stream_dp.ingest.fields.column import Shared
-from stream_dp.ingest.fields.names import wanted
-from stream_dp.ingest.fields.rows import Rejections, read_rows
+from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.fields.cells import Shared
+from stream_dp.ingest.fields.tally import Rejections
 from stream_dp.ingest.formats.lines import MAX_LINE, TOO_LONG
-from stream_dp.ingest.formats.otlp import json, protobuf
+from stream_dp.ingest.formats.otlp import OTLP_MARK, json, protobuf
 from stream_dp.ingest.formats.otlp.encoding import Encoding, Part
 from stream_dp.ingest.formats.otlp.lookup import lookup_for
-from stream_dp.ingest.pieces import blaming
-from stream_dp.ingest.small import Rows
-from stream_dp.ingest.streams import Allowance, body_inputs
+from stream_dp.ingest.pieces import Piece, blaming, held
+from stream_dp.ingest.raw_rows import RawRows
+from stream_dp.ingest.streams import body_inputs
+from stream_dp.ingest.wanted import Wanted
 
 MAX_RECORDS = 1_000_000
 
@@ -33,6 +33,7 @@ ENCODINGS: dict[str, Encoding] = {
 }
 
 _CHUNK = 8192
+_REQUEST_LINE = re.compile(rb"^[ \t]*+\{[ \t\r]*+%s[^\n]*+" % OTLP_MARK, re.MULTILINE)
 
 # A record's cells, or why it has none.
 Row = list[Any] | str
@@ -57,18 +58,19 @@ class Export:
         """Whether it has protobuf's own field names, which the protocol says to ignore in JSON."""
         return self._encoding is json and any(key in self._body for key in (b'"resource_logs"', b'"log_records"'))
 
-    def read(self, fields: Fields) -> Iterator[Columns]:
+    def pieces(self, wanted: Wanted) -> Iterator[Piece]:
         """A record's `line` is its place in the whole request."""
-        allowance, rows = Allowance(self._limit), self.rows(fields)
+        allowance, rows = Allowance(self._limit), self.rows(wanted)
         line = 1
         while chunk := list(islice(rows, _CHUNK)):
             if line + len(chunk) - 1 > MAX_RECORDS:
                 raise InputTooLargeError(f"the request has more than {MAX_RECORDS:,} records: export smaller batches")
-            yield read_records(chunk, fields, range(line, line + len(chunk)), allowance)
+            found = find_cells(chunk, wanted, range(line, line + len(chunk)), allowance)
+            yield Piece("request body", 0, partial(held, found, wanted))
             line += len(chunk)
 
-    def rows(self, fields: Fields) -> Iterator[Row]:
-        lookup = lookup_for(fields, self._encoding)
+    def rows(self, wanted: Wanted) -> Iterator[Row]:
+        lookup = lookup_for(wanted.fields, wanted.lists, self._encoding)
         for resource, scopes in self._encoding.cut(self._body):
             of_resource = self._row("resource", resource, lambda part, _: lookup.resource(part), [])
             for scope, records in scopes:
@@ -84,18 +86,9 @@ class Export:
         return cause if part == "record" else f"has a {part} that {cause}"
 
 
-def export_rows(body: bytes, encoding: Encoding, compression: str | None, fields: Fields, limit: int) -> Rows | None:
-    """The records of a small export, or None if it must be read alone."""
-    content = small.gunzipped(body, limit) if compression == "gzip" else None if compression else body
-    if content is None:
-        return None
-    rows = list(islice(Export(content, encoding, None, limit).rows(fields), small.MAX_ROWS + 1))
-    return Rows(rows, read_records) if 0 < len(rows) <= small.MAX_ROWS else None
-
-
-def read_records(
-    records: list[Row], fields: Fields, numbers: Sequence[int] = (), allowance: Allowance | None = None
-) -> Columns:
+def find_cells(
+    records: list[Row], wanted: Wanted, numbers: Sequence[int] = (), allowance: Allowance | None = None
+) -> RawRows:
     """`numbers` are the records' lines, which otherwise count from 1."""
     lines, rows, broken = [], [], Rejections(allowance)
     for line, row in zip(numbers or range(1, len(records) + 1), records, strict=True):
@@ -104,8 +97,27 @@ def read_records(
         else:
             lines.append(line)
             rows.append(row)
-    cells = {name: Shared(row[place] for row in rows) for place, name in enumerate(wanted(fields))}
-    return read_rows(cells, np.array(lines, np.int64), fields, broken)
+    cells = {name: Shared(row[place] for row in rows) for place, name in enumerate(wanted.fields)}
+    return RawRows(cells, np.array(lines, np.int64), broken)
+
+
+def without_requests(block: bytes) -> bytes:
+    """The lines of JSON that are no export request, in their places."""
+    return _REQUEST_LINE.sub(b"", block)
+
+
+def find_in_lines(block: bytes, first_line: int, allowance: Allowance | None, wanted: Wanted) -> RawRows:
+    """The Collector writes files with one request a line. Each record has the line of its request."""
+    rows: list[Row] = []
+    lines: list[int] = []
+    for number, line in enumerate(block.split(b"\n"), first_line):
+        if _REQUEST_LINE.match(line):
+            try:
+                rows += list(Export(line, json, None, len(line)).rows(wanted))
+            except InputError:
+                rows.append("is not a whole OTLP export request")
+            lines += [number] * (len(rows) - len(lines))
+    return find_cells(rows, wanted, lines, allowance)
 
 
 def _decompressed(body: bytes, compression: str, limit: int) -> bytes:
@@ -118,7 +130,7 @@ def _decompressed(body: bytes, compression: str, limit: int) -> bytes:
             raise InputError("request body: is cut short")
         return data
     if compression in ("gzip", "x-gzip", "zstd"):
-        return b"".join(source.stream.read() for source in body_inputs(body, limit, {}))
+        return b"".join(source.stream.read() for source in body_inputs(body, limit))
     if compression not in ("identity", "none"):
         raise UnsupportedFormatError(f"Content-Encoding {compression[:40]!a} is not read: use gzip, zstd or zlib")
     return body

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from stream_dp.ingest.columns import Fields
-from stream_dp.ingest.fields.names import wanted
 from stream_dp.ingest.fields.paths import outer_names
 from stream_dp.ingest.fields.values import Instant
 from stream_dp.ingest.formats.otlp.encoding import Encoding
@@ -116,9 +114,5 @@ class Lookup:
         return None
 
 
-_lookup: Callable[..., Lookup] = lru_cache(256)(Lookup)
-
-
-def lookup_for(fields: Fields, encoding: Encoding) -> Lookup:
-    """Making one takes longer than reading a small export."""
-    return _lookup(tuple(wanted(fields)), (*fields.vectors, *fields.each), encoding)
+# Making one takes longer than reading a small export.
+lookup_for: Callable[..., Lookup] = lru_cache(256)(Lookup)

@@ -1,4 +1,4 @@
-"""One JSON object a line.
+"""Finds the cells in a block of JSON, with one object a line.
 
 `flat_json` reads the usual lines. msgspec parses the rest, and skips the fields that are not wanted. Arrow's parser
 needs one type for a whole column, and cannot be told that `42` and `"42"` are the same user.
@@ -22,85 +22,27 @@ import pyarrow.compute as pc
 
 from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
+from stream_dp.ingest.allowance import Allowance
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.columns import Columns, Fields, Piece
-from stream_dp.ingest.fields.column import Scattered
-from stream_dp.ingest.fields.names import wanted
+from stream_dp.ingest.fields.cells import Scattered
 from stream_dp.ingest.fields.paths import outer_names, pluck
-from stream_dp.ingest.fields.rows import Rejections, read_rows
-from stream_dp.ingest.fields.values import CellError
-from stream_dp.ingest.formats.envelopes import Envelopes, envelope_cause
-from stream_dp.ingest.formats.json_blocks import ONE_A_LINE, event_blocks
-from stream_dp.ingest.formats.lines import (
-    LONG_LINE,
-    TOO_LONG,
-    as_utf8,
-    blank_lines,
-    count_lines,
-    line_blocks,
-    line_offsets,
-    text_chunks,
-)
-from stream_dp.ingest.formats.otlp import OTLP_MARK
-from stream_dp.ingest.formats.records import NOT_AN_OBJECT, record_names
-from stream_dp.ingest.pieces import PIECE_BYTES, Body, Deferred
-from stream_dp.ingest.streams import Allowance, Input
+from stream_dp.ingest.fields.tally import Rejections
+from stream_dp.ingest.fields.values import NOT_TEXT, CellError
+from stream_dp.ingest.formats.envelopes import UNOPENED, UNOPENED_CAUSE
+from stream_dp.ingest.formats.lines import LONG_LINE, TOO_LONG, blank_lines, is_text, line_offsets
+from stream_dp.ingest.formats.records import NOT_AN_OBJECT, with_advice
+from stream_dp.ingest.raw_rows import RawRows
+from stream_dp.ingest.wanted import Wanted
 
 MAX_DEPTH = 100
-SAMPLE = 1000
 
 _NOT_JSON = "is not valid JSON"
 # A line that fails costs a second reading of this many.
 _RUN = 512
 # Fewer lines than this are not worth the compiled reading's fixed cost.
 _COMPILED_LINES = 512
+_ARRAY_OF_OBJECTS = re.compile(rb"\[\s*\{").search
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-
-
-def pieces(source: Input, fields: Fields, *, expects_lines: bool = True) -> Iterator[Piece]:
-    if fields.records:
-        elements = Envelopes(source.name, fields.records).lines(text_chunks(source.stream, PIECE_BYTES))
-        blocks, document = line_blocks(elements), True
-    else:
-        blocks, document = event_blocks(source, PIECE_BYTES, expects_lines=expects_lines)
-    line = 1
-    for block in blocks:
-        if OTLP_MARK in block:
-            # Imported here, since it loads protobuf.
-            from stream_dp.ingest.formats.otlp.lines import read_requests, without_requests
-
-            yield Deferred(source.name, 0, partial(read_requests, block, line, fields, source.allowance))
-            block = without_requests(block)
-        parse = partial(read_block, block, line, fields, source.name if document else None, source.allowance)
-        yield Deferred(source.name, source.progress.advance(), parse)
-        line += count_lines(block)
-
-
-def bodies(source: Input, max_bytes: int, *, expects_lines: bool = True) -> Iterator[Body]:
-    blocks, document = event_blocks(source, read_size(max_bytes), expects_lines=expects_lines)
-    line = 0
-    for block in blocks:
-        if document:
-            elements = block[:-1].replace(LONG_LINE, b'"too long"').replace(b"\n", b",")
-            yield Body(b"[%s]" % elements, "application/json", source.progress.advance(), line)
-        else:
-            # This keeps the service from taking a broken first row for a sign of another encoding or format.
-            lead = b"" if block.startswith(b'{"') and block.partition(b"\n")[0].rstrip().endswith(b"}") else ONE_A_LINE
-            yield Body(lead + block, "application/x-ndjson", source.progress.advance(), line - bool(lead))
-        line += count_lines(block)
-
-
-def names(source: Input, *, expects_lines: bool = True) -> list[str]:
-    blocks, records = event_blocks(source, PIECE_BYTES, expects_lines=expects_lines)[0], []
-    for line in as_utf8(next(blocks, b"")).split(b"\n", SAMPLE)[:-1]:
-        with suppress(CellError):
-            records.append(_decode_leniently(line))
-    return record_names(records)
-
-
-def read_size(max_bytes: int) -> int:
-    """How much to read for one body, leaving room for the end of a line that the read before cut."""
-    return max(1, max_bytes * 7 // 8)
 
 
 class _Decoder:
@@ -155,12 +97,20 @@ def _decode_leniently(line: bytes) -> Any:
     """The standard library also takes NaN, Infinity, and numbers too large for a float."""
     if line.startswith(LONG_LINE):
         raise CellError(TOO_LONG)
+    if line.startswith(UNOPENED):
+        raise CellError(UNOPENED_CAUSE)
     if _too_deep(line):
         raise CellError(f"is nested more than {MAX_DEPTH} deep")
     try:
         return json.loads(line.removeprefix(codecs.BOM_UTF8).decode())
     except ValueError:
-        raise CellError(_NOT_JSON) from None
+        raise CellError(_NOT_JSON if is_text(line) else f"{_NOT_JSON}: it {NOT_TEXT}") from None
+
+
+def decoded_or_none(line: bytes) -> object:
+    with suppress(CellError):
+        return _decode_leniently(line)
+    return None
 
 
 def _braced_lines(block: bytes, offsets: Integers) -> Mask:
@@ -185,18 +135,30 @@ def _runs(braced: Mask) -> Iterator[tuple[int, int]]:
             yield at, min(at + _RUN, end)
 
 
-def read_block(
-    block: bytes, first_line: int, fields: Fields, document: str | None = None, allowance: Allowance | None = None
-) -> Columns:
+def find_cells(
+    block: bytes, first_line: int, document: str | None, allowance: Allowance | None, wanted: Wanted
+) -> RawRows:
     """`document` names the JSON document that the lines were cut from, which one syntax error spoils."""
-    block, broken, field_names = as_utf8(block), Rejections(allowance), wanted(fields)
-    offsets = line_offsets(block)
+    offsets, broken = line_offsets(block), Rejections(allowance)
     lines = np.arange(first_line, first_line + len(offsets) - 1)
-    explain = partial(_envelopes, block, offsets, first_line, fields)
-    if len(lines) < _COMPILED_LINES or fields.vectors or fields.each:
-        has_row, cells = _parse(block, offsets, lines, field_names, document, broken)
-        return read_rows(cells, lines[has_row], fields, broken, explain)
+    parse = _parse if len(lines) < _COMPILED_LINES or wanted.lists or wanted.for_sending else _parse_flat_lines_first
+    has_row, cells = parse(block, offsets, lines, wanted.fields, document, broken)
 
+    def record_on(line: int, only_with_array: bool) -> object:
+        text = block[offsets[line - first_line] : offsets[line - first_line + 1]]
+        return None if only_with_array and not _ARRAY_OF_OBJECTS(text) else decoded_or_none(text)
+
+    return with_advice(RawRows(cells, lines[has_row], broken), wanted, record_on)
+
+
+def _parse_flat_lines_first(
+    block: bytes,
+    offsets: Integers,
+    lines: Integers,
+    field_names: tuple[str, ...],
+    document: str | None,
+    broken: Rejections,
+) -> tuple[Mask, dict[str, Any]]:
     # Imported here, since programs that only send need no compiler.
     from stream_dp.ingest.formats.flat_json import read_flat
     from stream_dp.privacy.bounding.texts import gathered
@@ -212,28 +174,19 @@ def read_block(
             name: [(row[at], group) for at, group in (*groups[name], (rest[has_row[rest]], cells[name]))]
             for name in field_names
         }
-    scattered = {name: Scattered(each) for name, each in groups.items()}
-    return read_rows(scattered, lines[has_row], fields, broken, explain)
-
-
-def _envelopes(block: bytes, offsets: Integers, first_line: int, fields: Fields, lines: Integers) -> dict[int, str]:
-    """Of these lines, which have no user, those that are envelopes of events."""
-    if fields.records or b"[" not in block:
-        return {}
-    texts = arrays.from_bytes(block, offsets, pa.binary()).take(arrays.from_numpy(lines - first_line))
-    causes = {}
-    for at in np.flatnonzero(arrays.true(pc.match_substring_regex(texts, r"\[\s*\{"))).tolist():
-        with suppress(CellError):
-            if cause := envelope_cause(_decode_leniently(texts[at].as_py()), fields):
-                causes[int(lines[at])] = cause
-    return causes
+    return has_row, {name: Scattered(each) for name, each in groups.items()}
 
 
 def _parse(
-    block: bytes, offsets: Integers, lines: Integers, field_names: list[str], document: str | None, broken: Rejections
-) -> tuple[Mask, dict[str, list[Any]]]:
+    block: bytes,
+    offsets: Integers,
+    lines: Integers,
+    field_names: tuple[str, ...],
+    document: str | None,
+    broken: Rejections,
+) -> tuple[Mask, dict[str, Any]]:
     """Which lines hold an object, and the cells of those."""
-    decoder, view = _decoder(tuple(field_names)), memoryview(block)
+    decoder, view = _decoder(field_names), memoryview(block)
     rows: list[Any] = []
     has_row = ~blank_lines(block, offsets)
     braced = _braced_lines(block, offsets) | ~has_row
@@ -246,8 +199,8 @@ def _parse(
             try:
                 rows.append(decoder.one(block[offsets[number] : offsets[number + 1]]))
             except CellError as error:
-                if document and str(error) == _NOT_JSON:
-                    raise InputError(f"{document}: element {lines[number]} {_NOT_JSON}") from None
+                if document and str(error).startswith(_NOT_JSON):
+                    raise InputError(f"{document}: element {lines[number]} {error}") from None
                 has_row[number] = False
                 broken.add(int(lines[number]), str(error))
     return has_row, {name: pluck(partial(decoder.column, rows), name) for name in field_names}

@@ -20,17 +20,15 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from stream_dp.errors import AccessError, ServiceError, UsageError
-from stream_dp.ingest.pieces import Body
-from stream_dp.ingest.sources.kafka.messages import message_bodies
-from stream_dp.ingest.sources.kafka.partition import Partition
-from stream_dp.ingest.sources.kafka.settings import without_secrets
+from stream_dp.sending.kafka.messages import Message
+from stream_dp.sending.kafka.partition import Partition
+from stream_dp.sending.kafka.settings import without_secrets
 
 log = logging.getLogger(__name__)
 
-# Takes the source's name, a body and its idempotency key. It returns only once the service has the body.
-Deliver = Callable[[str, Body, str], None]
+# Takes the source's name, some messages and their idempotency key. It returns only once the service has them.
+Deliver = Callable[[str, list[Message], str], None]
 
-# Fewer than the malformed rows that refuse a request, so that bad messages cannot block a partition.
 _BATCH_MESSAGES = 10_000
 _BATCH_BYTES = 1 << 20
 _LINGER = 0.2
@@ -82,8 +80,7 @@ class Topic:
         """Steps 2 and 3, for the batches that have had their first."""
         for number, partition in self._partitions.items():
             if (batch := partition.batch()) is not None and (intent := partition.intent):
-                for suffix, body in message_bodies(batch):
-                    deliver(f"{self._name}[{number}]", body, f"{intent.key}-{suffix}")
+                deliver(f"{self._name}[{number}]", batch, intent.key)
                 partition.delivered(intent)
             partition.owe_the_end()
         owed = {number: each.owed for number, each in self._partitions.items() if each.owed is not None}

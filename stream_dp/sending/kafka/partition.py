@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from stream_dp.errors import ServiceError
-from stream_dp.ingest.sources.kafka.messages import Message
+from stream_dp.sending.kafka.messages import Message
 
 _MARK = "stream-dp "
 _INTENT = re.compile(rf"{_MARK}1 last=(\d+) key=([0-9a-f]{{32}}) time=(\d+)")

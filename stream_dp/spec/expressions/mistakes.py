@@ -1,0 +1,93 @@
+"""Finds what is well formed in a spec, and almost surely not what was meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stream_dp.spec.expressions.tree import FIELD, Node
+from stream_dp.spec.expressions.types import is_text, outcomes
+from stream_dp.spec.fields import FieldError
+from stream_dp.spec.model import Spec
+from stream_dp.spec.text import KEY_SEPARATOR
+
+_OPERATORS = {
+    word: sign
+    for sign, words in {
+        ">=": ">= gte ge",
+        ">": "> gt",
+        "<=": "<= lte le",
+        "<": "< lt",
+        "=": "= == eq",
+        "!=": "!= <> ne neq not",
+        "in": "in",
+        "not in": "nin not_in",
+        "like": "like",
+    }.items()
+    for word in words.split()
+}
+
+
+def warnings_about(spec: Spec) -> Iterator[str]:
+    tree = spec.derived.get(spec.stream.user)
+    for node in tree.walk() if tree else ():
+        sources = {outcome.fields for outcome in outcomes(node) if outcome.fields}
+        if node.op in ("case", "coalesce", "least", "greatest") and len(sources) > 1:
+            yield (
+                f"stream.user: {node} can make one person two users, or more: one for each id that their events "
+                "carry. Each of those gets the whole bound, so that person is protected less than epsilon says"
+            )
+            return
+
+
+def refuse_mistakes(spec: Spec) -> None:
+    """Raises FieldError for a metric that would silently match nothing."""
+    for name, metric in spec.metrics.items():
+        _check_lists(spec, name)
+        for used in (*metric.by, *metric.where, metric.value or ""):
+            _check_empty_text(f"fields.{used}", spec.derived.get(used))
+        _check_empty_text(f"metrics.{name}.where", spec.conditions.get(name))
+
+
+def refuse_mistakes_of_a_new_stream(spec: Spec) -> None:
+    """Raises SpecError. A stream that is pinned cannot change these expressions, and keeps them."""
+    try:
+        for used in (spec.stream.user, spec.stream.time or ""):
+            _check_empty_text(f"fields.{used}", spec.derived.get(used))
+    except FieldError as error:
+        raise spec.error(error.path, str(error)) from None
+
+
+def _check_empty_text(path: str, node: Node | None, negated: bool = False) -> None:
+    if node is None:
+        return
+    if node.op in ("=", "in") and not negated and any(is_text(arg) and not arg.value for arg in node.args):
+        for field in (arg for arg in node.args if arg.op == FIELD):
+            raise FieldError(
+                path,
+                f"`{node}` is never true of an empty cell in CSV, or of a row without the field, since both are null. "
+                f"Write coalesce({field}, '') = ''",
+            )
+    for arg in node.args:
+        _check_empty_text(path, arg, node.op == "not")
+
+
+def _check_lists(spec: Spec, name: str) -> None:
+    metric, table = spec.metrics[name], f"metrics.{name}"
+    for path, values in metric.where.items():
+        field, _, last = path.rpartition(".")
+        if field and (sign := _OPERATORS.get(last.lower().lstrip("$"))):
+            shown = [value if value.lstrip("-").replace(".", "", 1).isdecimal() else f"'{value}'" for value in values]
+            operand = f"({', '.join(shown)})" if sign.endswith("in") else shown[0]
+            raise FieldError(
+                f"{table}.where",
+                f'{last} is no operator here: this looks for a field named {path}. Write where = "{field} {sign} '
+                f'{operand}"',
+            )
+        if "*" in values:
+            raise FieldError(f"{table}.where.{path}", f'"*" is no wildcard. Write where = "{path} is not null"')
+    in_file = (key.split(KEY_SEPARATOR) for key in spec.key_files.get(name, ()) if "*" in key)
+    if any("*" in values for values in (*(metric.keys or {}).values(), *in_file)) and metric.other != "*":
+        raise FieldError(
+            f"{table}.keys",
+            '"*" is no wildcard. For every value set discover = true, and for the unlisted ones other = "(other)"',
+        )
