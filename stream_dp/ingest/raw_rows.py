@@ -17,7 +17,7 @@ from stream_dp.ingest.fields.tally import Rejections
 from stream_dp.ingest.wanted import Wanted
 
 # A few bytes of Parquet can stand for gigabytes, as when many rows share one long entry of a dictionary.
-SLICE_BYTES = 32 << 20
+SLICE_BYTES = 64 << 20
 MAX_ROW_BYTES = 64 << 20
 _TOO_LARGE = f"has more than {MAX_ROW_BYTES >> 20} MiB in the fields that are read"
 

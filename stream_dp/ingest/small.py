@@ -17,6 +17,7 @@ import msgspec
 from stream_dp.ingest.formats import json_lines, msgpack, records
 from stream_dp.ingest.formats.envelopes import event_lines, opened
 from stream_dp.ingest.formats.extracts import Label
+from stream_dp.ingest.formats.json_blocks import JOINT
 from stream_dp.ingest.formats.lines import as_utf8
 from stream_dp.ingest.formats.otlp import OTLP_MARK, export
 from stream_dp.ingest.formats.otlp.encoding import Encoding
@@ -52,7 +53,7 @@ def _in_events(events: list[Any], wanted: Wanted) -> RawRows:
 
 
 def _lines(body: bytes) -> Rows | None:
-    if b"}{" in body or b"} {" in body:
+    if JOINT(body):
         return None
     lines = body.rstrip(b" \t\r\n").split(b"\n")
     return Rows(lines, _in_lines) if body.startswith(b'{"') and body.count(b'\n{"') == len(lines) - 1 else None

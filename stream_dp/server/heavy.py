@@ -2,6 +2,9 @@
 
 Python runs one thread at a time, so a thread that computes slows every other. Heavy reads therefore run in a few
 child processes of low priority. They wait their turn without holding a thread, and end when their client leaves.
+
+The pool is our own because `concurrent.futures` cannot end work that has begun. anyio's can, but it has no worker that
+keeps its memory from one read to the next, which estimates need, and it ends an idle worker only at a later read.
 """
 
 from __future__ import annotations

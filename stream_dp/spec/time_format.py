@@ -1,4 +1,7 @@
-"""`stream.time_format` as a pattern, whose groups are named after its % codes."""
+"""`stream.time_format` as a pattern, whose groups are named after its % codes.
+
+`strptime` would read month names in the host's language, and would refuse nanoseconds.
+"""
 
 from __future__ import annotations
 

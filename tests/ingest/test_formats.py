@@ -144,6 +144,10 @@ def test_a_line_of_ndjson_holds_only_whole_objects():
     assert outcome.fates == ([("1",), ("2",), ("3",), ("5",), ("7",)], [1, 2, 3, 5, 9], 0, 0, 3)
 
 
+def test_lines_of_json_may_end_in_a_bare_carriage_return():
+    assert posted('{"user":1}\r{"user":2}\r', Fields("user")).fates == ([("1",), ("2",)], [1, 2], 0, 0, 0)
+
+
 def test_json_may_hold_bare_nan_and_infinity():
     body = as_ndjson({"user": 1, "value": value} for value in (4, math.nan, math.inf)) + b'{"user":1,"value":-1e999}'
     rows = posted(body, Fields("user", numbers=("value",))).rows

@@ -44,6 +44,23 @@ def taken(cells: Cells, rows: Integers) -> Cells:
     return usual_layout(cells).take(arrays.from_numpy(rows))
 
 
+def as_dictionary(cells: Cells) -> tuple[pa.Array, Integers] | None:
+    """The entries and each row's place among them, if it is less work to go through those than through the rows."""
+    if isinstance(cells, list) or not pa.types.is_dictionary(cells.type) or len(cells.dictionary) >= len(cells):
+        return None
+    entries, indices = usual_layout(cells.dictionary), cells.indices.cast(pa.int64())
+    places = np.where(arrays.valid(indices), arrays.to_numpy(indices, np.int64), len(entries))
+    used, places = np.unique(places, return_inverse=True)
+    return entries.take(arrays.from_numpy(used, used < len(entries))), places
+
+
+def repeated(entries: Cells, places: Integers) -> Cells:
+    """The entries at these places, in any order and without a copy for each."""
+    if isinstance(entries, list):
+        return Shared(map(entries.__getitem__, places.tolist()))
+    return entries.take(arrays.from_numpy(places))
+
+
 def has_value(cells: Cells) -> bool:
     if isinstance(cells, Scattered):
         return any(has_value(group) for _, group in cells.groups)

@@ -14,7 +14,17 @@ import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
-from stream_dp.ingest.fields.cells import Cells, decoded, is_list, list_sizes, python_cells, taken, usual_layout
+from stream_dp.ingest.fields.cells import (
+    Cells,
+    as_dictionary,
+    decoded,
+    is_list,
+    list_sizes,
+    python_cells,
+    repeated,
+    taken,
+    usual_layout,
+)
 from stream_dp.ingest.fields.column import read_column
 from stream_dp.ingest.fields.paths import from_json, python_texts
 from stream_dp.ingest.fields.texts import OPERAND
@@ -34,6 +44,14 @@ class Split:
 
 
 def split_lists(cells: Cells) -> Split:
+    if coded := as_dictionary(cells):
+        entries, places = split_lists(coded[0]), coded[1]
+        counts = np.bincount(entries.rows, minlength=len(entries.bad))
+        rows = np.repeat(np.arange(len(places)), counts[places])
+        within = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        return Split(
+            rows, repeated(entries.cells, (np.cumsum(counts) - counts)[places[rows]] + within), entries.bad[places]
+        )
     if not isinstance(cells, list):
         cells = decoded(usual_layout(cells))
         cells = python_texts(cells) if cells.type in (pa.string(), pa.binary()) else cells
@@ -60,6 +78,8 @@ def split_lists(cells: Cells) -> Split:
 
 def most_elements(cells: Cells) -> Integers:
     """For each row, a number that its elements do not pass. It is found without parsing JSON."""
+    if coded := as_dictionary(cells):
+        return most_elements(coded[0])[coded[1]]
     if isinstance(cells, list):
         counts = np.fromiter(map(_most_in, cells), np.int64, len(cells))
     elif is_list((cells := decoded(usual_layout(cells))).type):

@@ -18,7 +18,16 @@ import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers
-from stream_dp.ingest.fields.cells import Cells, decoded, is_list, list_sizes, python_cells, usual_layout
+from stream_dp.ingest.fields.cells import (
+    Cells,
+    as_dictionary,
+    decoded,
+    is_list,
+    list_sizes,
+    python_cells,
+    repeated,
+    usual_layout,
+)
 from stream_dp.ingest.fields.values import plain
 
 _HOLDERS = (Mapping, str, bytes, list, tuple, np.ndarray)
@@ -121,6 +130,8 @@ def descend(cells: Cells, name: str) -> Cells:
     """The field `name` within each cell."""
     if isinstance(cells, list):
         return _inside(cells, name)
+    if coded := as_dictionary(cells):
+        return repeated(descend(coded[0], name), coded[1])
     cells = decoded(usual_layout(cells))
     if pa.types.is_struct(cells.type):
         for outer in (name, *outer_names(name)):

@@ -81,5 +81,6 @@ def _of_lists(cells: pa.Array) -> Sizes:
 
 def runs(sizes: Sizes, limit: float) -> list[Integers]:
     """Consecutive rows, in runs that pass `limit` by one row at most. There is always a run."""
-    starts = np.cumsum(sizes) - sizes
-    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(starts // limit)) + 1)
+    ends = np.cumsum(sizes)
+    cuts = np.unique(np.searchsorted(ends, np.arange(limit, ends[-1] if len(ends) else 0, limit))) + 1
+    return np.split(np.arange(len(sizes)), cuts[cuts < len(sizes)])

@@ -1,6 +1,7 @@
 """Dates and times written as text: ISO 8601, or a `time_format`.
 
-`strptime` is not used: it follows the host's locale and zone names, and stops at microseconds.
+No library reads all the documented forms. Python's `strptime` follows the host's locale and stops at microseconds,
+Arrow's has no fractions of a second, `fromisoformat` lacks `2024/1/1 9:30`, and dateutil guesses at `03/04/2024`.
 """
 
 from __future__ import annotations

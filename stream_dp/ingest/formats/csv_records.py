@@ -11,17 +11,16 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from stream_dp.errors import InputError
+from stream_dp.ingest import arrays
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.fields.values import UNDECODABLE
 from stream_dp.ingest.formats.lines import MAX_LINE
 
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
 _REMEDY = 'Set stream.quoting = "backslash" if quotes are escaped as \\", or "none" if they are ordinary text'
-
-Bytes = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,15 @@ def _line_ends(text: bytes) -> Integers:
     return np.flatnonzero(is_end)
 
 
+def _quotes_matter(text: bytes, last_line_end: int, delimiter: str) -> bool:
+    """False if each whole line is plainly one record, as in most files. That is much quicker to find out."""
+    if b'"' not in text or len(text) - last_line_end > MAX_LINE:
+        return b'"' in text
+    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"\r\n\x{ord(delimiter):02x}]*)'
+    lines = arrays.from_bytes(text, np.array([0, last_line_end + 1]), pa.binary())
+    return not arrays.matches(lines, rf"(?:{cell}[\r\n\x{ord(delimiter):02x}])*")[0]
+
+
 def record_blocks(chunks: Iterator[bytes], delimiter: str, has_quotes: bool, line: int, source: str) -> Iterator[Block]:
     """`line` is that of the first chunk. A record comes out as soon as its end has come."""
     # The unfinished record, and how many of its lines were dropped if it is too long to hold.
@@ -98,7 +106,7 @@ def record_blocks(chunks: Iterator[bytes], delimiter: str, has_quotes: bool, lin
         # keeps Arrow from dropping a byte-order mark from whichever record comes first.
         text = b"".join([b"\n", held, chunk.replace(b"\0", UNDECODABLE.encode()), b"\0"])
         line_ends = _line_ends(text)
-        quotes = _Quotes(text, delimiter) if has_quotes and b'"' in text else None
+        quotes = _Quotes(text, delimiter) if has_quotes and _quotes_matter(text, line_ends[-1], delimiter) else None
         # Record i runs from just after `ends[i]`. The last one is unfinished.
         lines_before = np.flatnonzero(~quotes.inside(line_ends)) if quotes else np.arange(len(line_ends))
         ends, lines = line_ends[lines_before], line + lines_before + (dropped or 0) * (lines_before > 0)

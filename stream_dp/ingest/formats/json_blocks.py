@@ -1,6 +1,6 @@
 """JSON text to blocks with one value a line: from lines, an array, or objects one after another.
 
-No library does this for us. msgspec cannot stream, and ijson reads at a fraction of the speed. Both refuse a whole
+No library does this for us. msgspec cannot stream, and ijson reads at a third of the speed. Both refuse a whole
 document for one NaN in it, so that one user's row would decide the fate of all.
 """
 
@@ -22,7 +22,7 @@ _SPANS_LINES = re.compile(rb'\{(?:[^\n]*[^}\s])?[ \t\r]*+\n\s*+[",}]')
 _UNDECIDED = re.compile(rb"(?:\{(?:[^\n]*+|(?:[^\n]*[^}\s])?[ \t\r]*+\n\s*+))?")
 # Where lines are expected, an array that has more lines below it is only a bad row.
 _WHOLE_ARRAY = re.compile(rb"\[\s*+(?:\]\s*+\Z|\{(?![^\n]*\][ \t\r]*+\n\s*+[{\[]))")
-_JOINT = re.compile(rb"\} ?\{").search
+JOINT = re.compile(rb"\}[ \r]?\{").search
 _LOOK_AHEAD = 1 << 16
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
@@ -59,7 +59,7 @@ def _parted(chunks: Iterator[bytes], limit: int) -> Iterator[bytes]:
             rest, feed, chunk = chunk.partition(b"\n")
             too_long = not feed
             yield rest + feed
-        if b"\n" not in chunk and len(held) + len(chunk) <= limit and not _JOINT(held[-2:] + chunk):
+        if b"\n" not in chunk and len(held) + len(chunk) <= limit and not JOINT(held[-2:] + chunk):
             held += chunk
             continue
         data = bytes(held) + chunk
@@ -74,10 +74,11 @@ def _parted(chunks: Iterator[bytes], limit: int) -> Iterator[bytes]:
 
 
 def _joints(lines: bytes) -> Integers:
-    """Where an object ends and the next starts, at once or after a space. Each line is judged by itself."""
+    """Where an object ends and the next starts, at once or after a space or CR. Each line is judged by itself."""
     data = np.frombuffer(lines, np.uint8)
     closers = np.flatnonzero(data[:-1] == ord("}")) + 1
-    ends: Integers = closers[data.take(closers + (data[closers] == ord(" ")), mode="clip") == ord("{")]
+    is_spaced = (data[closers] == ord(" ")) | (data[closers] == ord("\r"))
+    ends: Integers = closers[data.take(closers + is_spaced, mode="clip") == ord("{")]
     if not len(ends):
         return ends
     data = np.frombuffer(_without_escapes(lines), np.uint8)

@@ -1,4 +1,7 @@
-"""OTLP in binary protobuf."""
+"""OTLP in binary protobuf. The library decodes each record, but the request is cut into records here.
+
+The library cannot stop at our limit on a request's parts: even as bare bytes, 64 MiB of empty parts take it 1.1 GB.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _RESOURCE_LOGS, _DESCRIPTION, _CONTENT = 1, 1, 2
 
 
 class _Wire:
-    """Walks the envelope. The library would decode all of it at once, to tens of times its size at worst."""
+    """Walks the envelope."""
 
     def __init__(self, body: bytes) -> None:
         self._body = body
