@@ -141,5 +141,5 @@ def audit_threshold(stat: str, trials: int, error: float, sampler: Sampler, faul
     spec, keys = audited_spec(budget, {"stats": [stat], "discover": True}), np.arange(trials * _LONE_KEYS)
     with _wrong_cap(fault):
         [release] = releases_of(spec, [(keys // _LONE_KEYS, keys, np.empty((len(keys), 0)))], sampler)
-    exposed = {int(key) // _LONE_KEYS for key in release["keys"]["key"]}
+    exposed = {int(key) // _LONE_KEYS for key in release.keys["key"]}
     return float(least_rate(len(exposed), trials, error))

@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.audit_attacks import DELTA, EPSILON, FAR, NUMBER, Scaled, faulty
 from benchmarks.audit_bounds import Floats, least_epsilon
 from benchmarks.audit_stream import audited_spec, releases_of
+from stream_dp import Release
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.privacy.noise.noisy import Noisy
 from stream_dp.privacy.noise.sampler import Sampler
@@ -42,8 +43,8 @@ def _planted(fault: str) -> Iterator[None]:
         counters.undivided *= 2
         credit(counters)
 
-    def forgetting(debits: AutoDebits, rows: Any) -> None:
-        apply(debits, np.where(np.arange(rows.shape[1]) == 1, 0, rows))
+    def forgetting(debits: AutoDebits, record: Any) -> None:
+        apply(debits, {"rows": np.where(np.arange(record["rows"].shape[1]) == 1, 0, record["rows"])})
 
     def without_noise(exact: Any, rule: Any, units: int, sampler: Sampler) -> Profile:
         return drawn(exact, rule, units, Scaled(sampler, 0))
@@ -108,11 +109,11 @@ def audit_profile(trials: int, error: float, sampler: Sampler, fault: str = "") 
     with _planted(fault):
         releases = releases_of(spec, [(users, users, np.empty((len(users), 0))) for users in sent], sampler)
 
-    def scores(release: dict[str, Any]) -> tuple[float, float]:
-        [histogram] = release["bounds"]["profile"]["histograms"]
+    def scores(release: Release) -> tuple[float, float]:
+        [histogram] = (release.bounds or {})["profile"]["histograms"]
         # Buckets grow by √2 in length, and the user's length is 100.
         bucket = int(np.ceil(2 * np.log2(100 / histogram["first_length"])))
-        return histogram["users"][bucket], release["stats"]["count"]["stddev"]
+        return histogram["users"][bucket], release.stats["count"]["stddev"]
 
     found: Floats = np.array(list(map(scores, releases)), float).T
     return max(least_epsilon(each[:trials], each[trials:], "gaussian", DELTA, error / 2) for each in found)

@@ -48,12 +48,12 @@ _LATE_KEY_DELTA, _LATE_KEY_WINDOWS, _LATE_KEY_CROWD = 1e-3, 16, 300
 
 
 def _first_debits_lost(planted: bool) -> AbstractContextManager[object]:
-    stage = Journal.stage
+    step = Journal.step
 
-    def forgetful(journal: Journal, token: str, window: int, records: dict[str, Any], *rest: Any) -> Any:
-        return stage(journal, token, window, records | ({} if window else {"debits": []}), *rest)
+    def forgetful(journal: Journal, windows: list[int], staged: dict[str, Any], *rest: Any) -> Any:
+        return step(journal, windows, staged | ({} if windows[0] else {"debits": []}), *rest)
 
-    return mock.patch.object(Journal, "stage", forgetful) if planted else nullcontext()
+    return mock.patch.object(Journal, "step", forgetful) if planted else nullcontext()
 
 
 def audit_period(name: str, trials: int, error: float, sampler: Sampler, fault: str = "") -> float:

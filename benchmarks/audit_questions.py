@@ -20,7 +20,6 @@ from stream_dp.engine.run.job import Checks, Job
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.release import levels_of
 from stream_dp.spec.times import DAY, parse_instant
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
@@ -62,7 +61,7 @@ def audit_question(name: str, trials: int, error: float, sampler: Sampler, fault
         job = Job(spec, Ledger(Server(None)), _START, _START + _DAYS * DAY, sampler)
         pieces = table_pieces(_rows(trials, events, fault == NO_CLIPPING), fields_of(spec).wanted)
         releases = map(json.loads, job.run(pieces, Cluster(NO_RAY, 2), Checks(allow_empty=True)))
-        parts = [part for each in releases for level in levels_of(each) for part in read_content(level).parts.values()]
+        parts = [part for each in releases for level in each.levels for part in read_content(level).parts.values()]
         return np.hstack([part.value.reshape(trials, -1) / part.stddev for part in parts])
 
     # Every number has Gaussian noise of its own, so this weighted sum is the log-likelihood ratio, up to a constant.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp import Spec, load_spec
+from stream_dp import Release, Spec, load_spec
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.release import Releaser
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.totals import Totals
@@ -56,14 +56,14 @@ class _Shard(Shard):
             texts = Texts.of(bytes(16), [f"{key:09}" for key in range(keys.max(initial=0) + 1)])
         batch = Batch(users.astype(np.uint64), np.full_like(users, window), keys.astype(np.int32), values, texts)
         state = OpenWindows(self._layouts)
-        state.add({metric: batch.take(np.flatnonzero(users % _SHARDS == self._index))})
+        state.add_table(EventTable.of(metric, batch.take(np.flatnonzero(users % _SHARDS == self._index))))
         return state.totals(metric, window, bound)
 
     def stop(self) -> None:
         pass
 
 
-def releases_of(spec: Spec, windows: Sequence[Events], sampler: Sampler) -> list[dict[str, Any]]:
+def releases_of(spec: Spec, windows: Sequence[Events], sampler: Sampler) -> list[Release]:
     """As a reader gets them. Everything but the ledger restarts before every second window, from the second on."""
     ledger, releases = Ledger(Server(None)), []
     [registration] = Registrar(ledger, 0).register([spec])
@@ -77,5 +77,5 @@ def releases_of(spec: Spec, windows: Sequence[Events], sampler: Sampler) -> list
                 shards = Shards([Cluster(NO_RAY).start(_Shard, spec, windows, index) for index in range(_SHARDS)])
                 for actor in shards.actors:
                     term.callback(actor.stop)
-            releases.append(json.loads(releaser.release("m", window, shards).document))
+            releases.append(Release.from_json(releaser.release([("m", window)], shards)[0].document))
     return releases

@@ -70,7 +70,7 @@ def estimate(releases: Iterable[Release], *, hindsight: bool = False) -> list[Re
     """
     from stream_dp.analysis.estimates.estimator import estimate_all
 
-    return [Release(each) for each in estimate_all((release.to_dict() for release in releases), hindsight)]
+    return estimate_all(releases, hindsight)
 
 
 def rollup(
@@ -89,4 +89,4 @@ def rollup(
         None if stats is None else list(map(str, listed(stats))),
         {name: listed(values) for name, values in (where or {}).items()},
     )
-    return Release(roll_up((release.to_dict() for release in releases), selection))
+    return roll_up(releases, selection)

@@ -1,5 +1,10 @@
 """Every error that stream-dp raises on purpose."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class StreamDPError(Exception):
     """The base of all errors. The message says what is wrong, where, and what to do."""
@@ -75,3 +80,30 @@ class LedgerError(ServiceError):
 
 class LeaseError(ServiceError):
     """Another process holds the stream's lease."""
+
+
+class ShardsRecoveringError(UnavailableError):
+    """A shard is being replaced, so ask again. Unlike Redis being away, this does not stop senders."""
+
+
+class MetricFaultError(ServiceError):
+    """Working out one metric's release failed in a way that nobody foresaw. The arguments are the metric and kind."""
+
+    @property
+    def metric(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return f"a release of {self.metric} failed ({self.args[1]}), which is a fault in stream-dp; please report it"
+
+
+@contextmanager
+def blamed_on(metric: str) -> Iterator[None]:
+    """A lack of memory or disk is no fault of one metric, and the operator can mend it."""
+    try:
+        yield
+    except (StreamDPError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        # Only the kind: the text of an unforeseen error could quote an event.
+        raise MetricFaultError(metric.partition("@")[0], type(error).__name__) from error

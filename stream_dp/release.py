@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -14,43 +16,101 @@ if TYPE_CHECKING:
 _OF_ONE_LEVEL = ("windows_under_threshold", "keys", "stats", "parts", "range", "threshold", "totals")
 
 
-def levels_of(document: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """A release's JSON object, and then each level of its `totals` in the same shape."""
-    shared = {name: value for name, value in document.items() if name not in _OF_ONE_LEVEL}
-    return [dict(document), *(shared | level for level in document.get("totals", ()))]
-
-
 class Release:
-    """One metric in one window, or a roll-up of several. The attributes are those of its JSON object."""
+    """One metric in one window, or a roll-up of several. The attributes are those of its JSON object.
+
+    A field that the object leaves out has the value that stands here. Each level of `totals` is a `Release` too.
+    """
+
+    version: int = 1
+    sequence: int | None = None
+    stream: str
+    metric: str
+    start: datetime
+    end: datetime
+    timezone: str = "UTC"
+    status: str
+    reason: str | None = None
+    budget: dict[str, Any] | None = None
+
+    # What the metric was defined as.
+    revision: int = 1
+    comparable_since: int = 1
+    noise: Literal["gaussian", "laplace"] = "gaussian"
+    every: str | None = None
+    each: str | None = None
+    other: str | None = None
+    per_user: str | None = None
+    dimensions: int | None = None
+    remember: bool | int = False
+    cumulative: bool = False
+    bounds: dict[str, Any] | None = None
+
+    # One level's numbers.
+    keys: dict[str, list[str]]
+    stats: dict[str, dict[str, Any]]
+    parts: dict[str, dict[str, Any]]
+    range: list[float] | None = None
+    centre: float | None = None
+    threshold: float | None = None
+    windows_under_threshold: list[int] | None = None
+
+    # Of a roll-up, and of an estimate.
+    windows: int | None = None
+    estimated: bool = False
+    note: str | None = None
 
     def __init__(self, document: dict[str, Any]) -> None:
+        self.keys, self.stats, self.parts = {}, {}, {}
+        vars(self).update({name: document[name] for name in document.keys() & Release.__annotations__})
         self._document = document
-        self.sequence: int | None = document.get("sequence")
-        self.stream: str = document["stream"]
-        self.metric: str = document["metric"]
-        self.start = datetime.fromisoformat(document["start"])
-        self.end = datetime.fromisoformat(document["end"])
-        self.status: str = document["status"]
-        self.estimated: bool = document.get("estimated", False)
-        self.reason: str | None = document.get("reason")
-        self.keys: dict[str, list[str]] = document.get("keys", {})
-        self.stats: dict[str, dict[str, Any]] = document.get("stats", {})
-        self.budget: dict[str, Any] | None = document.get("budget")
+        # As they were written, since a `datetime` drops nanoseconds.
+        self.start_text: str = document["start"]
+        self.end_text: str = document["end"]
+        self.start, self.end = datetime.fromisoformat(self.start_text), datetime.fromisoformat(self.end_text)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Release:
-        return cls(json.loads(text))
+        return cls(msgspec.json.decode(text))
 
     @property
     def totals(self) -> list[Release]:
         """The coarser levels that the metric's `totals` asks for, each as a release with fewer key fields."""
-        return [Release(level) for level in levels_of(self._document)[1:]]
+        shared = {name: value for name, value in self._document.items() if name not in _OF_ONE_LEVEL}
+        return [Release(shared | level) for level in self._document.get("totals", ())]
+
+    @property
+    def levels(self) -> list[Release]:
+        return [self, *self.totals]
+
+    @property
+    def key_rows(self) -> list[tuple[str, ...]]:
+        """Each key, as the values of its fields. A single total has the one empty key."""
+        return list(zip(*self.keys.values(), strict=True)) if self.keys else [()]
+
+    def is_list(self, stat: str) -> bool:
+        """Whether each key has a list of numbers for this statistic."""
+        return stat == "histogram" or (stat in ("sum", "mean") and self.dimensions is not None)
+
+    def entries(self) -> Iterator[tuple[int, str, float | None, list[float | None]]]:
+        """This level's numbers, key by key: (row, statistic, index, [value, low, high]).
+
+        The index is a bucket's lower edge or a vector's dimension, and otherwise None.
+        """
+        for row in range(len(self.key_rows)):
+            for stat, columns in self.stats.items():
+                numbers = [columns[name][row] for name in ("value", "low", "high")]
+                if self.is_list(stat):
+                    for index, *entry in zip(columns.get("edges") or range(len(numbers[0])), *numbers, strict=False):
+                        yield row, stat, index, entry
+                else:
+                    yield row, stat, None, numbers
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Release) and self._document == other._document
 
     def __repr__(self) -> str:
-        span = f"{self._document['start']} to {self._document['end']}"
+        span = f"{self.start_text} to {self.end_text}"
         return f"<Release {self.stream}/{self.metric} {span}, {self.status}{', estimated' if self.estimated else ''}>"
 
     def to_dict(self) -> dict[str, Any]:
@@ -67,14 +127,14 @@ class Release:
         """
         import pyarrow as pa
 
-        return pa.concat_tables([level._own_rows(self.keys) for level in (self, *self.totals)])
+        return pa.concat_tables([level._own_rows(self.keys) for level in self.levels])
 
     def _own_rows(self, key_fields: Iterable[str]) -> pa.Table:
         import pyarrow as pa
 
         numbers = {}
         for stat, columns in self.stats.items():
-            is_list = stat == "histogram" or (stat in ("sum", "mean") and "dimensions" in self._document)
+            is_list = self.is_list(stat)
             for name, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):
                 numbers[stat + suffix] = pa.array(columns[name], pa.list_(pa.float64()) if is_list else pa.float64())
         rows = len(next(iter(numbers.values()), ()))

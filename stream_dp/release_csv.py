@@ -30,20 +30,13 @@ def csv_rows(release: Release, key_fields: Sequence[str]) -> str:
 
     The rows of `totals` come last, with nothing in the fields that they add up.
     """
-    return _lines(row for level in (release, *release.totals) for row in _rows(level, key_fields))
+    return _lines(row for level in release.levels for row in _rows(level, key_fields))
 
 
 def _rows(release: Release, key_fields: Sequence[str]) -> Iterator[list[Any]]:
-    before = [release.to_dict()[name] for name in _BEFORE]
+    before = [release.stream, release.metric, release.start_text, release.end_text, release.status]
     if not release.stats:
         yield before + [""] * (len(key_fields) + len(_AFTER))
-        return
-    for row in range(len(next(iter(release.stats.values()))["value"])):
-        key = [spreadsheet_text(release.keys[name][row]) if name in release.keys else "" for name in key_fields]
-        for stat, columns in release.stats.items():
-            numbers = [columns[name][row] for name in ("value", "low", "high")]
-            if isinstance(numbers[0], list):
-                for entry in zip(columns.get("edges") or range(len(numbers[0])), *numbers, strict=False):
-                    yield [*before, *key, stat, *entry]
-            else:
-                yield [*before, *key, stat, "", *numbers]
+    columns = [list(map(spreadsheet_text, release.keys[name])) if name in release.keys else None for name in key_fields]
+    for row, stat, index, numbers in release.entries():
+        yield [*before, *(column[row] if column else "" for column in columns), stat, index, *numbers]

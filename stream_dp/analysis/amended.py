@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from stream_dp.errors import RollupError
+from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
+from stream_dp.release import Release
 
-Document = Mapping[str, Any]
 Key = tuple[str, ...]
 Keyed = tuple[list[Key], NoisyParts]
 
 
-def are_of_one_revision(one: Document, other: Document) -> bool:
+def are_of_one_revision(one: Release, other: Release) -> bool:
     """Raises RollupError if they are not, and the later one counts something else."""
-    if one.get("comparable_since", 1) != other.get("comparable_since", 1):
+    if one.comparable_since != other.comparable_since:
         raise RollupError(
-            f"the window from {other['start']} is of a revision that counts something else than the first, by "
+            f"the window from {other.start_text} is of a revision that counts something else than the first, by "
             "another filter, value or key field; add up the windows before the amendment apart from those after"
         )
-    return bool(one.get("revision", 1) == other.get("revision", 1))
+    return one.revision == other.revision
 
 
 def in_common(one: Keyed, other: Keyed, catch_all: str | None) -> tuple[Keyed, Keyed]:
@@ -34,7 +33,7 @@ def in_common(one: Keyed, other: Keyed, catch_all: str | None) -> tuple[Keyed, K
     (keys, first), (other_keys, second) = one, other
     if first.noise != second.noise:
         raise RollupError("these windows have both Gaussian and Laplace noise; add up each kind apart")
-    alike = {"count": True, "users": True, "histogram": first.edges == second.edges}
+    alike = {Kind.COUNT: True, Kind.USERS: True, Kind.HISTOGRAM: first.edges == second.edges}
     same_values = (first.bounds, first.automatic) == (second.bounds, second.automatic)
     names = [name for name in first.parts if name in second.parts and alike.get(name, same_values)]
     both = set(other_keys)
@@ -46,7 +45,7 @@ def in_common(one: Keyed, other: Keyed, catch_all: str | None) -> tuple[Keyed, K
         places = {key: row for row, key in enumerate(own)}
         rows = np.array([places[key] for key in shared], np.int64)
         parts = {name: Noisy(noisy.parts[name].value[rows], noisy.parts[name].stddev) for name in names}
-        centre = noisy.centre if "centred_sum" in names else None
+        centre = noisy.centre if Kind.CENTRED_SUM in names else None
         return shared, replace(noisy, parts=parts, centre=centre, automatic=first.automatic and second.automatic)
 
     return cut(keys, first), cut(other_keys, second)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -11,10 +11,10 @@ import numpy as np
 from stream_dp.analysis.statistics import estimate
 from stream_dp.analysis.statistics.intervals import reach
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
+from stream_dp.privacy.bounding.parts import STEP, Gate, Kind
 from stream_dp.privacy.noise.noisy import in_units
-from stream_dp.privacy.spending.auto import SAVED
-from stream_dp.spec.metric import Metric
+from stream_dp.privacy.spending import spending_for
+from stream_dp.spec.metric import Level, Metric
 
 # Intervals of means, variances and quantiles depend on the data. The plan shows them for a key this large.
 TYPICAL_EVENTS = 1000
@@ -55,12 +55,9 @@ class RulePlan:
     discovery: Discovery | None
 
 
-def outcome_of(metric: Metric, mechanism: Mechanism, windows: int, events: int = TYPICAL_EVENTS) -> RulePlan:
-    """Automatic bounds are taken to settle where a user with one event in every window just fits."""
-    parts, longest = parts_of(metric), None
-    if metric.bounding:
-        parts = {name: replace(part, sensitivity=STEP / math.sqrt(1 - SAVED)) for name, part in parts.items()}
-        longest = STEP * math.sqrt(windows * mechanism.parts)
+def outcome_of(level: Level, mechanism: Mechanism, windows: int, events: int = TYPICAL_EVENTS) -> RulePlan:
+    metric = level.metric
+    parts, longest = spending_for(metric).planned_parts(level, mechanism, windows)
     widths = np.diff(metric.edges)
     typical = {
         "count": 1.0,
@@ -69,14 +66,12 @@ def outcome_of(metric: Metric, mechanism: Mechanism, windows: int, events: int =
         "histogram": widths / (widths.sum() or 1),
     }
     steps = {
-        part: np.ones((1, 1 if name == "vector" else part.width)) * typical.get(name, 0) * events * STEP
+        part: np.ones((1, 1 if name == Kind.VECTOR else part.width)) * typical.get(name, 0) * events * STEP
         for name, part in parts.items()
     }
-    noisy = in_units(metric, mechanism, steps)
+    noisy = in_units(level, mechanism, steps)
     estimates = {stat: estimate(stat, noisy) for stat in metric.stats}
-    stddev: dict[str, float] = {
-        name: noisy.parts[name].stddev for name in ("count", "users", "histogram") if name in parts
-    }
+    stddev: dict[str, float] = {kind.value: noisy.parts[kind].stddev for kind in parts if kind.counts}
     stddev |= {stat: found["stddev"] for stat, found in estimates.items() if "stddev" in found}
     margin = {
         stat: reach(metric.noise) * stddev[stat]
@@ -85,17 +80,17 @@ def outcome_of(metric: Metric, mechanism: Mechanism, windows: int, events: int =
         for stat, found in estimates.items()
     }
     discovery = None
-    if metric.discover:
-        gate = Gate.of(metric, parts, longest)
+    if level.discover:
+        gate = Gate.of(level, parts, longest)
         threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) / STEP
-        likely = threshold + NormalDist().inv_cdf(0.95) * stddev[gate.part.name]
-        discovery = Discovery(gate.part.name, threshold, math.ceil(threshold), math.ceil(likely))
+        likely = threshold + NormalDist().inv_cdf(0.95) * stddev[gate.part.kind]
+        discovery = Discovery(gate.part.kind.value, threshold, math.ceil(threshold), math.ceil(likely))
     return RulePlan(windows, stddev, margin, discovery)
 
 
 def noise_by_activity(metric: Metric, outcome: RulePlan) -> dict[str, dict[str, float]]:
     """With automatic bounds: for each kind of user, the `stddev` at which such users count whole."""
-    if not metric.bounding:
+    if spending_for(metric).has_stated_bounds:
         return {}
     # A user counts once for a key in `users`, and their vectors are limited all together.
     lengths = {

@@ -15,7 +15,6 @@ from stream_dp.privacy.bounding.parts import MAX_VALUES, parts_of, total_width
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
-from stream_dp.privacy.spending.factorisation import MAX_WINDOWS
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
 from stream_dp.spec.expressions.mistakes import warnings_about
 from stream_dp.spec.model import Spec
@@ -75,7 +74,7 @@ def make_plan(spec: Spec, reserved: dict[str, int] | None = None) -> Plan:
 
 def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
     metric, path = spec.metrics[name], f"metrics.{name}"
-    keys, width = spec.key_count(name), total_width(parts_of(metric))
+    keys, width = spec.key_count(name), total_width(parts_of(metric.finest))
     rows = 1 if metric.discover else keys
     if metric.totals and keys <= MAX_VALUES:
         listed = spec.listed_keys(name)
@@ -88,17 +87,16 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
             f"limit is {MAX_VALUES:,}; use fewer keys, buckets or dimensions, or split the metric",
         )
     scheduled = len(Schedule.of(spec, name).in_period(0))
-    rules, totals = {}, {}
-    if metric.cumulative and scheduled > MAX_WINDOWS:
-        fault = f"gives {scheduled:,} windows a period, and running totals allow {MAX_WINDOWS:,}"
+    rules, totals, spending = {}, {}, spending_for(metric, keys)
+    if spending.most_windows and scheduled > spending.most_windows:
+        fault = f"gives {scheduled:,} windows a period, and running totals allow {spending.most_windows:,}"
         raise spec.error(f"{path}.window", f"{fault}; lengthen it")
-    spending = spending_for(metric, keys)
     for rule in PREPAID_RULES if spending.carries else RULES if spec.budget.delta else ("basic",):
         budget = spec.budget.model_copy(update={"composition": rule})
         mechanism = spending.mechanism(Share.unspent(budget, scheduled, reserved))
         if spending.can_draw(mechanism):
             windows = scheduled if spending.prepaid else min(reserved // mechanism.cost.largest, scheduled)
-            rules[rule] = outcome_of(metric, mechanism, windows)
+            rules[rule] = outcome_of(metric.finest, mechanism, windows)
             totals[rule] = [
                 TotalPlan(**vars(outcome_of(level, mechanism, windows)), by=list(level.by))
                 for level in metric.levels[1:]
@@ -124,7 +122,7 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         noise=metric.noise,
         values=None if metric.discover else rows * width,
         rules=rules,
-        mode=metric.mode,
+        mode=spending.name,
         note=spending.note(scheduled),
         every=str(metric.every) if metric.every else None,
         totals=totals[spec.budget.composition],

@@ -8,6 +8,7 @@ from dataclasses import replace
 from stream_dp.analysis.outcome import TYPICAL_EVENTS, RulePlan, outcome_of
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import centre, parts_of
+from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.metric import Metric
 
 # Parts of all that a statistic can be: an interval that is warned of, and one that is called useful.
@@ -18,14 +19,16 @@ _LARGER_KEYS = [TYPICAL_EVENTS * 10**power for power in range(1, 10)]
 
 def advice(metric: Metric, mechanism: Mechanism, outcome: RulePlan) -> Iterator[str]:
     if wide := _wide(metric, outcome, _TOO_WIDE):
-        larger = (n for n in _LARGER_KEYS if not _wide(metric, outcome_of(metric, mechanism, 1, n), _USEFUL) & wide)
+        larger = (
+            n for n in _LARGER_KEYS if not _wide(metric, outcome_of(metric.finest, mechanism, 1, n), _USEFUL) & wide
+        )
         enough = f"; with {events:,} it is under a tenth" if (events := next(larger, None)) else ""
         yield (
             f"the interval of {', '.join(stat for stat in metric.stats if stat in wide)} covers most of what is "
             f"possible for a key with {TYPICAL_EVENTS:,} events{enough}. For smaller keys, use a longer window, "
             "fewer statistics or a larger share"
         )
-    if outcome.discovery and outcome.discovery.statistic == "count" and not metric.cumulative:
+    if outcome.discovery and outcome.discovery.statistic == "count" and not spending_for(metric).accumulates:
         now, beside = outcome.discovery.users_50, _users_needed(metric, mechanism, outcome, (*metric.stats, "users"))
         others = tuple(stat for stat in metric.stats if stat != "count")
         instead = _users_needed(metric, mechanism, outcome, (*others, "users"))
@@ -39,7 +42,7 @@ def advice(metric: Metric, mechanism: Mechanism, outcome: RulePlan) -> Iterator[
 
 def _wide(metric: Metric, outcome: RulePlan, part: float) -> set[str]:
     """The statistics that lie between known limits, and whose interval covers more than this part of them."""
-    half = metric.max_norm or (centre(metric.bounds)[1] if metric.bounds else 0)
+    half = metric.max_norm or (centre(metric.value_range)[1] if metric.value_range else 0)
     return {
         stat
         for stat, margin in outcome.margin.items()
@@ -49,7 +52,7 @@ def _wide(metric: Metric, outcome: RulePlan, part: float) -> set[str]:
 
 def _users_needed(metric: Metric, mechanism: Mechanism, outcome: RulePlan, stats: tuple[str, ...]) -> int:
     changed = metric.model_copy(update={"stats": stats})
-    split = replace(mechanism, parts=len(parts_of(changed)) * len(metric.levels))
-    discovery = outcome_of(changed, split, outcome.windows).discovery
+    split = replace(mechanism, parts=len(parts_of(changed.finest)) * len(metric.levels))
+    discovery = outcome_of(changed.finest, split, outcome.windows).discovery
     assert discovery is not None
     return discovery.users_50

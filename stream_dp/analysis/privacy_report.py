@@ -10,6 +10,7 @@ from statistics import NormalDist
 from stream_dp.analysis.plan import MetricPlan, make_plan
 from stream_dp.escaping import printable
 from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.model import Budget, Spec
 from stream_dp.spec.times import DAY, format_instant
 
@@ -130,7 +131,7 @@ def _published(spec: Spec, plans: dict[str, MetricPlan]) -> Iterator[str]:
 def _describe_metric(spec: Spec, name: str, plan: MetricPlan) -> Iterator[str]:
     metric = spec.metrics[name]
     span = f"the last {metric.window}, every {metric.every}" if metric.every else f"each {metric.window}"
-    span += ", as running totals since the period began" * metric.cumulative
+    span += ", as running totals since the period began" * spending_for(metric).accumulates
     yield f"{_listing(metric.stats)} for {span}, with {plan.share:.1%} of the budget."
     if name in spec.conditions:
         yield f"Only events where {_code(spec.conditions[name])}."
@@ -145,21 +146,9 @@ def _describe_metric(spec: Spec, name: str, plan: MetricPlan) -> Iterator[str]:
     if metric.per_user:
         yield f"A user's events for a key become one value: their {metric.per_user}."
     if metric.value:
-        limit = f", held between {metric.bounds[0]:g} and {metric.bounds[1]:g}" if metric.bounds else ""
+        limit = f", held between {metric.value_range[0]:g} and {metric.value_range[1]:g}" if metric.value_range else ""
         yield f"The value is {_field(spec, metric.value)}{limit}."
-    if metric.bounding:
-        yield (
-            "Each user is scaled down as far as their own unspent budget requires. A noisy histogram of how active "
-            "users are is published now and then, and paid for from the same share."
-        )
-    else:
-        within = "the period" if metric.cumulative else "a window"
-        yield (
-            f"A user with more than about {metric.max_events:,} event(s) on each of {metric.max_keys:,} key(s) in "
-            f"{within} is scaled down."
-            + f" They count in {metric.max_windows} full windows a period."
-            * bool(metric.max_windows)
-        )
+    yield spending_for(metric).describe_bounds()
 
 
 def _describe_keys(spec: Spec, name: str, field: str) -> str:
@@ -187,7 +176,7 @@ def _held(spec: Spec) -> Iterator[str]:
         f"to {longest} and {spec.stream.grace} of grace, and longer while the service is stopped. `run` holds these "
         "only in memory.",
     ]
-    if carrying := [name for name, metric in spec.metrics.items() if metric.mode]:
+    if carrying := [name for name, metric in spec.metrics.items() if spending_for(metric).carries]:
         lines.append(
             f"For {_listing(carrying)}, how much the user has contributed so far, until the last release of the period "
             f"({spec.budget.period}), a release of a later one, or the metric's removal."

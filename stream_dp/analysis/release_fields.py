@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,39 +10,44 @@ import numpy as np
 from stream_dp.analysis.statistics import estimate
 from stream_dp.analysis.statistics.intervals import tidy
 from stream_dp.analysis.statistics.linear import PRECISION
+from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noiser import NoisyRelease
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
-
-# The statistic that shows a part as it is. Other parts are published apart, so that roll-ups can add them.
-_SHOWN_AS = {"count": "count", "users": "users", "sum": "sum", "vector": "sum", "histogram": "histogram"}
+from stream_dp.privacy.spending import spending_for
+from stream_dp.release import Release
 
 
 def published_fields(release: NoisyRelease) -> dict[str, Any]:
     """All of a release's JSON object but its identity and the budget, which the accountant adds."""
-    metric = release.metric
+    metric = release.level.metric
     fields = {"status": "published", "noise": metric.noise, **_level_fields(release)}
-    stated = {"dimensions": metric.dimensions, "cumulative": metric.cumulative, "per_user": metric.per_user}
+    stated = {
+        "dimensions": metric.dimensions,
+        "cumulative": spending_for(metric).accumulates,
+        "per_user": metric.per_user,
+    }
     stated |= {"remember": metric.remember, "each": metric.each, "other": metric.other}
     fields |= {"bounds": release.calibration.stated} if release.calibration else {}
     stated["every"] = str(metric.every or "")
-    totals = [{"by": list(level.metric.by), **_level_fields(level)} for level in release.coarser]
+    totals = [{"by": list(each.level.by), **_level_fields(each)} for each in release.coarser]
     return fields | {name: each for name, each in {**stated, "totals": totals}.items() if each}
 
 
-def _level_fields(level: NoisyRelease) -> dict[str, Any]:
-    fields = {"keys": level.keys, **write_content(level.metric.stats, level.noisy)}
-    if level.windows_under is not None and level.metric.remember is not True:
-        fields["windows_under_threshold"] = level.windows_under
-    return fields | ({"threshold": level.threshold} if level.threshold else {})
+def _level_fields(release: NoisyRelease) -> dict[str, Any]:
+    fields = {"keys": release.keys, **write_content(release.level.metric.stats, release.noisy)}
+    if release.windows_under is not None and release.level.metric.remember is not True:
+        fields["windows_under_threshold"] = release.windows_under
+    return fields | ({"threshold": release.threshold} if release.threshold else {})
 
 
 def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:
     """A release's `stats`, and whatever else is needed to compute them again."""
     content: dict[str, Any] = {"stats": {stat: estimate(stat, noisy) for stat in stats}}
+    # Parts that no statistic shows are published apart, so that roll-ups can add them.
     unshown: dict[str, dict[str, Any]] = {
-        name: {"value": tidy(part.value, part.stddev * PRECISION).tolist(), "stddev": part.stddev}
-        for name, part in noisy.parts.items()
-        if _SHOWN_AS.get(name) not in stats
+        kind.value: {"value": tidy(part.value, part.stddev * PRECISION).tolist(), "stddev": part.stddev}
+        for kind, part in noisy.parts.items()
+        if kind.statistic not in stats
     }
     if "histogram" in unshown:
         unshown["histogram"]["edges"] = list(noisy.edges)
@@ -53,23 +58,24 @@ def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:
         content["centre"] = noisy.centre
     if unshown:
         content["parts"] = unshown
-    if noisy.parts.keys() - {"count", "users"}:
+    if noisy.parts.keys() - {Kind.COUNT, Kind.USERS}:
         content["range"] = list(noisy.bounds)
     return content
 
 
-def read_content(release: Mapping[str, Any]) -> NoisyParts:
-    stats, found = release["stats"], dict(release.get("parts", {}))
-    found |= {name: stats[name] for name in ("count", "users", "histogram") if name in stats}
-    if "sum" in stats and "centred_sum" not in found:
-        found["vector" if "dimensions" in release else "sum"] = stats["sum"]
-    edges = tuple(found.get("histogram", {}).get("edges", ()))
-    widths = {"histogram": (len(edges) - 1,), "vector": (release.get("dimensions", 0),)}
+def read_content(release: Release) -> NoisyParts:
+    stats, found = release.stats, {Kind(name): part for name, part in release.parts.items()}
+    found |= {kind: stats[kind] for kind in Kind if kind.counts and kind in stats}
+    if "sum" in stats and Kind.CENTRED_SUM not in found:
+        found[Kind.VECTOR if release.dimensions else Kind.SUM] = stats["sum"]
+    edges = tuple(found.get(Kind.HISTOGRAM, {}).get("edges", ()))
+    widths = {Kind.HISTOGRAM: (len(edges) - 1,), Kind.VECTOR: (release.dimensions or 0,)}
     parts = {
-        name: Noisy(np.array(part["value"], np.float64).reshape(-1, *widths.get(name, ())), part["stddev"])
-        for name, part in found.items()
+        kind: Noisy(np.array(part["value"], np.float64).reshape(-1, *widths.get(kind, ())), part["stddev"])
+        for kind, part in found.items()
     }
-    low, high = release.get("range", (-1.0, 1.0))
+    low, high = release.range or (-1.0, 1.0)
     any_part = next(iter(found.values()))
-    automatic, kept = "kept" in any_part, any_part.get("kept")
-    return NoisyParts(parts, release["noise"], (low, high), edges, automatic, release.get("centre"), kept)
+    return NoisyParts(
+        parts, release.noise, (low, high), edges, "kept" in any_part, release.centre, any_part.get("kept")
+    )

@@ -15,14 +15,14 @@ from stream_dp.analysis.amended import are_of_one_revision, in_common
 from stream_dp.analysis.centres import on_one_centre
 from stream_dp.analysis.release_fields import read_content, write_content
 from stream_dp.errors import RollupError
+from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
-from stream_dp.release import levels_of
+from stream_dp.release import Release
 from stream_dp.spec.fields import suggestion
-from stream_dp.spec.metric import quantile_level
+from stream_dp.spec.metric.measure import quantile_level
 from stream_dp.spec.text import canonical
 from stream_dp.spec.times import parse_instant
 
-Document = Mapping[str, Any]
 Key = tuple[str, ...]
 
 # A statistic, and parts that are enough for it. `users` is left out: its part may be a sum over windows.
@@ -35,6 +35,7 @@ _MADE_FROM = (
     ("mean", "vector", "users"),
     ("variance", "centred_squares"),
 )
+_INHERITED = ("dimensions", "threshold", "cumulative", "per_user", "every", "remember", "comparable_since")
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Selection:
         return cls(names(by) if by else None, names(stats or ()) or None, filters)
 
 
-def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any]:
-    first: Document | None = None
+def roll_up(releases: Iterable[Release], selection: Selection) -> Release:
+    first: Release | None = None
     keys: list[Key] = []
     total: NoisyParts | None = None
     spans, windows, amended, listed, lists_differ = [], 0, False, None, False
@@ -72,25 +73,25 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         amended |= not are_of_one_revision(first, release)
         _check_addable(first, release, amended)
         found, parts = _selected(release, selection.where or {})
-        listed = listed or whole["keys"]
+        listed = listed or whole.keys
         if amended and total is not None:
-            if "threshold" not in whole and not lists_differ:
-                lists_differ = any(set(listed[name]) != set(values) for name, values in whole["keys"].items())
-            catch_all = release.get("other") if lists_differ else None
+            if not whole.threshold and not lists_differ:
+                lists_differ = any(set(listed[name]) != set(values) for name, values in whole.keys.items())
+            catch_all = release.other if lists_differ else None
             (keys, total), (found, parts) = in_common((keys, total), (found, parts), catch_all)
         if total is not None and _shape(parts) != _shape(total):
             raise RollupError(
-                f"the window from {release['start']} has other statistics, buckets or noise than the first; add "
+                f"the window from {release.start_text} has other statistics, buckets or noise than the first; add "
                 "up releases of one definition"
             )
-        if total is not None and found != keys and "remember" in release and "threshold" in release:
+        if total is not None and found != keys and release.remember and release.threshold:
             # A key is hidden until it is first shown, so only those that every window shows have a known total.
             both = set(keys) & set(found)
             (keys, total), (found, parts) = _only(both, keys, total), _only(both, found, parts)
         if total is not None and found != keys:
-            if "threshold" not in first:
+            if not first.threshold:
                 raise RollupError(
-                    f"the window from {release['start']} has other keys than the first, or has them in another "
+                    f"the window from {release.start_text} has other keys than the first, or has them in another "
                     "order; add up releases with the same keys"
                 )
             odd = ", ".join(min(set(found) ^ set(keys), default=()))
@@ -98,16 +99,18 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
                 f"some of these windows hide the key {odd!r}, and a hidden key's value is unknown, not zero; "
                 "use `where` to choose keys that every window shows"
             )
-        if total is not None and "cumulative" in release:
+        if total is not None and release.cumulative:
             raise RollupError("running totals hold the earlier windows already; take the last, and add only its keys")
-        keys, total = found, parts if total is None else _add(total, parts, windows, release.get("windows", 1))
-        spans.append((parse_instant(release["start"]), parse_instant(release["end"]), release["start"], release["end"]))
-        windows += release.get("windows", 1)
+        keys, total = found, parts if total is None else _add(total, parts, windows, release.windows or 1)
+        spans.append(
+            (parse_instant(release.start_text), parse_instant(release.end_text), release.start_text, release.end_text)
+        )
+        windows += release.windows or 1
     if first is None or total is None:
         raise RollupError("there is no release to add up")
     spans.sort()
     for earlier, later in itertools.pairwise(spans):
-        if later[0] < earlier[1] and "every" in first:
+        if later[0] < earlier[1] and first.every:
             raise RollupError(
                 f"the rolling windows that end at {earlier[3]} and {later[3]} overlap, so events would be counted "
                 "twice; choose a single window, or add up a metric without `every`"
@@ -115,66 +118,59 @@ def roll_up(releases: Iterable[Document], selection: Selection) -> dict[str, Any
         if later[0] < earlier[1]:
             raise RollupError(f"the window from {later[2]} is there twice, and would be counted twice")
 
-    fields = list(first["keys"])
+    fields = list(first.keys)
     by = fields if selection.by is None else _known(selection.by, fields)
-    discovered = "threshold" in first
+    discovered = first.threshold
     if discovered and set(fields) - set(by):
         raise RollupError("discovered keys cannot be added together: the hidden ones would be missing from the sum")
     # A sum over a field holds the same values in each window if a filter names them, or a total takes in the others.
     summed = (listed or {}).keys() - {*by, *(selection.where or ())}
-    if lists_differ and (summed & set(fields) or (summed and "other" not in first)):
+    if lists_differ and (summed & set(fields) or (summed and not first.other)):
         raise RollupError(
             "the revisions of this metric list different keys, so their sums over keys hold different things; use "
             "`where` to choose keys that all of them list"
         )
     groups, total = _group(keys, [fields.index(name) for name in by], total)
-    if amended:
-        first = {**first, "stats": dict.fromkeys(_still_there(first["stats"], total))}
-    stats = list(dict.fromkeys(selection.stats or first["stats"]))
-    _check_stats(stats, first, total, added=len(spans) > 1 or len(groups) < len(keys))
-    adds_up = "per_user" not in first or (first["per_user"] in ("sum", "count") and stats == ["sum"])
+    published = _still_there(first.stats, total) if amended else list(first.stats)
+    stats = list(dict.fromkeys(selection.stats or published))
+    _check_stats(stats, published, total, added=len(spans) > 1 or len(groups) < len(keys))
+    adds_up = not first.per_user or (first.per_user in ("sum", "count") and stats == ["sum"])
     if not adds_up and (len(spans) > 1 or len(groups) < len(keys)):
         raise RollupError(
             "per_user values do not add up: one user may be in several windows or keys, and would be counted in "
             "each; use a metric with a longer window, or with totals"
         )
-    return {
-        **{name: first[name] for name in ("version", "stream", "metric")},
+    document = {
+        **{name: getattr(first, name) for name in ("version", "stream", "metric")},
         "start": spans[0][2],
         "end": spans[-1][3],
         "status": "published",
-        "noise": first["noise"],
+        "noise": first.noise,
         "windows": windows,
         "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
         **write_content(stats, total),
-        **{
-            name: first[name]
-            for name in ("dimensions", "threshold", "cumulative", "per_user", "every", "remember", "comparable_since")
-            if name in first
-        },
     }
+    return Release(document | {name: value for name, value in first.to_dict().items() if name in _INHERITED})
 
 
-def _best_level(release: Document, selection: Selection) -> Document:
+def _best_level(release: Release, selection: Selection) -> Release:
     """The level of `totals` with the fewest fields that still has those asked for, or else the finest keys."""
-    if selection.by is None or "totals" not in release:
+    if selection.by is None or not release.totals:
         return release
     needed = {*selection.by, *(selection.where or ())}
-    levels = [level for level in levels_of(release) if needed <= level["keys"].keys()]
-    return min(levels, key=lambda level: (len(level["keys"]), "threshold" in level), default=release)
+    levels = [level for level in release.levels if needed <= level.keys.keys()]
+    return min(levels, key=lambda level: (len(level.keys), bool(level.threshold)), default=release)
 
 
-def _check_addable(first: Document, release: Document, amended: bool) -> None:
-    if release.get("estimated"):
+def _check_addable(first: Release, release: Release, amended: bool) -> None:
+    if release.estimated:
         raise RollupError("the errors of estimates are not independent; add up the releases themselves")
-    if release["status"] != "published":
-        raise RollupError(f"the window from {release['start']} was withheld; choose a range without it")
-    shapes = [
-        (each["stream"], each["metric"], list(each["keys"]), amended or each.get("range")) for each in (first, release)
-    ]
+    if release.status != "published":
+        raise RollupError(f"the window from {release.start_text} was withheld; choose a range without it")
+    shapes = [(each.stream, each.metric, list(each.keys), amended or each.range) for each in (first, release)]
     if shapes[0] != shapes[1]:
         raise RollupError(
-            f"{first['stream']}/{first['metric']} and {release['stream']}/{release['metric']} are not the same "
+            f"{first.stream}/{first.metric} and {release.stream}/{release.metric} are not the same "
             "metric with the same keys; add up one metric at a time"
         )
 
@@ -183,8 +179,8 @@ def _still_there(stats: Iterable[str], noisy: NoisyParts) -> list[str]:
     """Those of the statistics whose parts all revisions have. If none has, the parts that are statistics themselves."""
     parts = noisy.parts.keys()
     free = {stat for stat, *needed in _MADE_FROM if set(needed) <= parts} | parts
-    kept = [stat for stat in stats if stat in free or ("histogram" in parts and quantile_level(stat))]
-    return kept or [name for name in parts if name in ("count", "users", "sum", "histogram")]
+    kept = [stat for stat in stats if stat in free or (Kind.HISTOGRAM in parts and quantile_level(stat))]
+    return kept or [kind.value for kind in parts if kind.statistic == kind]
 
 
 def _shape(noisy: NoisyParts) -> object:
@@ -199,19 +195,18 @@ def _known(names: Iterable[str], fields: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _selected(release: Document, where: Mapping[str, Collection[Any]]) -> tuple[list[Key], NoisyParts]:
-    columns, noisy = release["keys"], read_content(release)
-    keys: list[Key] = list(zip(*columns.values(), strict=True)) if columns else [()]
+def _selected(release: Release, where: Mapping[str, Collection[Any]]) -> tuple[list[Key], NoisyParts]:
+    columns, keys, noisy = release.keys, release.key_rows, read_content(release)
     rows = np.ones(len(keys), np.bool_)
     for name in _known(where, list(columns)):
         wanted = set(map(canonical, where[name]))
         if not wanted:
             raise RollupError(f"the filter on {name} is empty; give at least one value")
         if absent := wanted.difference(columns[name]):
-            raise RollupError(f"the window from {release['start']} does not show {name} = {min(absent)!r}")
+            raise RollupError(f"the window from {release.start_text} does not show {name} = {min(absent)!r}")
         rows &= np.array([value in wanted for value in columns[name]])
     if where and not rows.any():
-        raise RollupError(f"the window from {release['start']} shows no key that passes every filter")
+        raise RollupError(f"the window from {release.start_text} shows no key that passes every filter")
     return _rows(rows, keys, noisy)
 
 
@@ -237,22 +232,23 @@ def _add(one: NoisyParts, other: NoisyParts, windows: int, other_windows: int) -
 
 
 def _group(keys: list[Key], kept: list[int], noisy: NoisyParts) -> tuple[list[Key], NoisyParts]:
-    """Where groups differ in size, all are given the noise of the largest, so no interval is too narrow."""
+    """A group's variance is that of a key times its size."""
     groups: dict[Key, int] = {}
     labels = np.array([groups.setdefault(tuple(key[i] for i in kept), len(groups)) for key in keys], np.int64)
-    largest = int(np.bincount(labels, minlength=1).max()) or 1
+    sizes = np.bincount(labels)
+    largest = int(sizes.max(initial=1))
     parts = {}
     for name, part in noisy.parts.items():
         sums = np.zeros((len(groups), *part.value.shape[1:]))
         np.add.at(sums, labels, part.value)
-        parts[name] = Noisy(sums, part.stddev * math.sqrt(largest))
+        parts[name] = Noisy(sums, part.stddev * math.sqrt(largest), np.sqrt(sizes / largest))
     return list(groups), replace(noisy, parts=parts)
 
 
-def _check_stats(stats: list[str], release: Document, noisy: NoisyParts, added: bool) -> None:
+def _check_stats(stats: list[str], published: list[str], noisy: NoisyParts, added: bool) -> None:
     """Any statistic may be asked for whose parts were published."""
     parts = noisy.parts.keys()
-    free = {stat for stat, *needed in _MADE_FROM if set(needed) <= parts} | release["stats"].keys()
+    free = {stat for stat, *needed in _MADE_FROM if set(needed) <= parts} | set(published)
     for stat in stats:
         if stat == "users" and stat in free and added:
             others = ", ".join(sorted(free - {"users"}))
@@ -260,5 +256,5 @@ def _check_stats(stats: list[str], release: Document, noisy: NoisyParts, added: 
                 "`users` does not add up: one user may be in several windows or keys, and would be counted in "
                 f"each{f'; choose stats from {others}' if others else ''}"
             )
-        if stat not in free and not ("histogram" in parts and quantile_level(stat)):
+        if stat not in free and not (Kind.HISTOGRAM in parts and quantile_level(stat)):
             raise RollupError(f"{stat!r} cannot be had from these releases; {suggestion(stat, sorted(free))}")

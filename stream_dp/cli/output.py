@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
-import msgspec
-
 from stream_dp.cli import terminal
 from stream_dp.escaping import json_printable
 from stream_dp.release import Release
@@ -42,7 +40,7 @@ class Printer:
         if self._form == Format.JSONL:
             print(json_printable(release.decode() if isinstance(release, bytes) else release.to_json()))
         else:
-            release = Release(msgspec.json.decode(release)) if isinstance(release, bytes) else release
+            release = Release.from_json(release) if isinstance(release, bytes) else release
             if self._form == Format.CSV:
                 self._csv(release)
             else:
@@ -105,14 +103,13 @@ def _level(release: Release) -> None:
 
 
 def _table(release: Release) -> None:
-    document = release.to_dict()
-    title = f"{release.stream}/{release.metric}  {document['start']} to {document['end']}"
+    title = f"{release.stream}/{release.metric}  {release.start_text} to {release.end_text}"
     if release.status != "published":
         terminal.show(f"{title}  withheld: {release.reason}", "bold yellow")
     else:
         terminal.show(f"{title}  estimated" if release.estimated else title, "bold")
-        if "note" in document:
-            terminal.show(f"  {document['note']}", "dim")
+        if release.note:
+            terminal.show(f"  {release.note}", "dim")
         _level(release)
         for level in release.totals:
             terminal.show(f"  total by {', '.join(level.keys)}" if level.keys else "  total", "dim")

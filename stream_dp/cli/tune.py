@@ -49,6 +49,7 @@ def tune(
     The sample must be public, synthetic, or from other users than those to be protected.
     """
     from stream_dp.analysis.plan import make_plan
+    from stream_dp.privacy.spending import spending_for
     from stream_dp.spec.load import load_spec, read_text
     from stream_dp.tuning import search
     from stream_dp.tuning.rewrite import rewritten
@@ -71,7 +72,7 @@ def tune(
         )
     checked, events = _events(checked, _read(checked, files, skip_bad_rows))
     for name in checked.metrics:
-        if checked.metrics[name].bounding:
+        if not spending_for(checked.metrics[name]).has_stated_bounds:
             advice = 'to tune fixed bounds, remove bounds = "auto"'
             terminal.say(f"warning: metrics.{name} chooses its own bounds, and is left as it is; {advice}", "yellow")
         elif name not in events:

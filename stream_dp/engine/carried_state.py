@@ -1,173 +1,186 @@
-"""Keeps what a metric carries through its period in step with the journal, which has the last word.
+"""Keeps what one revision of a metric carries through one period in step with its journals, which have the last word.
 
-Shards hold a copy of their users' debits, and this process a copy of any carried noise. Each copy is named by a
-token. If that is not the journal's token, as after a release that failed, the copy is loaded again.
+The shards hold their users' states, and this process the others. All are copies: after any release that did not
+commit, they are dropped and loaded again. So nobody is debited twice, and no debit is forgotten.
 """
 
 from __future__ import annotations
 
 import contextlib
-import logging
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar, cast
 
-import numpy as np
-from numpy.typing import NDArray
-
-from stream_dp.engine.cluster.shard import Debited, Shard
-from stream_dp.engine.cluster.shards import Shards, ShardsRecoveringError
+from stream_dp.engine.cluster.shard import Shard
+from stream_dp.engine.cluster.shards import Shards
+from stream_dp.errors import ShardsRecoveringError
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise.noiser import CarriedNoise, NoisyRelease, Record
-from stream_dp.privacy.noise.noisy import Calibration
+from stream_dp.privacy.noise.noisy import Record
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.privacy.spending.auto.steering import Steering
-from stream_dp.privacy.spending.auto.terms import Watch
-from stream_dp.privacy.spending.base import Spending
-from stream_dp.store.ledger.accountant import Price
-from stream_dp.store.ledger.journal import DEBITS, NOISE, Journal, JournalLostError, JournalStep
+from stream_dp.privacy.spending.state import (
+    Carried,
+    Close,
+    Collected,
+    Lifetime,
+    Owner,
+    Past,
+    State,
+    StateLostError,
+    States,
+)
+from stream_dp.release import Release
+from stream_dp.store.ledger.accountant import Accountant
+from stream_dp.store.ledger.group import Price
+from stream_dp.store.ledger.journal import LASTING, Journal, JournalStep
+from stream_dp.store.ledger.journal_records import Partitions, RecordPointer
 
-log = logging.getLogger(__name__)
-
-# Every record is a write of its own, so the shards' debits make one record up to this size.
-_JOINED_BYTES = 2**22
-
-T = TypeVar("T")
-
-
-class WithholdError(Exception):
-    """The window cannot be published. Readers see the message, so it must not depend on events."""
-
-
-@dataclass(frozen=True, repr=False)
-class Collected:
-    """`token` names the carried state after this window. The kinds in `snapshots` are to be stored whole."""
-
-    totals: Totals
-    noise: CarriedNoise | None = None
-    debited: Sequence[Debited] = ()
-    token: str = ""
-    snapshots: Collection[str] = ()
-    steering: Steering | None = None
-    calibration: Calibration | None = None
-
-
-class _Copies:
-    """The shards' copies of the debits, from the state of `journal`, or from nothing, through one window."""
-
-    def __init__(self, metric: str, journal: Journal | None, shards: Shards) -> None:
-        self._metric, self._journal, self._shards = metric, journal, shards
-        self.token = journal.head.token if journal else ""
-        self._changed = False
-
-    def change(self, method: Callable[..., T | None], window: int, *args: object) -> list[T]:
-        """Call a method of `Shard` that moves each copy to a new token, loading the copies first if need be."""
-        token = secrets.token_hex(8)
-
-        def answers() -> list[T] | None:
-            found = self._shards.ask(method, self._metric, window, self.token, token, *args)
-            return None if any(each is None for each in found) else [each for each in found if each is not None]
-
-        found = answers() if self.token else None
-        if found is None and not self._changed:
-            self._load()
-            found = answers()
-        if found is None:
-            raise ShardsRecoveringError("a shard was replaced while its users' debits were loaded")
-        self.token, self._changed = token, True
-        return found
-
-    def _load(self) -> None:
-        self.token = secrets.token_hex(8)
-        self._shards.ask(Shard.load_debits, self._metric, None, self.token, np.empty((0, 3), np.int64))
-        for record in self._journal.records(DEBITS) if self._journal else ():
-            was, self.token = self.token, secrets.token_hex(8)
-            self._shards.ask(Shard.load_debits, self._metric, was, self.token, record["rows"])
+R = TypeVar("R")
 
 
 class CarriedState:
+    """A metric that carries nothing has one too, with no journal. Loading raises `StateLostError` if need be."""
+
     def __init__(
-        self, metric: str, spending: Spending, sampler: Sampler, latest: Callable[[], dict[str, Any] | None]
+        self, accountant: Accountant, price: Price, shards: Shards, latest: Callable[[], Release | None]
     ) -> None:
-        """`latest` gives the metric's latest published release."""
-        self._metric = metric
-        self._spending = spending
-        self._sampler = sampler
-        self._latest = latest
-        self._noise: tuple[str, CarriedNoise | None] = "", None
-        self._swept = -1
+        self._accountant, self._price, self._shards = accountant, price, shards
+        self._label = price.revision.label
+        self._spending = accountant.spending[self._label]
+        self._journals = self._open_journals()
+        self._heads = {lifetime: journal.records.head for lifetime, journal in self._journals.items()}
+        # The windows since the last commit, and the states whose next records must replace their past.
+        self._windows: list[int] = []
+        self._snapshots: set[str] = set()
+        self._through, self._needs_sweep = price.through, True
+        # Names the state of the shards' copies. Every change replaces it.
+        self._token = ""
+        self._own: dict[Carried, State] = {}
+        if self._journals:
+            self._load(latest)
 
-    def collect(self, price: Price, journal: Journal, shards: Shards) -> Collected:
-        """Have the shards bound each user by what that user has left, and debit them."""
-        head, window, terms, calibration = journal.head, price.window, None, None
-        if window < price.through:
-            raise WithholdError("a later window of the period is released, and this metric's go in order")
-        try:
-            steering, afresh = self._steering(price, journal)
-            snapshots = () if price.is_last else {DEBITS} if afresh else head.due_for_snapshot()
-            if self._swept != sum(head.first.values()):
-                journal.sweep()
-                self._swept = sum(head.first.values())
-            copies = _Copies(self._metric, None if afresh else journal, shards)
-            if steering:
+    def _open_journals(self) -> dict[Lifetime, Journal]:
+        periods = {Lifetime.PERIOD: self._price.period, Lifetime.METRIC: LASTING}
+        lifetimes = dict.fromkeys(each.lifetime for each in self._spending.carries)
+        return {each: self._accountant.journal(self._price.metric, periods[each]) for each in lifetimes}
 
-                def survey(watch: Watch) -> NDArray[np.int64]:
-                    return reduce(np.add, copies.change(Shard.survey, window, watch))
+    def _load(self, latest: Callable[[], Release | None]) -> None:
+        price, spending = self._price, self._spending
+        for carried in (each for each in spending.carries if each.owner != Owner.SHARDS):
+            state = self._own[carried] = spending.new_state(carried, price.share.windows)
+            journal = self._journals[carried.lifetime]
+            if carried.owner == Owner.HEAD:
+                records = filter(None, [journal.small()])
+            else:
+                records = filter(None, journal.records.read(journal.pointers(carried.name)))
+            for record in records:
+                state.apply(record)
+        head = (self._journals.get(Lifetime.PERIOD) or self._journals[Lifetime.METRIC]).head
+        last = self._accountant.registration.revision_at(price.metric, max(head.through - 1, 0))
+        past = Past(
+            head.windows, head.through == price.through, last.profiled_since == price.revision.profiled_since, latest
+        )
+        if not spending.resume(price.share, past, self._own):
+            self._snapshots = {each.name for each in spending.carries if each.lifetime == Lifetime.PERIOD}
+            for carried in (each for each in self._own if each.name in self._snapshots):
+                self._own[carried] = spending.new_state(carried, price.share.windows)
+        self._change(Shard.start, price.share.windows)
+        for carried in spending.carries:
+            if carried.owner == Owner.SHARDS and carried.name not in self._snapshots:
+                records_of, pointers = self._journals[carried.lifetime].records, self._pointers(carried)
+                if self._shards.reach_ledger:
+                    self._change(Shard.load, carried, partial(records_of.read, pointers))
+                else:
+                    for record in records_of.read(pointers):
+                        self._change(Shard.load, carried, partial(_handed_down, record))
 
-                terms, calibration = steering.open_window(price.share, price.mechanism, survey, self._sampler)
-            debited = copies.change(Shard.debit, window, DEBITS in snapshots, terms)
-            noise = self._carried_noise(price, journal)
-        except JournalLostError:
-            log.warning("%s: the period's state is gone from the ledger; its windows are withheld", self._metric)
-            raise WithholdError("the record of what users have contributed in this period is lost") from None
-        totals = Totals.merge([each.totals for each in debited])
-        return Collected(totals, noise, debited, copies.token, snapshots, steering, calibration)
+    def _pointers(self, carried: Carried) -> list[RecordPointer]:
+        return self._journals[carried.lifetime].pointers(carried.name)
 
-    def stage(self, price: Price, journal: Journal, collected: Collected, release: NoisyRelease) -> JournalStep:
-        """Store the window's debits and noise. They take effect only when the release commits."""
-        if price.is_last:
+    def _change(self, method: Callable[..., R], *args: object) -> list[R]:
+        was, self._token = self._token, secrets.token_hex(8)
+        return self._shards.ask(method, self._label, (was, self._token), *args)
+
+    def leads_to(self, price: Price) -> bool:
+        """Whether this is the state that the priced window starts from."""
+        own = self._label, self._price.period, self._through
+        if not self._journals or (price.revision.label, price.period, price.through) != own:
+            return not self._journals and price.revision.label == self._label
+        if not self._windows:
+            self._journals = self._open_journals()
+        return all(journal.records.head == self._heads[lifetime] for lifetime, journal in self._journals.items())
+
+    def collect(self, price: Price, shards: Shards, sampler: Sampler) -> Collected:
+        """Have the shards bound each user, by what that user has left if the metric carries that."""
+        self._price, self._shards, self._through = price, shards, price.window + 1
+        self._windows.append(price.window)
+        users = _Users(
+            partial(self._shards.totals, self._label, price.window), partial(self._change, Shard.visit, price.window)
+        )
+        return self._spending.collect(price.share, price.mechanism, self._own, users, sampler)
+
+    def stage(self) -> list[JournalStep]:
+        """Store what the collected windows changed. It takes effect only when their releases commit."""
+        steps = {lifetime: self._stage(lifetime, journal) for lifetime, journal in self._journals.items()}
+        self._heads = {lifetime: step.head for lifetime, step in steps.items()}
+        self._needs_sweep = bool(self._snapshots)
+        self._windows, self._snapshots = [], set()
+        return list(steps.values())
+
+    def _stage(self, lifetime: Lifetime, journal: Journal) -> JournalStep:
+        if lifetime == Lifetime.PERIOD and self._price.is_last:
             return journal.last_step()
-        rows = [each.rows for each in collected.debited]
-        if sum(each.nbytes for each in rows) <= _JOINED_BYTES:
-            rows = [np.concatenate(rows)]
-        records: dict[str, list[Record]] = {DEBITS: [{"rows": each} for each in rows]}
-        snapshot_bytes = {DEBITS: sum(8 * each.rows.shape[1] * each.size for each in collected.debited)}
-        if (noise := collected.noise) is not None:
-            records[NOISE] = [noise.record(NOISE in collected.snapshots)]
-            snapshot_bytes[NOISE] = sum(array.nbytes for array in noise.record(snapshot=True).values())
-            self._noise = collected.token, noise
-        steering = collected.steering.close_window(release, price.share.windows) if collected.steering else None
-        return journal.stage(collected.token, price.window, records, collected.snapshots, snapshot_bytes, steering)
+        if self._needs_sweep:
+            # If steps are gone, it is unknown what is in use. The next load finds that out.
+            with contextlib.suppress(StateLostError):
+                journal.sweep()
+        self._snapshots |= journal.head.due_for_snapshot()
+        staged, sizes, small = {}, {}, None
+        for carried in (each for each in self._spending.carries if each.lifetime == lifetime):
+            name, snapshot = carried.name, carried.name in self._snapshots
+            if carried.owner == Owner.HEAD:
+                [small] = self._own[carried].take_records(snapshot=True)
+            elif carried.owner == Owner.COORDINATOR:
+                staged[name] = list(map(journal.records.stage, self._own[carried].take_records(snapshot)))
+                sizes[name] = self._own[carried].snapshot_bytes
+            else:
+                staged[name], sizes[name] = self._stage_in_shards(carried, snapshot, journal)
+        return journal.step(self._windows, staged, self._snapshots, sizes, small)
 
-    def forget(self, shards: Shards) -> None:
-        """The period is over. A shard that has been replaced holds nothing, so it needs no telling."""
-        self._noise = "", None
-        with contextlib.suppress(ShardsRecoveringError):
-            shards.ask(Shard.drop_debits, self._metric)
+    def _stage_in_shards(self, carried: Carried, snapshot: bool, journal: Journal) -> tuple[list[RecordPointer], int]:
+        """Also what a snapshot would take."""
+        if self._shards.reach_ledger:
+            answers = self._change(Shard.record, carried, snapshot, journal.records.stage)
+            pointers = [pointer for own, _ in answers for pointer in own]
+        else:
+            answers = self._change(Shard.record, carried, snapshot, _handed_up)
+            pointers = [journal.records.stage(*each) for own, _ in answers for each in own]
+        return pointers, sum(size for _, size in answers)
 
-    def _steering(self, price: Price, journal: Journal) -> tuple[Steering | None, bool]:
-        """Also whether the journal is passed over, since the metric has had fixed bounds since its last step.
+    def forget_if_over(self) -> None:
+        """Call it after a commit. A shard that was replaced holds nothing, and needs no telling."""
+        if self._journals and self._price.is_last:
+            self._own = {}
+            with contextlib.suppress(ShardsRecoveringError):
+                self._shards.ask(Shard.drop, self._label)
 
-        Nobody then has any credit: what users had left is forfeit, and the charges in between raise nothing.
-        """
-        head, steering = journal.head, self._spending.steering(journal.steering())
-        if steering is None:
-            if price.share.spent and head.through != price.through:
-                raise JournalLostError
-        elif steering.spent != price.share.spent:
-            if "bounds" in (self._latest() or {"bounds"}):
-                raise JournalLostError
-            return self._spending.steering(None), True
-        return steering, False
 
-    def _carried_noise(self, price: Price, journal: Journal) -> CarriedNoise | None:
-        """The copy in memory is given up first, so that a fault halfway through a change leaves none."""
-        (token, noise), self._noise = self._noise, ("", None)
-        if noise is None or token != journal.head.token:
-            noise = self._spending.carried_noise(price.share.windows, journal.head.steps)
-            if noise is not None:
-                for record in journal.records(NOISE):
-                    noise.apply(record)
-        return noise
+@dataclass(frozen=True)
+class _Users:
+    _totals: Callable[[], Sequence[Totals]]
+    _visit: Callable[..., Sequence[object]]
+
+    def totals(self) -> Sequence[Totals]:
+        return self._totals()
+
+    def visit(self, action: Callable[[States, Close], R]) -> Sequence[R]:
+        return cast(Sequence[R], self._visit(action))
+
+
+def _handed_down(record: Record, users: Partitions) -> list[Record]:
+    return [record]
+
+
+def _handed_up(record: Record, users: Partitions) -> tuple[Record, Partitions]:
+    return record, users

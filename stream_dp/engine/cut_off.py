@@ -9,8 +9,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.revisions import Revision
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +25,10 @@ class CutOff:
         self._metrics: dict[str, Metric] = {}
         self._told: defaultdict[str, float] = defaultdict(lambda: -math.inf)
 
-    def add(self, name: str, metric: Metric, totals: Totals) -> None:
-        if not metric.bounding:
-            self._metrics[name] = metric
-            self._events[name] += totals.offered, totals.kept
+    def add(self, revision: Revision, offered: float, kept: float) -> None:
+        if spending_for(revision.definition).has_stated_bounds:
+            self._metrics[revision.metric] = revision.definition
+            self._events[revision.metric] += offered, kept
 
     def warn(self, at_most_every: float = 0) -> None:
         """For each metric, about the windows since it was last looked at. The interval is in seconds."""
@@ -40,9 +41,9 @@ class CutOff:
 
 
 def _message(metric: Metric, fraction: float) -> str:
-    of_users = set(metric.stats) == {"users"}
-    limits = ["max_keys", *([] if of_users else ["max_events"]), *(["max_windows"] if metric.max_windows else [])]
-    automatic = metric.noise == "gaussian" and not metric.cumulative and metric.epsilon is None
+    of_users, spending = set(metric.stats) == {"users"}, spending_for(metric)
+    limits = ["max_keys", *([] if of_users else ["max_events"]), *(["max_windows"] if spending.allowance else [])]
+    automatic = metric.noise == "gaussian" and not spending.accumulates and metric.epsilon is None
     remedy = ('Set bounds = "auto", or raise ' if automatic else "Raise ") + " or ".join(limits)
     return (
         f"its bounds cut off {fraction:.0%} of the {'users of its keys' if of_users else 'events'}, which its "

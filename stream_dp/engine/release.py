@@ -1,68 +1,118 @@
-"""One window's way into the ledger: price, collect, add noise, commit. `run` and `serve` both call this."""
+"""A window's way into the ledger: price, collect, add noise, commit. `run` and `serve` both call this."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
 from functools import partial
 
-from stream_dp.engine.carried_state import CarriedState, Collected, WithholdError
+from stream_dp.engine.carried_state import CarriedState
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.cut_off import CutOff
+from stream_dp.errors import blamed_on
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
+from stream_dp.privacy.noise.remembered import Remembered, remembered_keys
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.spec.revisions import metric_of
-from stream_dp.store.ledger.accountant import Accountant, Outcome, Withheld
+from stream_dp.privacy.spending.state import Collected, StateLostError
+from stream_dp.store.ledger.accountant import Accountant, Outcome
+from stream_dp.store.ledger.group import Group, Price, Withheld
+
+log = logging.getLogger(__name__)
+
+# A group is committed once its windows have about this many numbers.
+_GROUP_NUMBERS = 2**15
 
 
 class Releaser:
     """Releases one stream's windows during one term of its lease."""
 
     def __init__(self, accountant: Accountant, sampler: Sampler) -> None:
-        self._accountant = accountant
+        self._accountant, self._sampler = accountant, sampler
         self.cut_off = CutOff()
         # Each revision of an amended metric has its own, under its label.
-        self._noisers = {each.label: Noiser(each.spec, each.metric, sampler) for each in accountant.revisions}
-        self._carried = {
-            each.label: CarriedState(each.label, way, sampler, partial(accountant.latest_published, each.metric))
-            for each in accountant.revisions
-            if (way := accountant.spending[each.label]).carries
-        }
+        revisions = accountant.registration.all_revisions
+        self._noisers = {each.label: Noiser(each.spec, each.metric, sampler) for each in revisions}
+        # By metric, as of its latest commit. A group takes them out, and puts them back only if it commits.
+        self._carried: dict[str, CarriedState] = {}
 
-    def release(self, metric: str, window: int, shards: Shards) -> Outcome:
-        """The window's one release. Shards are asked for nothing unless it is new and can be paid for."""
-        accountant = self._accountant
-        outcome = accountant.stored(metric, window)
-        while outcome is None:
-            # 1. Price the window, from the spec and the ledger alone.
-            price = accountant.price(metric, window)
-            carried = self._carried.get(price.label)
-            journal = accountant.journal(price) if carried else None
-            release: NoisyRelease | Withheld
+    def release(self, windows: Sequence[tuple[str, int]], shards: Shards) -> list[Outcome]:
+        """The one release of the first (metric, window), and of as many of the next as can share its commit."""
+        while (stored := self._accountant.stored(*windows[0])) is None:
+            group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0
+            for metric, window in windows:
+                # 1. Price the window, from the spec and the ledger alone.
+                price = group.price(metric, window)
+                if group and (numbers > _GROUP_NUMBERS or not self._can_join(price, used)):
+                    break
+                with blamed_on(metric):
+                    # 2. Collect the exact totals, in which the shards have bounded every user.
+                    collected = self._collect(price, group, used, shards)
+                    if isinstance(collected, Withheld):
+                        group.add(price, collected)
+                        continue
+                    totals = Totals.merge(collected.totals)
+                    # 3. Add the noise that the price pays for.
+                    group.add(price, self._add_noise(price, totals, collected, group))
+                exact.append((price.revision, totals.offered, totals.kept))
+                numbers += totals.sums.size + (collected.noise.noisy.size if collected.noise else 0)
+            # 4. Charge, publish and move the journals on, all at once. If a price has changed meanwhile, nothing is
+            # written, and this noise is dropped unseen.
+            if outcomes := group.commit([step for state in used.values() for step in state.stage()]):
+                self._carried |= used
+                for state in used.values():
+                    state.forget_if_over()
+                for each in exact:
+                    self.cut_off.add(*each)
+                return outcomes
+        return [stored]
+
+    def withhold(self, metric: str, window: int, reason: str) -> None:
+        """Give the window a release without numbers, unless it has one."""
+        while self._accountant.stored(metric, window) is None:
+            group = Group(self._accountant)
+            group.add(group.price(metric, window), Withheld(reason))
+            group.commit()
+
+    def _can_join(self, price: Price, used: dict[str, CarriedState]) -> bool:
+        """State is stored once a commit, so a window that starts from other state must wait for the next."""
+        if price.metric in used and not used[price.metric].leads_to(price):
+            return False
+        return not self._accountant.releases.released_windows(price.metric, range(price.window, price.window + 1))
+
+    def _collect(
+        self, price: Price, group: Group, used: dict[str, CarriedState], shards: Shards
+    ) -> Collected | Withheld:
+        """Readers see why a window is withheld, so that must not depend on events."""
+        metric, accountant = price.metric, self._accountant
+        if not price.affordable:
+            return Withheld(f"the metric's share of budget {price.share.budget.name} is spent")
+        if accountant.spending[price.revision.label].carries and price.window < price.through:
+            return Withheld("a later window of the period is released, and this metric's go in order")
+        if metric not in used:
+            state = self._carried.pop(metric, None)
             try:
-                if not price.affordable:
-                    raise WithholdError(f"the metric's share of budget {accountant.spec.budget.name} is spent")
-                # 2. Collect the exact totals, in which the shards have bounded every user.
-                if carried and journal:
-                    collected = carried.collect(price, journal, shards)
-                else:
-                    collected = Collected(Totals.merge(shards.totals(price.label, window)))
-                # 3. Add the noise that the price pays for.
-                release = self._noisers[price.label].add_noise(
-                    collected.totals,
-                    price.mechanism,
-                    collected.noise,
-                    collected.calibration,
-                    accountant.remembered(price),
-                )
-                step = carried.stage(price, journal, collected, release) if carried and journal else None
-            except WithholdError as reason:
-                release, step = Withheld(str(reason)), None
-            # 4. Charge, publish and move the journal on, all at once. If the price has changed meanwhile, nothing
-            # is written, and this noise is dropped unseen.
-            outcome = accountant.commit(price, release, step)
-            if outcome and outcome.fresh and isinstance(release, NoisyRelease):
-                self.cut_off.add(metric, release.metric, collected.totals)
-            for label, state in self._carried.items() if price.is_last else ():
-                if metric_of(label) == metric:
-                    state.forget(shards)
-        return outcome
+                if state is None or not state.leads_to(price):
+                    state = CarriedState(accountant, price, shards, partial(group.latest_published, metric))
+            except StateLostError:
+                log.warning("%s: the period's state is gone from the ledger; its windows are withheld", metric)
+                return Withheld("the record of what users have contributed in this period is lost")
+            used[metric] = state
+        return used[metric].collect(price, shards, self._sampler)
+
+    def _add_noise(self, price: Price, totals: Totals, collected: Collected, group: Group) -> NoisyRelease:
+        noiser, remembered = self._noisers[price.revision.label], self._remembered(price, group)
+        release = noiser.add_noise(totals, price.mechanism, collected.noise, collected.calibration, remembered)
+        collected.learn(release)
+        return release
+
+    def _remembered(self, price: Price, group: Group) -> list[Remembered | None]:
+        """With `remember`, the keys of each level that need no threshold. Only what is published decides."""
+        revision = price.revision
+        if not revision.definition.remember:
+            return []
+        latest, secret = group.latest_published(price.metric), self._accountant.registration.secret
+        # Once an amendment has the metric count something else, its keys are discovered anew.
+        if latest and latest.comparable_since != revision.comparable_since:
+            latest = None
+        return remembered_keys(revision.definition, revision.spec.listed_keys(price.metric), latest, secret)

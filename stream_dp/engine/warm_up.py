@@ -15,7 +15,7 @@ from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.window_state import Layout, WindowState
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
-from stream_dp.privacy.spending.debits import bounder_for
+from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.model import Spec
 
 
@@ -32,14 +32,13 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     pair = Batch.concatenate([_batch(1, texts)] * 2)
     list(EventTable.of("", pair).by_partition(2))
     for layout in (layouts or {}).values():
-        if layout.coarser or layout.metric.bounding:
-            CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
+        CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
         if layout.metric.every:
             CellTable(0).numbers(np.zeros(1, np.int64), np.zeros(1, np.int64))
         # The key above has no fields, so it belongs to no coarser level.
         state = WindowState(replace(layout, coarser=()))
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
-        state.totals(bounder_for(layout.metric.model_copy(update={"totals": None})))
+        state.totals(spending_for(layout.metric.model_copy(update={"totals": None})).bounder())
         WindowState(layout, state.snapshot())
 
 
@@ -49,7 +48,7 @@ def warm_up_samplers(specs: Iterable[Spec], opendp_largest: int = OPENDP_LARGEST
         (metric.noise, size > opendp_largest)
         for spec in specs
         for name, metric in spec.metrics.items()
-        for part in parts_of(metric).values()
+        for part in parts_of(metric.finest).values()
         for size in ((1, OPENDP_LARGEST + 1) if metric.discover else (spec.key_count(name) * part.width,))
     }
     for noise, in_bulk in draws:

@@ -19,7 +19,7 @@ def kind_of(column: pa.DataType) -> str:
 
 def rows_of(release: Release, labels: Mapping[str, str] = {}) -> pa.Table:
     """`labels`, `sequence`, the columns of `Release.to_arrow`, and what else is needed to read them."""
-    table, levels = release.to_arrow(), (release, *release.totals)
+    table, levels = release.to_arrow(), release.levels
 
     def same(value: Any, kind: pa.DataType) -> pa.Array:
         return pa.repeat(pa.scalar(value, kind), len(table))
@@ -35,7 +35,7 @@ def rows_of(release: Release, labels: Mapping[str, str] = {}) -> pa.Table:
         if "kept" in columns:
             kept = [level.stats[stat]["kept"] for level in levels for _ in level.stats[stat]["value"]]
             after[f"{stat}_kept"] = pa.array(kept, pa.float64())
-    after["revision"] = same(release.to_dict().get("revision", 1), pa.int64())
+    after["revision"] = same(release.revision, pa.int64())
     own: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         # Only a key field can have a name that is taken. SQL ignores the case of names.
@@ -50,7 +50,7 @@ def withheld_row(release: Release) -> pa.Table:
     time = pa.timestamp("us", "UTC")
     cells = {name: (getattr(release, name), pa.string()) for name in ("stream", "metric", "status")}
     cells |= {"sequence": (release.sequence, pa.int64()), "start": (release.start, time), "end": (release.end, time)}
-    cells |= {"revision": (release.to_dict().get("revision", 1), pa.int64()), "reason": (release.reason, pa.string())}
+    cells |= {"revision": (release.revision, pa.int64()), "reason": (release.reason, pa.string())}
     return pa.table({name: pa.array([value], kind) for name, (value, kind) in cells.items()})
 
 

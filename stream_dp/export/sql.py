@@ -89,7 +89,7 @@ class SqlTarget:
     def _entry(self, item: Item) -> dict[str, Any]:
         release = item.release
         entry = {name: getattr(release, name) for name in ("sequence", "metric", "start", "end", "status", "reason")}
-        entry |= {"stream": self._name, "revision": release.to_dict().get("revision", 1)}
+        entry |= {"stream": self._name, "revision": release.revision}
         return entry | {"table_name": self._tables[release.metric], "digest": item.position.digest}
 
     def _free_name(self, connection: sa.Connection, metric: str) -> str:

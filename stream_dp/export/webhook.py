@@ -51,7 +51,7 @@ class WebhookTarget:
 
     def _post(self, item: Item) -> None:
         body, now = item.release.to_json().encode(), str(int(time.time()))
-        kind = "estimate" if item.release.to_dict().get("estimated") else "release"
+        kind = "estimate" if item.release.estimated else "release"
         identity = f"{kind}_{item.position.sequence}_{item.position.digest}"
         signature = hmac.digest(_signing_key(), f"{identity}.{now}.".encode() + body, "sha256")
         headers = {"Content-Type": "application/json", "webhook-id": identity, "webhook-timestamp": now}

@@ -67,7 +67,7 @@ class EventReader:
         self._readings: defaultdict[_Reading, list[str]] = defaultdict(list)
         for name, selection in selections_of(spec, secret).items():
             metric, schedule = spec.metrics[name], Schedule.of(spec, name)
-            value = metric.value if metric.bounds or metric.dimensions else None
+            value = metric.value if metric.value_range or metric.dimensions else None
             end = schedule.windows.start(schedule.stop)
             marks_first = any(spec.levels_by_row(name))
             span, grid = spec.spans.get(name), schedule.windows

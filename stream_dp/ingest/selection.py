@@ -17,14 +17,8 @@ from stream_dp.ingest.report import USED
 from stream_dp.ingest.spelling import NearMiss
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric.decides import Decides, fields_that
 from stream_dp.spec.model import Spec
-
-# Metrics that differ only in these fields read the same rows under the same keys. A field that is missing here
-# costs time, and one that is wrongly here gives a metric another's rows.
-_NO_BEARING = frozenset(
-    {"window", "stats", "range", "buckets", "max_norm", "max_keys", "max_events", "max_windows", "cumulative"}
-    | {"share", "epsilon", "delta", "noise", "totals", "per_user", "every", "bounding", "remember"}
-)
 
 
 class TextColumns:
@@ -120,7 +114,7 @@ def selections_of(spec: Spec, secret: bytes) -> dict[str, Selection]:
     made: dict[object, Selection] = {}
     found = {}
     for name, metric in spec.metrics.items():
-        fields = repr([getattr(metric, each) for each in Metric.model_fields if each not in _NO_BEARING])
+        fields = repr([getattr(metric, each) for each in fields_that(Metric, Decides.SELECTION)])
         alike = fields, spec.key_files.get(name), str(spec.conditions.get(name))
         if alike not in made:
             made[alike] = Selection(spec, name, secret)

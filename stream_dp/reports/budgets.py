@@ -6,7 +6,6 @@ from collections.abc import Collection
 from typing import Any
 
 from stream_dp.privacy.accounting.cost import UNITS, Cost
-from stream_dp.privacy.spending import WAYS
 from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import LEDGER, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, gauge, rounded, with_prefix
@@ -82,7 +81,7 @@ def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int)
         terms = terms.at(min(first, windows.stop - 1))
         each = terms.fixed or accounts.window_units(period, account, len(windows))
         left = min((reserved - spent) // each if each else 0, windows.stop - first)
-        if WAYS[terms.mode].prepaid:
+        if terms.is_prepaid:
             each, left = 0, windows.stop - first if reserved else 0
         end = schedule.windows.start(first + left)
         if terms.fixed and reserved - spent < each:

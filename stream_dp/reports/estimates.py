@@ -8,6 +8,7 @@ import msgspec
 
 from stream_dp.analysis.estimates.cadence import Cadence
 from stream_dp.analysis.estimates.estimator import Estimator
+from stream_dp.release import Release
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.ledger.releases import ReleaseStore
 
@@ -17,6 +18,8 @@ _CURSORS = 2
 
 
 class _Heading(msgspec.Struct, omit_defaults=True):
+    """A release without its numbers, which take far longer to read."""
+
     metric: str
     start: str
     end: str
@@ -42,9 +45,9 @@ class StoredEstimates:
 
     def of(self, document: bytes) -> bytes:
         """The estimate of a stored release, from it and the stored releases of earlier windows."""
-        heading = msgspec.json.decode(document, type=_Heading)
-        grid, end = self._store.grid(heading.metric), parse_instant(heading.end)
-        since = Cadence.of(msgspec.to_builtins(heading)).history_start(end)
+        heading = Release(msgspec.to_builtins(msgspec.json.decode(document, type=_Heading)))
+        grid, end = self._store.grid(heading.metric), parse_instant(heading.end_text)
+        since = Cadence.of(heading).history_start(end)
         window = grid.index(end - 1)
         first = grid.index(max(since, grid.origin + 1) - 1)
         history = self._store.released_windows(heading.metric, range(first, window + 1))
@@ -54,8 +57,8 @@ class StoredEstimates:
             return self._answers[identity]
         cursor = self._take_cursor(heading.metric, first, sorted(history))
         for earlier in sorted(history)[len(cursor.windows) :]:
-            cursor.estimator.learn(msgspec.json.decode(self._store.get(history[earlier])))
-        answer = msgspec.json.encode(cursor.estimator.add(msgspec.json.decode(document)))
+            cursor.estimator.learn(Release.from_json(self._store.get(history[earlier])))
+        answer = msgspec.json.encode(cursor.estimator.add(Release.from_json(document)).to_dict())
         cursor.windows = [*sorted(history), window]
         self._cursors[heading.metric].append(cursor)
         self._answers[identity], self._size = answer, self._size + len(answer)

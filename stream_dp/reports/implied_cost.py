@@ -12,15 +12,15 @@ from typing import Any
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.accounting.mechanism import ROUNDING_VARIANCE, Mechanism
-from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
+from stream_dp.privacy.bounding.parts import STEP, Gate, Kind, parts_of
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
-from stream_dp.release import levels_of
+from stream_dp.release import Release
 from stream_dp.reports.implied_credit import implied_range
 from stream_dp.spec.model import Budget
-from stream_dp.spec.pins import Pin, pinned_metric
 from stream_dp.spec.times import parse_instant
+from stream_dp.store.ledger.definitions import Definition
 
 # A stated scale is a float that was rounded up, by far less than this.
 _TOLERANCE = 1e-9
@@ -28,7 +28,7 @@ _TOLERANCE = 1e-9
 _FEWEST_STEPS, _MOST_STEPS = 1, 3
 
 # In steps, by the number of a level and the name of a part.
-Stddevs = dict[tuple[int, str], float]
+Stddevs = dict[tuple[int, Kind], float]
 
 
 @dataclass(frozen=True)
@@ -50,33 +50,35 @@ FREE = CostRange(Cost(), Cost())
 class ImpliedCosts:
     """For one revision's releases, in the order of their sequence numbers. A metric's revisions share `counters`."""
 
-    def __init__(self, budget: Budget, pin: Pin, schedule: Schedule, counters: dict[int, Mapping[str, Any]]) -> None:
-        self._metric = pinned_metric(pin)
+    def __init__(
+        self, budget: Budget, definition: Definition, schedule: Schedule, counters: dict[int, Mapping[str, Any]]
+    ) -> None:
+        self._metric = definition.metric
         levels = [(level, parts_of(level)) for level in self._metric.levels]
         self._parts = {(i, name): part for i, (_, parts) in enumerate(levels) for name, part in parts.items()}
         self._gates = {i: Gate.of(level, parts) for i, (level, parts) in enumerate(levels) if level.discover}
         self._budget, self._rule = budget, budget.rule()
         self._schedule = schedule
-        self._spending = spending_for(self._metric, int(pin.get("keys", "0").split()[0]))
+        self._spending = spending_for(self._metric, definition.key_count)
         # For a metric that pays up front: each period's releases so far, and what the first of them cost.
         self._prepaid: dict[int, tuple[int, CostRange]] = {}
         # With automatic bounds: each period's counters, as its latest release stated them.
         self._counters = counters
         self._known: dict[tuple[Any, ...], CostRange] = {}
 
-    def cost(self, release: Mapping[str, Any]) -> CostRange:
-        if release["status"] == "withheld" and "stats" not in release:
-            return FREE
-        period = self._schedule.period_of(self._schedule.ending_at(parse_instant(release["end"])))
-        if self._metric.bounding:
-            before, self._counters[period] = self._counters.get(period), release["bounds"]
-            return CostRange(*implied_range(self._budget, self._metric, release, before))
+    def cost(self, release: Release) -> CostRange:
+        period = self._schedule.period_of(self._schedule.ending_at(parse_instant(release.end_text)))
+        if not self._spending.has_stated_bounds:
+            if release.bounds is None:
+                raise ValueError("the release states no counters")
+            before, self._counters[period] = self._counters.get(period), release.bounds
+            return CostRange(*implied_range(self._budget, self._metric, release, release.bounds, before))
         # After a release with fixed bounds, credit starts again from nothing.
         self._counters.pop(period, None)
-        levels = levels_of(release)
+        levels = release.levels
         stated = [read_content(level).parts for level in levels]
         stddevs = {(i, name): stated[i][name].stddev * STEP / part.unit for (i, name), part in self._parts.items()}
-        thresholds = {i: levels[i]["threshold"] * STEP for i in self._gates}
+        thresholds = {i: (levels[i].threshold or 0) * STEP for i in self._gates}
         if self._spending.prepaid:
             return self._prepaid_cost(period, stddevs, thresholds)
         noise = (*thresholds.values(), *stddevs.values())
@@ -143,5 +145,5 @@ class ImpliedCosts:
     def _chance(self, stddevs: Stddevs, level: int, threshold: float) -> float:
         """The chance that any key of one user's alone passes at this level."""
         gate = self._gates[level]
-        tail = math.erfc((threshold - gate.most_per_key) / stddevs[level, gate.part.name] / math.sqrt(2)) / 2
+        tail = math.erfc((threshold - gate.most_per_key) / stddevs[level, gate.part.kind] / math.sqrt(2)) / 2
         return -math.expm1(gate.cap * math.log1p(-min(tail, 0.5)))

@@ -14,10 +14,10 @@ from typing import Any
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import Gate, parts_of
+from stream_dp.privacy.bounding.parts import Gate, Kind, parts_of
 from stream_dp.privacy.spending.auto.credit import profile_stddev
 from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
-from stream_dp.release import levels_of
+from stream_dp.release import Release
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 
@@ -26,10 +26,10 @@ _TOLERANCE = 1e-9
 
 
 def implied_range(
-    budget: Budget, metric: Metric, release: Mapping[str, Any], before: Mapping[str, Any] | None
+    budget: Budget, metric: Metric, release: Release, now: Mapping[str, Any], before: Mapping[str, Any] | None
 ) -> tuple[Cost, Cost]:
-    """The least and the most. `before` is the `bounds` object of the period's last release, if that had one."""
-    now, was = release["bounds"], before or {"credit": 0, "saved": 0}
+    """The least and the most. `now` is the release's `bounds`, and `before` that of the period's last release."""
+    was = before or {"credit": 0, "saved": 0}
     if now["credit"] < was["credit"] or now["saved"] < 0:
         raise ValueError("the counters cannot fall so")
     added = now["credit"] + now["saved"] - was["credit"] - was["saved"]
@@ -38,30 +38,30 @@ def implied_range(
         for stddev in profile["stddev_of_draws"]:
             least += _profile_units(budget, metric, stddev * (1 + _TOLERANCE))
             most += _profile_units(budget, metric, stddev * (1 - _TOLERANCE))
-    lowest, highest = (_threshold_units(budget, metric, release, side) for side in (-1, 1))
+    lowest, highest = (_threshold_units(budget, metric, release, now["credit"], side) for side in (-1, 1))
     return Cost(least, 0, lowest), Cost(most, 0, highest)
 
 
 def _profile_units(budget: Budget, metric: Metric, stddev: float) -> int:
     """The fewest that pay for this noise."""
-    rule, histograms = budget.rule(), len(metric.levels) * len(parts_of(metric))
+    rule, histograms = budget.rule(), len(metric.levels) * len(parts_of(metric.finest))
     return bisect_left(range(2 * UNITS), True, 1, key=lambda units: profile_stddev(rule, units, histograms) <= stddev)
 
 
-def _threshold_units(budget: Budget, metric: Metric, release: Mapping[str, Any], side: int) -> int:
+def _threshold_units(budget: Budget, metric: Metric, release: Release, credit: int, side: int) -> int:
     """For the chance that any key passes which is one user's alone, if that user had all the credit left.
 
     It is the least for a `side` of -1, and the most for 1.
     """
     steps_a_stddev = Mechanism(budget.rule(), "gaussian", Cost(1), 1).scale(math.sqrt(SQUARED_STEPS_A_UNIT))
-    longest, chance = math.sqrt(release["bounds"]["credit"] * SQUARED_STEPS_A_UNIT), 0.0
-    for level, stated in zip(metric.levels, levels_of(release), strict=True):
+    longest, chance = math.sqrt(credit * SQUARED_STEPS_A_UNIT), 0.0
+    for level, stated in zip(metric.levels, release.levels, strict=True):
         if level.discover:
             gate = Gate.of(level, parts_of(level))
-            step = read_content(stated).parts[gate.part.name].stddev / steps_a_stddev
-            most = min(longest, 1 / step if gate.part.name == "users" else math.inf)
+            step = read_content(stated).parts[gate.part.kind].stddev / steps_a_stddev
+            most = min(longest, 1 / step if gate.part.kind == Kind.USERS else math.inf)
             # A threshold is its two terms, each rounded up to a whole step, and one step more.
-            threshold = stated["threshold"] / step / (1 + side * _TOLERANCE) - (2 + side)
+            threshold = (stated.threshold or 0) / step / (1 + side * _TOLERANCE) - (2 + side)
             tail = math.erfc((threshold - most) / steps_a_stddev / math.sqrt(2)) / 2
             chance -= math.expm1(gate.cap * math.log1p(-min(tail, 0.5)))
     return round(chance / budget.threshold_delta * UNITS) + side if metric.discover else 0

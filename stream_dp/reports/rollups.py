@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from stream_dp.analysis.rollup import Selection, roll_up
 from stream_dp.errors import RollupError
+from stream_dp.release import Release
 from stream_dp.spec.times import format_instant, parse_instant
 from stream_dp.store.ledger.releases import ReleaseStore
 
@@ -38,20 +37,20 @@ def stored_rollup(
     )
 
     if wanted and wanted[-1] in released:
-        last = msgspec.json.decode(store.get(released[wanted[-1]]))
-        if "every" in last:
-            if parse_instant(last["start"]) != grid.start(wanted.start):
+        last = Release.from_json(store.get(released[wanted[-1]]))
+        if last.every:
+            if parse_instant(last.start_text) != grid.start(wanted.start):
                 raise RollupError(
                     f"the windows of {metric} are rolling, and overlap, so they do not add up; choose a single one, "
-                    f"such as from {last['start']} to {last['end']}"
+                    f"such as from {last.start_text} to {last.end_text}"
                 )
             wanted = wanted[-1:]
 
-    def documents() -> Iterator[dict[str, Any]]:
+    def documents() -> Iterator[Release]:
         for window in wanted:
             if window not in released:
                 missing = format_instant(grid.start(window))
                 raise RollupError(f"the window from {missing} has no release; choose a range without it")
-            yield msgspec.json.decode(store.get(released[window]))
+            yield Release.from_json(store.get(released[window]))
 
-    return roll_up(documents(), selection)
+    return roll_up(documents(), selection).to_dict()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
-from stream_dp.store.ledger.journal import DEBITS, JournalLostError, JournalReader
+from stream_dp.privacy.spending.state import DEBITS, StateLostError
+from stream_dp.store.ledger.journal import Journal
 from stream_dp.store.ledger.ledger import Ledger
 
 # Beside `serve`, a journal may be compacted while it is read.
@@ -17,12 +18,13 @@ def check_spends(ledger: Ledger, stream: str, metric: str, period: int, charged:
     """
     label = f"period {period} of {stream}/{metric}"
     for _ in range(_TRIES):
-        journal = JournalReader(ledger, stream, metric, period)
-        if (record := journal.steering()) is None:
+        journal = Journal(ledger, stream, metric, period)
+        if (record := journal.small()) is None:
             return []
         try:
-            most = max((int(each["rows"][:, 1].max(initial=0)) for each in journal.records(DEBITS)), default=0)
-        except JournalLostError:
+            records = journal.records.read(journal.pointers(DEBITS.name))
+            most = max((int(each["rows"][:, 1].max(initial=0)) for each in records), default=0)
+        except StateLostError:
             continue
         held, saved, _, spent = record["counters"].tolist()
         if held + saved > spent or (spent == charged and held != credit):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -12,10 +13,13 @@ import msgspec
 
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.schedule import Schedule
+from stream_dp.release import Release
 from stream_dp.reports.implied_cost import FREE, CostRange, ImpliedCosts
 from stream_dp.reports.user_spends import check_spends
+from stream_dp.spec.revisions import label_of
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.keys import BudgetKeys, StreamKeys
+from stream_dp.store.ledger import definitions
 from stream_dp.store.ledger.accounts import Accounts, with_prefix
 from stream_dp.store.ledger.amending import superseded
 from stream_dp.store.ledger.charges import Charge, charges_after
@@ -83,32 +87,37 @@ class _Audit:
         pins, budget = with_prefix(fields, "metric:"), self._accounts.budget
         store, periods = ReleaseStore(self._ledger, stream), self._accounts.grid
         schedules = {metric: Schedule(store.grid(metric), periods, budget.renew) for metric in pins}
-        implied_costs = {}
-        for metric, current in pins.items():
-            counters: dict[int, Mapping[str, Any]] = {}
-            for number, pin in enumerate([*(each.pin for each in superseded(fields, metric)), json.loads(current)], 1):
-                implied_costs[metric, number] = ImpliedCosts(budget, pin, schedules[metric], counters)
+        counters: defaultdict[str, dict[int, Mapping[str, Any]]] = defaultdict(dict)
+
+        @cache
+        def implied_costs(metric: str, number: int) -> ImpliedCosts:
+            pin = [*(each.pin for each in superseded(fields, metric)), json.loads(pins[metric])][number - 1]
+            label, is_kept = label_of(metric, number), f"kept:{metric}" in fields
+            if (definition := definitions.stored(self._ledger, stream, label, pin, is_kept)) is None:
+                raise LookupError(label)
+            return ImpliedCosts(budget, definition, schedules[metric], counters[metric])
+
         last, found, windows = int(fields.get("sequence", 0)), 0, set()
         credits: dict[tuple[str, int], int] = {}
         for sequence, document in self._stored(store, last):
             found, label = found + 1, f"release {sequence} of {stream}"
             charge = self._unmatched.pop((stream, sequence), None)
             try:
-                release = msgspec.json.decode(document)
-                metric, end = release["metric"], parse_instant(release["end"])
-                implied = implied_costs[metric, release.get("revision", 1)].cost(release)
-            except (msgspec.DecodeError, ArithmeticError, LookupError, TypeError, ValueError):
+                release = Release.from_json(document)
+                metric, end = release.metric, parse_instant(release.end_text)
+                window, is_free = schedules[metric].ending_at(end), release.status == "withheld" and not release.stats
+                implied = FREE if is_free else implied_costs(metric, release.revision).cost(release)
+            except (msgspec.DecodeError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
                 self._problems.append(f"{label} does not state the noise that its metric's definition calls for")
                 continue
-            window = schedules[metric].ending_at(end)
             period = schedules[metric].period_of(window)
             self._releases[period] += 1
             self._implied[period, f"{stream}/{metric}"] += implied
             if (metric, window) in windows:
                 self._problems.append(f"{label} is a second release of its window")
             windows.add((metric, window))
-            if "bounds" in release:
-                credits[metric, period] = release["bounds"]["credit"]
+            if release.bounds:
+                credits[metric, period] = release.bounds["credit"]
             if charge is None:
                 self._problems.append(f"{label} has no charge")
             elif charge.cost not in implied:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
 
 from stream_dp.engine.serve.service import ServedStream, Service
@@ -85,10 +85,18 @@ class Context:
         store = self.stream(stream).releases
         return self._estimates[stream] if estimates else Source(store)
 
-    def check_metric(self, stream: str, metric: str) -> None:
-        known = self.stream(stream).releases.metrics()
-        if metric not in known:
-            raise HTTPException(404, f"{stream} has no metric {metric[:64]!r}, only {', '.join(known)}")
+    def read(self, work: Callable[[], bytes], estimates: bool, is_quick: bool) -> Response:
+        """JSON. A quick read of stored releases is done here, and any other in a child process."""
+        if is_quick and not estimates:
+            return Response(work(), media_type="application/json")
+        return self.reader(estimates).response(work)
+
+    def check_metric(self, stream: str, metric: str | None) -> None:
+        served = self.stream(stream)
+        if metric not in (None, *served.registration.spec.metrics) and metric not in (
+            known := served.releases.metrics()
+        ):
+            raise HTTPException(404, f"{stream} has no metric {str(metric)[:64]!r}, only {', '.join(known)}")
 
     def check_budget(self, request: Request, name: str) -> None:
         known = self.budgets(request)

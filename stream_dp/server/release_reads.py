@@ -72,10 +72,13 @@ def windows_between(store: ReleaseStore, metric: str, start: str | None, end: st
     )
 
 
-def listing(source: Source, ranges: dict[str, range], after: int, limit: int) -> bytes:
-    """A page of the releases of these metrics' windows, in the order in which they were published."""
-    found = (source.store.released_windows(metric, windows).values() for metric, windows in ranges.items())
-    wanted = sorted(sequence for sequences in found for sequence in sequences if sequence > after)
+def listing(source: Source, metric: str | None, ranges: dict[str, range] | None, after: int, limit: int) -> bytes:
+    """A page of releases in the order in which they were published: of one metric or all, or of these windows."""
+    if ranges is None:
+        wanted = source.store.sequences(after, limit + 1, metric)
+    else:
+        found = (source.store.released_windows(name, windows).values() for name, windows in ranges.items())
+        wanted = sorted(sequence for sequences in found for sequence in sequences if sequence > after)
     documents, size = [], 0
     for sequence in wanted[:limit]:
         documents.append(msgspec.Raw(source.get(sequence)))
@@ -88,12 +91,6 @@ def listing(source: Source, ranges: dict[str, range], after: int, limit: int) ->
 
 def converted(source: Source, documents: Sequence[bytes]) -> list[bytes]:
     return [source.convert(document) for document in documents]
-
-
-def converted_listing(source: Source, metric: str | None, after: int, limit: int) -> bytes:
-    page = source.store.page(after, limit, metric)
-    documents = [msgspec.Raw(source.convert(document)) for _, document in page.releases]
-    return msgspec.json.encode({"releases": documents, "next": page.releases[-1][0] if page.more else None})
 
 
 def recent(source: Source, metric: str, windows: range | None, after: int, limit: int) -> bytes:

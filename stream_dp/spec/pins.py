@@ -13,6 +13,7 @@ from typing import Any
 from stream_dp.errors import DefinitionChangedError
 from stream_dp.spec.fields import Table
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric.decides import QUESTION, Decides, fields_that
 from stream_dp.spec.model import Budget, Format2Budget, Spec
 from stream_dp.spec.times import Span, format_instant, parse_instant
 
@@ -70,7 +71,8 @@ def _derived(spec: Spec, used: Iterable[str | None]) -> Pin:
 
 def metric_pin(spec: Spec, name: str) -> Pin:
     metric = spec.metrics[name]
-    pin = _plain(metric, ("share", "keys", "keys_file"))
+    # The listed keys are pinned by their digest, wherever they are listed.
+    pin = _plain(metric, (*Metric.model_fields.keys() - fields_that(Metric, Decides.PIN), "keys", "keys_file"))
     pin["stats"] = sorted(metric.stats)
     pin["where"] = {by: sorted(values) for by, values in metric.where.items()}
     if name in spec.conditions:
@@ -84,14 +86,13 @@ def metric_pin(spec: Spec, name: str) -> Pin:
     return pin
 
 
-def pinned_metric(pin: Pin) -> Metric:
-    """A metric with the pinned one's noise. A pin has only a digest of listed keys, so these are stand-ins."""
-    table = {name: value for name, value in pin.items() if name not in ("keys", "key_counts", "where", "fields")}
-    if "key_counts" in pin:
-        table["keys"] = {by: list(range(count)) for by, count in pin["key_counts"].items()}
-    elif "keys" in pin and pin["by"]:
-        table["keys_file"] = "pinned"
-    return Metric.model_validate(table)
+def entries_that(decide: Decides) -> list[str]:
+    """The entries of a metric's pin that decide this. `fields` has the expressions behind the fields that it names."""
+    return [*fields_that(Metric, decide).values(), *(["fields"] if decide in QUESTION else [])]
+
+
+def differ_in(decide: Decides, one: Pin, other: Pin) -> bool:
+    return any(one.get(name) != other.get(name) for name in entries_that(decide))
 
 
 def first_difference(one: Pin, other: Pin) -> str | None:

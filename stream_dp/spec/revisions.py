@@ -7,12 +7,14 @@ schedule, its share, its journal and its releases.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stream_dp.spec.expressions.tree import FIELD, Node
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric.decides import Decides
 from stream_dp.spec.model import Spec
+from stream_dp.spec.pins import differ_in, metric_pin
 
 # Past every window that there can be.
 NO_END = 2**62
@@ -28,13 +30,17 @@ def metric_of(label: str) -> str:
 
 @dataclass(frozen=True)
 class Revision:
-    """`spec` defines the metric for these `windows`. Revisions from `comparable_since` on count the same thing."""
+    """`spec` defines the metric for these `windows`.
+
+    Revisions from `comparable_since` on count the same thing, and those from `profiled_since` on measure users alike.
+    """
 
     metric: str
     spec: Spec
     number: int = 1
     windows: range = range(NO_END)
     comparable_since: int = 1
+    profiled_since: int = 1
 
     @property
     def label(self) -> str:
@@ -46,6 +52,19 @@ class Revision:
 
     def overlaps(self, windows: range) -> bool:
         return max(self.windows.start, windows.start) < min(self.windows.stop, windows.stop)
+
+
+def revisions_of(metric: str, specs: Sequence[Spec], edges: Sequence[int]) -> list[Revision]:
+    """From each definition that the metric has had, oldest first, and the windows at which the later ones begin."""
+    revisions = [Revision(metric, specs[0])]
+    for number, (spec, first) in enumerate(zip(specs[1:], edges, strict=True), 2):
+        before = revisions.pop()
+        both = metric_pin(before.spec, metric), metric_pin(spec, metric)
+        comparable = number if differ_in(Decides.MEANING, *both) else before.comparable_since
+        profiled = number if differ_in(Decides.PROFILE, *both) else before.profiled_since
+        revisions.append(replace(before, windows=range(before.windows.start, first)))
+        revisions.append(Revision(metric, spec, number, range(first, NO_END), comparable, profiled))
+    return revisions
 
 
 def by_label(spec: Spec, revisions: Iterable[Revision]) -> Spec:

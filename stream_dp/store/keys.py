@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 # The version of all that is stored: these keys, their fields, log envelopes and checkpoints.
-FORMAT = 2
+FORMAT = 3
 # Each format only adds forms to the one before, so what an older one stored is read as it lies.
-READABLE_FORMATS = (1, 2)
+READABLE_FORMATS = (1, 2, 3)
 
 # Large values are stored in chunks, small enough that Redis is never busy for long with one.
 CHUNK_BYTES = 8 * 2**20
@@ -82,6 +82,3 @@ class StreamKeys:
 
     def partition(self, partition: int) -> str:
         return f"{self.log}:partition:{partition}"
-
-    def receipt(self, digest: str) -> str:
-        return f"{self.log}:receipt:{digest}"

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from stream_dp.privacy.accounting.rules import PREPAID_RULES
-from stream_dp.privacy.bounding.parts import parts_of
+from stream_dp.privacy.bounding.parts import Kind, parts_of
 from stream_dp.privacy.noise.noisy import Floats
+from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Budget
 from stream_dp.tuning.sample import Sample
@@ -36,7 +37,7 @@ class Choice:
     @classmethod
     def of(cls, metric: Metric) -> Choice:
         values = {"max_keys": metric.max_keys, "max_events": metric.max_events, "max_norm": metric.max_norm}
-        values |= {"max_windows": metric.max_windows or math.inf}
+        values |= {"max_windows": spending_for(metric).allowance or math.inf}
         values |= zip(("low", "high"), metric.range or (), strict=False)
         return cls(tuple((name, value) for name, value in values.items() if value is not None))
 
@@ -57,35 +58,35 @@ class Choice:
 
 def ladders_for(metric: Metric, budget: Budget, sample: Sample) -> tuple[Ladders, list[str]]:
     """The bounds that matter to this metric and that the sample can judge, and why others are left."""
-    parts, notes = parts_of(metric).keys(), []
+    parts, spending, notes = parts_of(metric.finest).keys(), spending_for(metric), []
     ladders: Ladders = {}
     short = sample.busy_windows < ENOUGH_OF_A_PERIOD * sample.scheduled
     covers = f"the sample covers {sample.busy_windows:,} of the period's {sample.scheduled:,} windows"
-    if metric.cumulative and short:
+    if spending.accumulates and short:
         notes.append(f"max_keys and max_events are left as they are: they bound a whole period, and {covers}")
     else:
         keys, events = sample.heaviest()
-        if parts - {"vector"}:
+        if parts - {Kind.VECTOR}:
             ladders["max_keys"] = _whole_numbers(keys)
-        if parts - {"vector", "users"} and (metric.cumulative or not metric.per_user):
+        if parts - {Kind.VECTOR, Kind.USERS} and (spending.accumulates or not metric.per_user):
             ladders["max_events"] = _whole_numbers(events)
 
-    if not metric.cumulative and sample.scheduled > 1:
+    if not spending.accumulates and sample.scheduled > 1:
         if obstacle := _against_allowances(metric, budget):
             notes.append(f"max_windows is not tried: it {obstacle}")
         elif short:
-            low = ", so it will clip more than is shown" if metric.max_windows else ""
+            low = ", so it will clip more than is shown" if spending.allowance else ""
             notes.append(f"max_windows cannot be judged, and is left as it is: {covers}{low}")
         else:
             ladders["max_windows"] = [m for m in _whole_numbers(sample.scheduled) if m < sample.scheduled] + [math.inf]
 
-    if "vector" in parts:
+    if Kind.VECTOR in parts:
         ladders["max_norm"] = _norms(sample.events.value, metric.noise == "gaussian")
     elif "histogram" in metric.stats or isinstance(metric.buckets, tuple):
         notes.append("range is left as it is: it sets the buckets")
-    elif parts - {"count", "users"}:
+    elif parts - {Kind.COUNT, Kind.USERS}:
         ladders["low"], ladders["high"] = _ends(sample.events.value[:, 0])
-    if metric.totals and ("max_windows" in ladders or metric.max_windows):
+    if metric.totals and ("max_windows" in ladders or spending.allowance):
         notes.append("an allowance is judged at each level alone, which is close to the one that all levels share")
     stated = Choice.of(metric)
     return {name: sorted({stated[name], *values}) for name, values in ladders.items()}, notes

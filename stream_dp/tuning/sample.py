@@ -17,8 +17,8 @@ from stream_dp.privacy.bounding.texts import TextIndex
 from stream_dp.privacy.bounding.window_state import Layout, Tally, UserCells, WindowState
 from stream_dp.privacy.noise.noisy import Floats
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending.debits import bounder_for
-from stream_dp.spec.metric import Metric
+from stream_dp.privacy.spending import spending_for
+from stream_dp.spec.metric import Level
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import DAY, FIRST_YEAR, LAST_YEAR
 from stream_dp.tuning.truth import one_event_a_user, true_statistic
@@ -50,8 +50,10 @@ class Rows:
 class Sample:
     """The first window with an event begins a period of `scheduled` windows, and further periods follow it."""
 
-    def __init__(self, metric: Metric, listed_keys: int, scheduled: int, events: Batch) -> None:
-        self._metric, self.scheduled = metric, scheduled
+    def __init__(self, level: Level, listed_keys: int, scheduled: int, events: Batch) -> None:
+        metric = level.metric
+        self._level, self._metric, self.scheduled = level, metric, scheduled
+        self._accumulates = spending_for(metric).accumulates
         self.keys, self._hashes = listed_keys, np.empty(0, np.uint64)
         key = events.key
         if events.texts is not None:
@@ -73,13 +75,13 @@ class Sample:
         self._batches = dict(self.events.by_window())
         # For each window that is scored, its keys in the order of their rows.
         self._scored: dict[int, Integers] = {}
-        self.rows = self._running_rows() if metric.cumulative else [self._window_rows()]
+        self.rows = self._running_rows() if self._accumulates else [self._window_rows()]
         self._cells: tuple[object, list[tuple[Integers, Integers, Integers]]] = None, []
 
     def _rows(self, step: int, pairs: int, events: Batch, row: Integers) -> Rows:
         counts = np.bincount(row)
         truth = {stat: true_statistic(stat, self._metric, events, row) for stat in self._metric.stats}
-        return Rows(step, 0 if self._metric.discover else pairs - len(counts), counts, truth)
+        return Rows(step, 0 if self._level.discover else pairs - len(counts), counts, truth)
 
     def _window_rows(self) -> Rows:
         self._scored = {window: np.unique(batch.key).astype(np.int64) for window, batch in self._batches.items()}
@@ -100,34 +102,35 @@ class Sample:
 
     def heaviest(self) -> tuple[int, int]:
         """The most keys of one user, and the most events of one user and key, in the time that bounds cover."""
-        span = self.events.window // (self.scheduled if self._metric.cumulative else 1)
+        span = self.events.window // (self.scheduled if self._accumulates else 1)
         order = np.lexsort((self.events.key, self.events.user, span))
         new_user = (np.diff(span[order]) != 0) | (np.diff(self.events.user[order]) != 0)
         user = np.cumsum(np.append(False, new_user))
         starts = np.flatnonzero(np.append(True, new_user | (np.diff(self.events.key[order]) != 0)))
         return int(np.bincount(user[starts]).max()), int(np.diff(starts, append=len(order)).max())
 
-    def bounded(self, metric: Metric) -> list[Integers]:
-        """The exact totals, in steps, of each of `rows` under this metric's bounds."""
+    def bounded(self, level: Level) -> list[Integers]:
+        """The exact totals, in steps, of each of `rows` under this level's bounds."""
         # Under `per_user`, `events` has one event for each user and key already.
-        layout = replace(Layout.of(metric, self.keys), metric=metric.model_copy(update={"per_user": None}))
+        metric = level.metric.model_copy(update={"per_user": None, "totals": None})
+        layout = Layout.of(replace(level, metric=metric), self.keys)
         hashes = frozen(self._hashes)
         sums, touched = np.zeros((self.keys, total_width(layout.parts)), np.int64), np.zeros(self.keys, np.bool_)
         totals, windows = [], zip(self._batches, self._cells_for(layout), strict=True)
         for _, period in itertools.groupby(windows, lambda each: each[0] // self.scheduled):
             sums[:] = 0
-            bound = bounder_for(metric)
+            bound = spending_for(metric).bounder()
             for window, cells in period:
                 bound([Tally(UserCells(layout, *cells, hashes), None, sums, touched)])
                 if (keys := self._scored.get(window)) is not None:
                     totals.append(sums[keys])
-                    if not metric.cumulative:
+                    if not self._accumulates:
                         sums[keys] = 0
-        return totals if metric.cumulative else [np.concatenate(totals)]
+        return totals if self._accumulates else [np.concatenate(totals)]
 
     def _cells_for(self, layout: Layout) -> list[tuple[Integers, Integers, Integers]]:
         """Cells depend on how values are clamped, and on no other bound."""
-        clamp = layout.metric.range, layout.metric.max_norm
+        clamp = layout.metric.range, layout.level.max_norm
         if self._cells[0] != clamp:
             cells = []
             for batch in self._batches.values():
@@ -146,11 +149,11 @@ def samples_by_level(spec: Spec, name: str, events: Batch) -> list[Sample]:
     events, firsts = events.compact() if layout.coarser else events, np.empty(0, np.int64)
     if layout.marks_first:
         events, firsts = replace(events, value=events.value[:, :-1]), np.flatnonzero(events.value[:, -1])
-    samples = [Sample(layout.metric, layout.keys, scheduled, events)]
+    samples = [Sample(layout.level, layout.keys, scheduled, events)]
     for level, projection in layout.coarser:
         keys, texts = projection(events.texts)
         coarser = replace(events, key=keys[events.key], texts=texts)
-        samples.append(Sample(level.metric, level.keys, scheduled, coarser.take(firsts) if level.by_row else coarser))
+        samples.append(Sample(level.level, level.keys, scheduled, coarser.take(firsts) if level.by_row else coarser))
     return samples
 
 

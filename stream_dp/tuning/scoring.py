@@ -12,11 +12,11 @@ from scipy.special import ndtr
 
 from stream_dp.analysis.statistics import estimate
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import STEP, Gate, parts_of
+from stream_dp.privacy.bounding.parts import STEP, Gate, Kind, parts_of
 from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts, in_units
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
-from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric import Level, Metric
 from stream_dp.spec.model import Budget
 from stream_dp.tuning.sample import Rows, Sample
 
@@ -63,19 +63,19 @@ class Scorer:
             return None
         errors: dict[str, Error] = {}
         for level, sample in zip(metric.levels, self._samples, strict=True):
-            suffix = "" if level is metric else f" by {', '.join(level.by)}" if level.by else " overall"
+            suffix = "" if level.by == metric.by else f" by {', '.join(level.by)}" if level.by else " overall"
             errors |= {stat + suffix: error for stat, error in self._level_errors(level, mechanism, sample).items()}
         return errors
 
-    def _level_errors(self, metric: Metric, mechanism: Mechanism, sample: Sample) -> dict[str, Error]:
+    def _level_errors(self, level: Level, mechanism: Mechanism, sample: Sample) -> dict[str, Error]:
         expected = [
-            self._expected(metric, mechanism.at_step(rows.step), rows, totals)
-            for rows, totals in zip(sample.rows, sample.bounded(metric), strict=True)
+            self._expected(level, mechanism.at_step(rows.step), rows, totals)
+            for rows, totals in zip(sample.rows, sample.bounded(level), strict=True)
         ]
         pairs = sum(len(each.rows.events) + each.rows.empty for each in expected)
         events = sum(int(each.rows.events.sum()) for each in expected)
         errors = {}
-        for stat in metric.stats:
+        for stat in level.metric.stats:
             if stat in _LINEAR:
                 squares = np.sum([_summed_squares(stat, each, self._scale) for each in expected], axis=0) / pairs
             else:
@@ -84,17 +84,17 @@ class Scorer:
             errors[stat] = Error(*np.sqrt(np.maximum(squares, 0)).tolist())
         return errors
 
-    def _expected(self, metric: Metric, mechanism: Mechanism, rows: Rows, totals: NDArray[np.int64]) -> _Expected:
-        parts = parts_of(metric)
+    def _expected(self, level: Level, mechanism: Mechanism, rows: Rows, totals: NDArray[np.int64]) -> _Expected:
+        parts = parts_of(level)
         steps = {part: totals[:, part.columns].astype(np.float64) * self._scale for part in parts.values()}
-        exact = in_units(metric, mechanism, steps)
-        if not metric.discover:
+        exact = in_units(level, mechanism, steps)
+        if not level.discover:
             # So far above any threshold that the key is always shown.
             return _Expected(rows, exact, None, np.full(len(totals), -40.0))
-        gate = Gate.of(metric, parts)
+        gate = Gate.of(level, parts)
         threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap) / STEP
-        gated = exact.parts[gate.part.name]
-        return _Expected(rows, exact, gate.part.name, (threshold - gated.value) / gated.stddev)
+        gated = exact.parts[gate.part.kind]
+        return _Expected(rows, exact, gate.part.kind, (threshold - gated.value) / gated.stddev)
 
 
 def _values(stat: str, parts: NoisyParts) -> Floats:
@@ -110,7 +110,7 @@ def _summed_squares(stat: str, expected: _Expected, scale: float) -> Floats:
     """The fields of `Error`, squared and summed over rows. A hidden key is read as zero."""
     truth, parts, shortfall = expected.rows.truth[stat] * scale, expected.exact.parts, expected.shortfall
     if stat in parts:
-        exact, stddev = parts[stat].value.reshape(truth.shape), parts[stat].stddev
+        exact, stddev = parts[Kind(stat)].value.reshape(truth.shape), parts[Kind(stat)].stddev
     else:
         found = estimate(stat, expected.exact)
         exact, stddev = np.reshape(found["value"], truth.shape), found["stddev"]

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
@@ -62,7 +63,7 @@ def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str,
     return {
         name: _tune_metric(spec, name, reserved[account_name(spec.stream.name, name)], events[name], scale)
         for name in spec.metrics
-        if name in events and not spec.metrics[name].bounding
+        if name in events and spending_for(spec.metrics[name]).has_stated_bounds
     }
 
 
@@ -87,9 +88,9 @@ def _tune_metric(spec: Spec, name: str, units: int, events: Batch, scale: float)
     best = walk.descend(current, {bound: ladder for bound, ladder in ladders.items() if bound != "max_windows"})
     if "max_windows" in ladders:
         freer = walk.descend(best, ladders)
-        if metric.max_windows or walk.loss(freer) < _WORTH_AN_ALLOWANCE * walk.loss(best):
+        if spending_for(metric).allowance or walk.loss(freer) < _WORTH_AN_ALLOWANCE * walk.loss(best):
             best = freer
-    if best["max_windows"] != math.inf and not metric.max_windows:
+    if best["max_windows"] != math.inf and not spending_for(metric).allowance:
         notes.append("with max_windows the whole share is charged at the first release, and late windows can run low")
 
     near = [each for bound in ladders for each in _steps(best, bound, ladders[bound], (1,))]

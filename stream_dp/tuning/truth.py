@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from stream_dp.privacy.bounding import lattice
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.noise.noisy import Floats
-from stream_dp.spec.metric import Metric, quantile_level
+from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric.measure import quantile_level
 
 
 def true_statistic(stat: str, metric: Metric, events: Batch, row: NDArray[np.int64]) -> Floats:

@@ -114,7 +114,7 @@ def test_no_totals_can_cause_an_error_or_a_number_that_json_lacks(noise, epsilon
     described = {"value": "x", "range": bounds, "buckets": buckets}
     spec = keyed_spec(40, {"epsilon": epsilon}, noise=noise, stats=EVERY_STAT, **described)
     extremes = [0, 0, 0, 1, -1, STEP, 1000 * STEP, TOTAL_LIMIT, -TOTAL_LIMIT]
-    sums = np.random.default_rng(seed).choice(extremes, (40, total_width(parts_of(spec.metrics["m"]))))
+    sums = np.random.default_rng(seed).choice(extremes, (40, total_width(parts_of(spec.metrics["m"].finest))))
     sums[0] = 0
     release = release_of(spec, Totals(sums), SeededNoise(seed) if seed % 2 else None)
     assert "null" not in json.dumps(release.to_dict(), allow_nan=False)

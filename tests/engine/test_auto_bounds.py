@@ -5,8 +5,7 @@ import pytest
 
 import stream_dp
 from stream_dp.engine.cluster.shard import Shard
-from stream_dp.engine.cluster.shards import ShardsRecoveringError
-from stream_dp.errors import SpecError, UnavailableError
+from stream_dp.errors import ShardsRecoveringError, SpecError, UnavailableError
 from stream_dp.privacy.spending.auto.credit import Counters
 from stream_dp.privacy.spending.auto.debits import AutoDebits
 from stream_dp.reports.verification import verify_budget
@@ -141,8 +140,8 @@ def test_a_shard_that_is_replaced_between_the_profile_and_the_debit_is_loaded_ag
 
     def replacing(method, *args):
         answers = ask(method, *args)
-        if method is Shard.survey:
-            site.shards[0].drop_debits("m")
+        if method is Shard.visit:
+            site.shards[0].drop("m")
         return answers
 
     with monkeypatch.context() as patch, pytest.raises(ShardsRecoveringError):

@@ -1,20 +1,21 @@
 """Faults around the commit of a release that builds on earlier ones, on a real Redis."""
 
 import json
-from collections import Counter
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from stream_dp.engine.cluster.shard import Shard
-from stream_dp.engine.cluster.shards import ShardsRecoveringError
-from stream_dp.errors import LeaseError, LedgerError, UnavailableError
+from stream_dp.errors import LeaseError, LedgerError, ShardsRecoveringError, UnavailableError
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending.factorisation import Factorisation
 from stream_dp.store.ledger import journal
+from stream_dp.store.ledger.group import Group
 from stream_dp.store.ledger.registry import Registrar
 from tests.privacy.carrying import dense_decoder
 from tests.privacy.driving import STEP, batch_of, keyed_spec
@@ -38,12 +39,18 @@ class HalfShard(Shard):
 
     def _totals(self, metric, window, bound):
         tally = OpenWindows(self._layouts)
-        tally.add({"m": batch_of(self._spec, [e for e in EVENTS[window % 10] if e[0] % 2 == self._index], window)})
+        tally.add_table(
+            EventTable.of(
+                "m", batch_of(self._spec, [e for e in EVENTS[window % 10] if e[0] % 2 == self._index], window)
+            )
+        )
         return tally.totals(metric, window, bound)
 
 
 class Site:
     """It is also the sampler. Each draw differs from the last, so the releases tell which draws they rest on."""
+
+    reach_ledger = True
 
     def __init__(self, ledger, spec):
         self.ledger, self.spec, self.draws, self.kept = ledger, spec, 0, {}
@@ -62,7 +69,7 @@ class Site:
     def release(self, *windows):
         for window in windows:
             try:
-                self.term.releaser.release("m", window, self)
+                self.term.releaser.release([("m", window)], self)[0]
             finally:
                 if len(stored_releases(self.ledger)) > len(self.kept):
                     self.kept[window] = self.draws
@@ -126,14 +133,16 @@ def test_a_shard_that_is_replaced_between_windows_or_while_loading_gets_its_debi
 
     def replacing(method, *args):
         answers = ask(method, *args)
-        if method is Shard.load_debits:
+        if method is Shard.load:
             site.shards[0] = HalfShard(site.spec, 0)
         return answers
 
     site.release(0, 1, 2)
     site.shards[1] = HalfShard(site.spec, 1)
+    with pytest.raises(ShardsRecoveringError):
+        site.release(3)
     site.release(3)
-    site.shards[1] = HalfShard(site.spec, 1)
+    site.restart()
     with monkeypatch.context() as patch, pytest.raises(ShardsRecoveringError):
         patch.setattr(site, "ask", replacing)
         site.release(4)
@@ -143,8 +152,8 @@ def test_a_shard_that_is_replaced_between_windows_or_while_loading_gets_its_debi
 
 def test_a_term_that_is_deposed_with_its_draft_staged_commits_nothing(site, redis, monkeypatch):
     site.release(0, 1, 2)
-    publish = site.term.accountant.commit
-    monkeypatch.setattr(site.term.accountant, "commit", lambda *args: site.restart() or publish(*args))
+    publish = site.term.accountant.publish
+    monkeypatch.setattr(site.term.accountant, "publish", lambda *args: site.restart() or publish(*args))
     with pytest.raises(LeaseError):
         site.release(3)
     site.release(*range(3, 10))
@@ -155,8 +164,8 @@ LOSSES = {
     "all": lambda fields: fields,
     "the head": lambda fields: [b"head"],
     "a step": lambda fields: [b"step:1"],
-    "a record": lambda fields: [next(field for field in fields if b":debits:" in field)],
-    "its last record": lambda fields: [max((f for f in fields if f.count(b":") == 3), key=lambda f: f.split(b":")[1])],
+    "a record": lambda fields: [min(field for field in fields if field.endswith(b":0") and field != b"step:0")],
+    "another record": lambda fields: [max(field for field in fields if field.endswith(b":0") and field != b"step:0")],
 }
 
 
@@ -193,9 +202,10 @@ def test_the_journal_is_compacted_and_what_it_replaced_is_deleted(site, redis, m
         site.release(window)
         if restart:
             site.restart()
-    fields = Counter(field.split(b":")[1] for field in redis.client.hkeys(JOURNAL) if field.count(b":") == 3)
-    assert 0 < fields[b"debits"] < 2 * 9
-    assert fields[b"totals"] < 9
+    stored = journal.Journal(site.ledger, "s", "m", 0)
+    records = [field for field in redis.client.hkeys(JOURNAL) if not field.startswith((b"head", b"step"))]
+    # Each window added a record of debits for each of two shards, and one of any noise.
+    assert 0 < len(records) < 9 * (1 + len(stored.head.first)) - 3
     assert min(json.loads(redis.client.hget(JOURNAL, "head"))["first"].values()) > 0
     site.restart()
     site.release(9)
@@ -249,7 +259,33 @@ def test_removing_a_metric_deletes_its_state_and_bringing_it_back_gives_nobody_a
 
 def test_a_prepaid_period_takes_no_free_release_that_bypasses_its_journal(site):
     site.release(0)
-    price = site.term.accountant.price("m", 1)
+    price = (group := Group(site.term.accountant)).price("m", 1)
     release = Noiser(site.spec, "m", site).add_noise(Totals(np.zeros((1, 1), np.int64)), price.mechanism)
+    group.add(price, release)
     with pytest.raises(LedgerError, match="costs nothing"):
-        site.term.accountant.commit(price, release)
+        group.commit()
+
+
+@pytest.mark.parametrize("reach_ledger", [True, False], ids=["shards store their own", "through the coordinator"])
+@pytest.mark.parametrize("sizes", [(10,), (3, 7), (1, 4, 4, 1)], ids=str)
+def test_windows_that_share_a_commit_give_the_releases_that_they_would_alone(site, redis, sizes, reach_ledger):
+    site.reach_ledger = reach_ledger
+    for first, size in zip(np.cumsum([0, *sizes]).tolist(), sizes, strict=False):
+        assert len(site.term.releaser.release([("m", w) for w in range(first, first + size)], site)) == size
+        site.restart()
+    site.kept = dict(enumerate(range(site.draws - 9, site.draws + 1)))
+    site.check(redis.client)
+
+
+def test_nothing_about_a_user_reaches_the_coordinator(site):
+    ask, answers = site.ask, []
+    site.ask = lambda *args: answers.append((args[2:], found := ask(*args))) or found
+    site.release(0, 1, 2)
+    site.restart()
+    site.release(3)
+    # A record of users has them in an array of this name.
+    assert not any(b"rows" in pickle.dumps(found) for _, found in answers)
+    assert not any(b"rows" in pickle.dumps(getattr(arg, "args", ())) for args, _ in answers for arg in args)
+    site.reach_ledger = False
+    site.release(4)
+    assert any(b"rows" in pickle.dumps(found) for _, found in answers)

@@ -7,6 +7,7 @@ from stream_dp.analysis.rollup import Selection
 from stream_dp.ingest.events import EventReader
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.report import Report
+from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.ingest.timing import Admission
 from stream_dp.reports.rollups import stored_rollup
@@ -78,7 +79,9 @@ def test_an_overdue_event_is_checked_against_the_seal_of_the_first_window_that_i
     spec, now = served_spec({"m": ROLLING}), (START + 35) * 10**9
     [piece] = table_pieces(events(1, at=5) + events(1, at=15), fields_of(spec).wanted)
     admission = Admission(START * 10**9, now + 1, now, {"m": 3}, {"m": 3})
-    tables = list(EventReader(spec, bytes(16)).tables(piece.read(), admission, Report()))
+    reader = EventReader(spec, bytes(16))
+    [rows] = read_pieces([piece], reader.fields)
+    tables = list(reader.tables(rows, admission, Report()))
     assert [len(table) for table in tables] == [1]
     assert pack_events(tables, 16)[1] == {"m": 3}
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 import numpy as np
 
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.window_state import bound_by_window
@@ -53,7 +54,7 @@ def batch_of(spec, events):
 def holding(spec, *batches):
     windows = OpenWindows(layouts_of(spec, SECRET))
     for events in filter(None, batches):
-        windows.add({"m": batch_of(spec, events)})
+        windows.add_table(EventTable.of("m", batch_of(spec, events)))
         windows.settle()
     return windows
 

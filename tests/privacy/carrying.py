@@ -13,6 +13,7 @@ from stream_dp.privacy.bounding.open_windows import layouts_of
 from stream_dp.privacy.bounding.window_state import Snapshot, WindowState
 from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.state import DEBITS, NOISE
 from tests.privacy.driving import batch_of, mechanism_of
 
 # What one user sends in window t of n, as (key, value), with keys below 40 and values to be clamped to ±1.
@@ -49,11 +50,11 @@ def period_totals(spec, windows, times=1):
 
 
 def debits_for(metric):
-    return spending_for(metric).new_debits()
+    return spending_for(metric).new_state(DEBITS, 1)
 
 
 def running_releases(spec, windows, sampler):
-    running, noiser = spending_for(spec.metrics["m"]).carried_noise(len(windows), 0), Noiser(spec, "m", sampler)
+    running, noiser = spending_for(spec.metrics["m"]).new_state(NOISE, len(windows)), Noiser(spec, "m", sampler)
     mechanism = mechanism_of(spec, len(windows))
     releases = (noiser.add_noise(totals, mechanism, running) for totals in period_totals(spec, windows))
     return [json.loads(msgspec.json.encode(published_fields(release))) for release in releases]

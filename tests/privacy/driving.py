@@ -8,6 +8,7 @@ import numpy as np
 from stream_dp.analysis.release_fields import published_fields
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.noise.noiser import Noiser
@@ -42,7 +43,7 @@ def batch_of(spec, events, window=0, secret=SECRET):
     """Events are (user, key) or (user, key, value), with whole numbers for user and key."""
     metric = spec.metrics["m"]
     user, key = (np.array([event[column] for event in events], np.int64) for column in (0, 1))
-    width = metric.dimensions or int(metric.bounds is not None)
+    width = metric.dimensions or int(metric.value_range is not None)
     value = np.array([event[2] for event in events if width], np.float64).reshape(len(events), width)
     texts = None
     if metric.discover:
@@ -54,7 +55,7 @@ def batch_of(spec, events, window=0, secret=SECRET):
 def totals_of(spec, *batches):
     tally = OpenWindows(layouts_of(spec))
     for batch in batches:
-        tally.add({"m": batch})
+        tally.add_table(EventTable.of("m", batch))
         tally.settle()
     return tally.totals("m", 0)
 

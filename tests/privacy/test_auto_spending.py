@@ -152,7 +152,7 @@ def test_what_a_user_adds_depends_on_nobody_else_nor_on_order_or_compaction(name
         random.shuffle(mixed)
         together.follow(terms)
         assert rows(window_totals(spec, together, [mixed])) == expected
-        record, together = together.take_record(snapshot=True), AutoDebits(metric)
+        record, together = together.take_records(snapshot=True)[0], AutoDebits(metric)
         together.apply(record)
 
 
@@ -164,7 +164,7 @@ def test_a_user_with_billions_of_events_at_the_end_of_the_range_stays_within_the
     totals = window_totals(spec, debits, [[(7, 0, 9), (7, 1, -9)]], times=2**40 + 1)
     spent = sum(steps**2 for level in totals.levels for steps in level.sums.ravel().tolist())
     assert 0.999 < spent / (10**12 * 2**20) <= 1
-    assert debits.take_record(snapshot=True)[:, 1].tolist() == [spent]
+    assert debits.take_records(snapshot=True)[0]["rows"][:, 1].tolist() == [spent]
 
 
 @pytest.mark.parametrize("stat", ["count", "users"])

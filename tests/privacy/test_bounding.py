@@ -64,14 +64,14 @@ def crowd(rng, name, **options):
 def assert_within_sensitivity(spec, before, after):
     metric = spec.metrics["m"]
     power = 2 if metric.noise == "gaussian" else 1
-    for part in parts_of(metric).values():
+    for part in parts_of(metric.finest).values():
         moved = sum(
             abs(new - old) ** power
             for key, row in after.items()
             for new, old in zip(row[part.columns], before.get(key, [0] * len(row))[part.columns], strict=True)
         )
-        limit = {"vector": 1, "users": metric.max_keys}.get(part.name, metric.max_keys * metric.max_events**power)
-        assert moved <= limit * STEP**power, part.name
+        limit = {"vector": 1, "users": metric.max_keys}.get(part.kind, metric.max_keys * metric.max_events**power)
+        assert moved <= limit * STEP**power, part.kind
         assert part.sensitivity**power == pytest.approx(limit * STEP**power, rel=1e-14)
 
 
@@ -119,11 +119,11 @@ def test_totals_are_the_references_but_for_truncation(name, noise, keys, seed, l
     expected = bounded(events, noise=noise, **limits, **described)
     found = rows(totals_of(spec, batch_of(spec, events)))
     assert expected["count"].keys() <= found.keys()
-    for part in parts_of(spec.metrics["m"]).values():
+    for part in parts_of(spec.metrics["m"].finest).values():
         for key, row in found.items():
-            steps = np.array(expected[part.name].get(key, 0)) / UNITS.get(part.name, 1) * STEP
+            steps = np.array(expected[part.kind].get(key, 0)) / UNITS.get(part.kind, 1) * STEP
             # Each event rounds by half a step, each cell loses one, and a long vector is shrunk by one more.
-            assert np.abs(row[part.columns] - steps).max() <= 3 * len(events), part.name
+            assert np.abs(row[part.columns] - steps).max() <= 3 * len(events), part.kind
 
 
 @every_metric

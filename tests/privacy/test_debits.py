@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from fractions import Fraction
 
-import numpy as np
 import pytest
 
 from stream_dp.privacy.bounding.parts import parts_of
@@ -49,7 +48,7 @@ def counts(totals):
 @pytest.mark.parametrize("table", STATISTICS.values(), ids=STATISTICS)
 def test_no_user_adds_more_than_max_windows_of_squared_length_over_all_parts(keys, table):
     spec = keyed_spec(keys, max_windows=3, max_keys=2, max_events=3, **table)
-    parts, used = parts_of(spec.metrics["m"]), []
+    parts, used = parts_of(spec.metrics["m"].finest), []
     for adversary in ADVERSARIES.values():
         for times in (1, 10**6 + 3, 2**31 // 7):
             windows = [[] for _ in range(WINDOWS)]
@@ -72,7 +71,7 @@ def test_a_users_increments_summed_in_absolute_value_have_length_at_most_r(keys,
     used = []
     for adversary in ADVERSARIES.values():
         for times in (1, 33_331, 2**31 - 2):
-            moved = [Counter() for _ in parts_of(spec.metrics["m"])]
+            moved = [Counter() for _ in parts_of(spec.metrics["m"].finest)]
             for totals in period_totals(spec, sent_by(adversary), times):
                 for key, row in rows(totals).items():
                     for part, steps in zip(moved, row, strict=True):
@@ -118,7 +117,7 @@ def test_debits_that_are_loaded_from_records_act_as_those_that_were_kept(mode, k
         for record in records[-1:] if whole else records:
             debits.apply(record)
         assert rows(window_totals(spec, debits, [events])) == rows(expected)
-        records.append(np.array(debits.take_record(whole)))
+        records.append(debits.take_records(whole)[0])
 
 
 @listed_or_discovered

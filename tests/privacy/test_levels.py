@@ -6,11 +6,13 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending import spending_for
+from stream_dp.privacy.spending.state import DEBITS
 from tests.privacy.asking import (
     KEYS,
     LEVELS,
@@ -105,7 +107,7 @@ def test_order_batching_shards_and_shedding_change_nothing(keys, per_user):
         shards.append(holding(spec, own[:70], own[70:71]))
         shards[-1].shed()
         shards[-1] = OpenWindows(layouts_of(spec, SECRET), shards[-1].snapshots())
-        shards[-1].add({"m": batch_of(spec, own[71:])})
+        shards[-1].add_table(EventTable.of("m", batch_of(spec, own[71:])))
     assert by_level(spec, Totals.merge([shard.totals("m", 0) for shard in shards])) == exact(spec, events)
 
 
@@ -147,7 +149,7 @@ def test_every_level_gets_a_draw_of_its_own():
 @pytest.mark.parametrize("own", ADVERSARIES)
 def test_one_allowance_covers_all_levels(own, per_user):
     spec = spec_with(**SCALAR, **bounds_for(per_user), max_windows=2)
-    levels, debits, used = spec.metrics["m"].levels, spending_for(spec.metrics["m"]).new_debits(), 0
+    levels, debits, used = spec.metrics["m"].levels, spending_for(spec.metrics["m"]).new_state(DEBITS, 1), 0
     for _ in range(8):
         for level, found in zip(levels, exact(spec, own, bound=debits.bound), strict=True):
             used += sum(moved(found, {}, part) / Fraction(part.sensitivity) ** 2 for part in parts_of(level).values())
@@ -160,11 +162,11 @@ def test_running_totals_bound_a_user_over_the_period_at_each_level_also_after_a_
     spec = spec_with(keys, cumulative=True, max_keys=4, max_events=3)
     spending, period, rows = spending_for(spec.metrics["m"]), [{}, {}, {}, {}], []
     for _ in range(5):
-        debits = spending.new_debits()
+        debits = spending.new_state(DEBITS, 1)
         for record in rows:
             debits.apply(record)
         for sums, found in zip(period, exact(spec, own, bound=debits.bound), strict=True):
             sums |= {key: sums.get(key, 0) + row[0] for key, row in found.items()}
-        rows.append(debits.take_record(snapshot=False))
+        rows.append(debits.take_records(snapshot=False)[0])
     for sums, limit in zip(period, (6, 12, 12, 12), strict=True):
         assert 0.999 < Fraction(sum(count**2 for count in sums.values()), (limit * STEP) ** 2) <= 1 + 1e-9

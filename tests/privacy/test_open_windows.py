@@ -15,8 +15,8 @@ def batch(users, windows):
 
 def test_a_thousand_windows_of_one_cell_count_for_far_more_than_one_window_of_a_thousand():
     wide, long = (OpenWindows(layouts_of(make_spec()), most_waiting=0) for _ in range(2))
-    wide.add({"m": batch(range(1000), [0] * 1000)})
-    long.add({"m": batch([0] * 1000, range(1000))})
+    wide.add_table(EventTable.of("m", batch(range(1000), [0] * 1000)))
+    long.add_table(EventTable.of("m", batch([0] * 1000, range(1000))))
     assert long.cells > 20 * wide.cells
     long.forget_before({"m": 1000})
     assert long.cells == 0
@@ -37,5 +37,5 @@ def test_the_owner_can_stop_one_table_long_before_it_has_made_all_its_cells():
 
 def test_a_window_that_comes_in_several_long_stretches_has_them_all():
     windows = OpenWindows(layouts_of(make_spec()))
-    windows.add({"m": batch(range(9000), np.repeat([3, 4, 3], [2000, 3000, 4000]))})
+    windows.add_table(EventTable.of("m", batch(range(9000), np.repeat([3, 4, 3], [2000, 3000, 4000]))))
     assert [windows.totals("m", window).sums[0, 0] / 2**20 for window in (3, 4)] == pytest.approx([6000, 3000], abs=0.1)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from stream_dp.privacy.bounding import rolling_state
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.labels import labelled
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import parts_of
@@ -38,7 +39,7 @@ def test_order_batching_shards_shedding_and_checkpoints_change_nothing(keys, sha
         own = [event for event in events[::-1] if event[0] % 2 == shard]
         shards.append(holding(spec, own[:400], own[400:401], own[401:450], own[450:500]))
         shards[-1].shed()
-        shards[-1].add({"m": batch_of(spec, own[500:])})
+        shards[-1].add_table(EventTable.of("m", batch_of(spec, own[500:])))
     for window in range(8):
         for shard in shards:
             shard.forget_before({"m": window})

@@ -84,12 +84,12 @@ def test_the_encoders_error_does_not_build_up_in_a_long_period(period):
 def test_one_user_moves_all_that_gets_noise_by_at_most_the_sensitivity(others, stats):
     windows = 20
     spec = keyed_spec(40, cumulative=True, max_keys=2, max_events=3, stats=stats, **NUMBER)
-    parts, mechanism = parts_of(spec.metrics["m"]), mechanism_of(spec, windows)
+    parts, mechanism = parts_of(spec.metrics["m"].finest), mechanism_of(spec, windows)
     background = np.random.default_rng(0).integers(-others, others + 1, (windows, 40, len(parts)))
 
     def noised(sums):
         running = RunningNoise(parts, False, mechanism.factorisation, 0)
-        records = [running.add_window(Totals(x), mechanism, NoNoise()) or running.record(snapshot=False) for x in sums]
+        records = [running.add_window(Totals(x), mechanism, NoNoise()) or running.take_records(False)[0] for x in sums]
         return encoded(mechanism.factorisation, [record["sums"].ravel() for record in records])
 
     without, moves = noised(background), []

@@ -8,7 +8,7 @@ from tests.support.specs import make_spec
 
 def test_shedding_cells_past_the_cap_at_any_moment_changes_no_total():
     spec = make_spec(by=["k"], discover=True, value="v", range=[0, 1], buckets=3, stats=["users", "mean", "histogram"])
-    layout, random = Layout.of(spec.metrics["m"], 1), np.random.default_rng(0)
+    layout, random = Layout.of(spec.metrics["m"].finest, 1), np.random.default_rng(0)
     texts = Texts.of(bytes(16), [f"key {i}" for i in range(200)])
     plain, shedding = WindowState(layout), WindowState(layout)
     for _ in range(20):

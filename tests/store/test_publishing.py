@@ -11,7 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from stream_dp.errors import LeaseError, LedgerError, UnavailableError
+from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
+from stream_dp.store.ledger.accountant import Offer
+from stream_dp.store.ledger.group import Group
 from stream_dp.store.ledger.registry import Registrar
 from tests.support import racers
 from tests.support.ledgers import (
@@ -31,10 +34,8 @@ from tests.support.specs import document, make_spec
 
 def offer(accountant, metric, window, *cost):
     """Hand the script a published release with a made-up cost."""
-    price, fields = accountant.price(metric, window), '{"status":"published"}'
-    return accountant._offer(
-        metric, window, [price.revision, price.sequence, WHOLE, *(*cost, 0, 0)[:3], fields, fields]
-    )
+    made_up = Offer(metric, window, Cost(*cost), *[b'{"status":"published"}'] * 2)
+    return accountant.publish(*Group(accountant)._position, [made_up])
 
 
 def test_a_release_and_its_charge_are_stored_together(ledger, redis):
@@ -81,13 +82,13 @@ def test_the_script_refuses_a_cost_that_does_not_fit_and_writes_nothing(ledger, 
     term = Term(ledger, make_spec())
     before = everything(redis.client)
     with pytest.raises(LedgerError, match="overspend"):
-        term.accountant._offer("m", 0, ["1", 1, WHOLE, *(*cost, 0, 0)[:3], "{}", "{}"])
+        offer(term.accountant, "m", 0, *cost)
     assert everything(redis.client) == before
 
 
 def test_the_script_lets_a_metric_spend_its_share_to_the_unit(ledger):
     accountant = Term(ledger, make_spec({"m": {"share": 0.25}, "other": {}})).accountant
-    assert offer(accountant, "m", 0, WHOLE // 4).fresh
+    assert offer(accountant, "m", 0, WHOLE // 4)
     with pytest.raises(LedgerError, match="overspend"):
         offer(accountant, "m", 1, 1)
 
@@ -113,7 +114,8 @@ def test_the_script_refuses_a_free_release_in_a_period_that_is_not_prepaid(ledge
 
 def test_only_the_noise_step_makes_a_release_and_only_at_the_windows_price(ledger, redis):
     term = Term(ledger, make_spec())
-    price, noiser = term.accountant.price("m", 0), Noiser(term.registration.spec, "m", CountingNoise())
+    group = Group(term.accountant)
+    price, noiser = group.price("m", 0), Noiser(term.registration.spec, "m", CountingNoise())
     [totals] = NoEvents().totals("m", 0)
     real, before = noiser.add_noise(totals, price.mechanism), everything(redis.client)
     with pytest.raises(TypeError, match="only Noiser"):
@@ -122,9 +124,10 @@ def test_only_the_noise_step_makes_a_release_and_only_at_the_windows_price(ledge
         replace(real, noisy=None)
     for forged in (SimpleNamespace(**vars(real)), noiser.add_noise(totals, replace(price.mechanism, paid=True))):
         with pytest.raises(LedgerError, match="was not drawn"):
-            term.accountant.commit(price, forged)
+            group.add(price, forged)
     assert everything(redis.client) == before
-    assert term.accountant.commit(price, real).fresh
+    group.add(price, real)
+    assert group.commit()[0].fresh
 
 
 def test_a_stale_epoch_publishes_nothing(ledger, redis):
@@ -153,15 +156,23 @@ def test_noise_drawn_for_a_price_that_has_since_changed_is_dropped(ledger, redis
     assert spent(redis.client) == WHOLE // 20
 
 
-@pytest.mark.parametrize(("revision", "sequence"), [("1", 2), ("2", 1), ("2", 3)])
+@pytest.mark.parametrize(("revision", "sequence"), [("1", 1), ("2", 0), ("2", 2)])
 def test_a_release_that_would_misstate_the_spend_or_its_number_is_not_written(ledger, redis, revision, sequence):
     """Registering and one charge have brought the budget to revision 2."""
     term = Term(ledger, make_spec())
     term.release(0)
     before = everything(redis.client)
-    assert term.accountant._offer("m", 1, [revision, sequence, WHOLE, 1, 0, 0, "{}", "{}"]) is None
+    assert not term.accountant.publish(revision, sequence, [Offer("m", 1, Cost(1), b"{}", b"{}")])
     assert everything(redis.client) == before
-    assert term.accountant._offer("m", 1, ["2", 2, WHOLE, 1, 0, 0, "{}", "{}"]).fresh
+    assert term.accountant.publish("2", 1, [Offer("m", 1, Cost(1), b"{}", b"{}")])
+
+
+@pytest.mark.parametrize(("windows", "fault"), [((0, 1, 2), "overspend"), ((0, 0), "two releases")])
+def test_a_list_is_judged_as_a_whole_and_none_of_it_is_written_if_any_is_refused(ledger, redis, windows, fault):
+    accountant, before = Term(ledger, make_spec()).accountant, everything(redis.client)
+    with pytest.raises(LedgerError, match=fault):
+        accountant.publish("1", 0, [Offer("m", window, Cost(WHOLE // 2), b"{}", b"{}") for window in windows])
+    assert everything(redis.client) == before
 
 
 def test_stored_ids_are_sequence_numbers_and_not_times(ledger, redis):

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from scipy.optimize import brentq
 
-from stream_dp.store.ledger.journal import DEBITS, JournalReader
+from stream_dp.store.ledger.journal import Journal
 from tests.support.chaos_audit import span
 from tests.support.ledgers import WHOLE
 
@@ -15,7 +15,8 @@ METRIC = {"window": "3s", "stats": ["count"], "bounds": "auto"}
 
 def journal_spends(ledger):
     """In parts of the budget, by a user's hash."""
-    rows = (row for record in JournalReader(ledger, "s", AUTOMATIC, 0).records(DEBITS) for row in record["rows"])
+    journal = Journal(ledger, "s", AUTOMATIC, 0)
+    rows = (row for record in journal.records.read(journal.pointers("debits")) for row in record["rows"])
     return {row[0]: row[1] / 2**20 / WHOLE for row in rows}
 
 

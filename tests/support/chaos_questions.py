@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from stream_dp.release import levels_of
+from stream_dp.release import Release
 from tests.support.chaos_audit import span
 
 NAME, TAGS, SECONDS = "questions", ["a", "b", "c"], 6
@@ -47,7 +47,7 @@ def audit_questions(accepted, releases):
         start, end = span(release)
         possible = [event for event in events if start <= event["time"] < end]
         certain = [event for event in possible if not event["partly_late"] or event["time"] < end - SECONDS + 2]
-        for level in levels_of(release):
+        for level in (each.to_dict() for each in Release(release).levels):
             least, most = (_plain(each, level["keys"]) for each in (certain, possible))
             for row, key in enumerate(list(zip(*level["keys"].values(), strict=True)) or [()]):
                 found = [round(level["stats"][stat]["value"][row]) for stat in ("users", "sum")]

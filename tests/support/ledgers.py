@@ -47,7 +47,7 @@ class Term:
         self.releaser = Releaser(self.accountant, sampler or CountingNoise())
 
     def outcome(self, window, metric="m"):
-        return self.releaser.release(metric, window, NoEvents())
+        return self.releaser.release([(metric, window)], NoEvents())[0]
 
     def release(self, window, metric="m"):
         return json.loads(self.outcome(window, metric).document)

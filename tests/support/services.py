@@ -79,8 +79,11 @@ class Served:
             before_reading()
             return body_pieces(body, "application/x-ndjson", None, wanted, limit=2**26)
 
-        with self.stream.deadlines.arrival() as arrived:
+        arrived = self.stream.deadlines.arrive()
+        try:
             return self.stream.intake.accept(Request(body, read, arrived, key))
+        finally:
+            self.stream.deadlines.leave(arrived)
 
     def insist(self, rows, key):
         """Send as a client does, until the batch is taken."""

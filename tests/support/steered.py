@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 
 from stream_dp.engine.cluster.shard import Shard
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending.auto.credit import Profile
@@ -22,12 +23,14 @@ class _HalfShard(Shard):
     def _totals(self, metric, window, bound):
         tally = OpenWindows(self._layouts)
         if events := [event for event in self._site.events(window) if event[0] % 2 == self._index]:
-            tally.add({metric: batch_of(self._site.spec, events, window, self._site.secret)})
+            tally.add_table(EventTable.of(metric, batch_of(self._site.spec, events, window, self._site.secret)))
         return tally.totals(metric, window, bound)
 
 
 class Steered:
     """`events(window)` gives (user, key) or (user, key, value). It stands in for the shards and the sampler."""
+
+    reach_ledger = True
 
     def __init__(self, ledger, spec, events, noise=None):
         self.ledger, self.events, self._noise = ledger, events, noise or SeededNoise()
@@ -51,7 +54,7 @@ class Steered:
 
     def release(self, window):
         self._scales = []
-        return json.loads(self.term.releaser.release("m", window, self).document)
+        return json.loads(self.term.releaser.release([("m", window)], self)[0].document)
 
     def release_with_loss(self, window):
         """Also Σ (exact number / its noise)² over all that got noise. For a lone user, that is their μ²."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 from zoneinfo import ZoneInfo
 
+from stream_dp.release import Release
 from stream_dp.spec.times import SECOND, Span, parse_instant, to_datetime
 
 _DAY = 86_400 * SECOND
@@ -27,12 +26,12 @@ class Cadence:
     step: int
 
     @classmethod
-    def of(cls, release: Mapping[str, Any]) -> Cadence:
+    def of(cls, release: Release) -> Cadence:
         """Days and months vary in length, and all of a metric's releases must give the same step."""
-        if "every" in release:
-            length = Span.parse(release["every"]).typical
+        if release.every:
+            length = Span.parse(release.every).typical
         else:
-            length = parse_instant(release["end"]) - parse_instant(release["start"])
+            length = parse_instant(release.end_text) - parse_instant(release.start_text)
         unit = _MONTH if length > 27.5 * _DAY else _DAY if length > 0.9 * _DAY else 1
         return cls(max((length + unit // 2) // unit, 1) * unit)
 

@@ -9,25 +9,25 @@ import numpy as np
 
 from stream_dp.analysis.estimates.cadence import Cadence
 from stream_dp.analysis.estimates.columns import Belief
-from stream_dp.analysis.estimates.level import Document, LevelEstimate, LevelFilter
+from stream_dp.analysis.estimates.level import LevelEstimate, LevelFilter
 from stream_dp.analysis.estimates.parts import MAX_SERIES
 from stream_dp.analysis.estimates.reconcile import reconcile
 from stream_dp.analysis.estimates.writing import estimated_fields
 from stream_dp.errors import UsageError
-from stream_dp.release import levels_of
+from stream_dp.release import Release
 from stream_dp.spec.times import parse_instant
 
 _RUNNING_TOTALS = "running totals are as released: their errors carry over from window to window"
 _TOO_LARGE = f"a statistic with more than {MAX_SERIES:,} numbers is not smoothed over time"
 
 
-def _definition(release: Document) -> object:
+def _definition(release: Release) -> object:
     """Releases that differ in this do not measure the same thing."""
-    columns = {**release.get("parts", {}), **release["stats"]}
+    columns = {**release.parts, **release.stats}
     return (
-        release.get("comparable_since", 1),
-        [release.get(name) for name in ("noise", "range", "dimensions", "per_user", "each")],
-        [list(level["keys"]) for level in levels_of(release)],
+        release.comparable_since,
+        [release.noise, release.range, release.dimensions, release.per_user, release.each],
+        [list(level.keys) for level in release.levels],
         {name: column.get("edges") for name, column in columns.items()},
         Cadence.of(release),
     )
@@ -36,17 +36,17 @@ def _definition(release: Document) -> object:
 class _History:
     """The filters of a metric's levels, from one release on. Time may run backward."""
 
-    def __init__(self, release: Document) -> None:
+    def __init__(self, release: Release) -> None:
         self._cadence = Cadence.of(release)
-        self._filters = [LevelFilter(self._cadence.seasons) for _ in levels_of(release)]
-        self._end, self._number, self._clock = parse_instant(release["end"]), 0, 0
+        self._filters = [LevelFilter(self._cadence.seasons) for _ in release.levels]
+        self._end, self._number, self._clock = parse_instant(release.end_text), 0, 0
 
-    def add(self, release: Document) -> list[LevelEstimate]:
-        end = parse_instant(release["end"])
+    def add(self, release: Release) -> list[LevelEstimate]:
+        end = parse_instant(release.end_text)
         elapsed = self._cadence.steps(end - self._end)
-        self._clock += elapsed + self._cadence.clock_change(self._end, end, release.get("timezone", "UTC"))
+        self._clock += elapsed + self._cadence.clock_change(self._end, end, release.timezone)
         self._end, self._number = end, self._number + elapsed
-        pairs = zip(self._filters, levels_of(release), strict=True)
+        pairs = zip(self._filters, release.levels, strict=True)
         return [each.add(level, self._number, self._clock, elapsed) for each, level in pairs]
 
 
@@ -59,17 +59,17 @@ class Estimator:
         # The history that began in the era before, which gives the estimates, and the one that began in this era.
         self._histories: list[_History] = []
 
-    def add(self, release: Document) -> dict[str, Any]:
+    def add(self, release: Release) -> Release:
         """The release's estimate."""
-        return _written(release, self.learn(release))
+        return Release(_written(release, self.learn(release)))
 
-    def learn(self, release: Document) -> list[LevelEstimate]:
+    def learn(self, release: Release) -> list[LevelEstimate]:
         """Takes a release whose estimate need not be written. Returns nothing for one that is passed through."""
-        if release.get("estimated") or "windows" in release:
+        if release.estimated or release.windows:
             raise UsageError("estimates are made from releases as they were published, not from estimates or roll-ups")
-        if release["status"] != "published" or release.get("cumulative"):
+        if release.status != "published" or release.cumulative:
             return []
-        definition, era = _definition(release), Cadence.of(release).era(parse_instant(release["end"]))
+        definition, era = _definition(release), Cadence.of(release).era(parse_instant(release.end_text))
         if definition != self._definition or abs(era - self._era) > 1:
             self._histories = [_History(release)]
         elif era != self._era:
@@ -79,29 +79,29 @@ class Estimator:
         return levels
 
 
-def _written(release: Document, levels: Sequence[LevelEstimate]) -> dict[str, Any]:
-    estimate = {**release, "estimated": True}
-    if release.get("cumulative"):
+def _written(release: Release, levels: Sequence[LevelEstimate]) -> dict[str, Any]:
+    estimate = {**release.to_dict(), "estimated": True}
+    if release.cumulative:
         return estimate | {"note": _RUNNING_TOTALS}
     if not levels:
         return estimate
-    if len(levels) > 1 and not (release.get("per_user") or release.get("each")):
+    if len(levels) > 1 and not (release.per_user or release.each):
         reconcile(levels)
     estimate |= estimated_fields(levels[0])
-    if "totals" in release:
-        pairs = zip(release["totals"], levels[1:], strict=True)
+    if release.totals:
+        pairs = zip(estimate["totals"], levels[1:], strict=True)
         estimate["totals"] = [released | estimated_fields(level) for released, level in pairs]
     return estimate | ({"note": _TOO_LARGE} if any(level.passed_through for level in levels) else {})
 
 
-def estimate_all(releases: Iterable[Document], hindsight: bool = False) -> list[dict[str, Any]]:
+def estimate_all(releases: Iterable[Release], hindsight: bool = False) -> list[Release]:
     """An estimate for each release, in the order given. They may be of any metrics, and in any order."""
     given, estimates = list(releases), {}
     metrics: dict[tuple[str, str], dict[int, int]] = {}
     for position, release in enumerate(given):
-        windows = metrics.setdefault((release["stream"], release["metric"]), {})
-        if windows.setdefault(parse_instant(release["end"]), position) != position:
-            raise UsageError(f"{release['metric']}'s window that ends at {release['end']} is there twice; give it once")
+        windows = metrics.setdefault((release.stream, release.metric), {})
+        if windows.setdefault(parse_instant(release.end_text), position) != position:
+            raise UsageError(f"{release.metric}'s window that ends at {release.end_text} is there twice; give it once")
     for windows in metrics.values():
         positions = [windows[end] for end in sorted(windows)]
         forward, backward = Estimator(), Estimator()
@@ -111,7 +111,7 @@ def estimate_all(releases: Iterable[Document], hindsight: bool = False) -> list[
             for level, other in zip(levels, later.pop(position, ()), strict=False):
                 level.beliefs = {name: _both(belief, other.beliefs[name]) for name, belief in level.beliefs.items()}
             estimates[position] = _written(given[position], levels)
-    return [estimates[position] for position in range(len(given))]
+    return [Release(estimates[position]) for position in range(len(given))]
 
 
 def _both(one: Belief, other: Belief) -> Belief:

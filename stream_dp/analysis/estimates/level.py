@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +13,18 @@ from stream_dp.analysis.estimates.columns import Belief, Positions, moved
 from stream_dp.analysis.estimates.parts import MAX_SERIES, Followed, PartFilter, Window
 from stream_dp.analysis.estimates.small_counts import shrunk
 from stream_dp.analysis.release_fields import read_content
-from stream_dp.privacy.bounding.parts import centre
+from stream_dp.privacy.bounding.parts import Kind, centre
 from stream_dp.privacy.noise.noisy import Floats, NoisyParts
-from stream_dp.spec.metric import quantile_level
+from stream_dp.release import Release
+from stream_dp.spec.metric.measure import quantile_level
 
-Document = Mapping[str, Any]
 Key = tuple[str, ...]
 
 # A discovered key that stays hidden for this many releases starts afresh when it is next shown.
 _FORGOTTEN_AFTER = 32
 # Releases do not say which keys bounding took from. Each is taken to lose the average, give or take this part of it.
 _UNEVEN_LOSS = 0.5
-_TOTALS = ("count", "users", "sum", "vector", "histogram")
+_TOTALS = [kind for kind in Kind if not kind.is_centred]
 
 
 @dataclass
@@ -36,7 +35,7 @@ class LevelEstimate:
     `remainders` has, for a level of totals, what hidden keys add to a count or sum.
     """
 
-    level: Document
+    level: Release
     noisy: NoisyParts
     beliefs: dict[str, Belief]
     changes: dict[str, Positions]
@@ -44,13 +43,9 @@ class LevelEstimate:
     passed_through: bool
 
 
-def keys_of(level: Document) -> list[Key]:
-    return list(zip(*level["keys"].values(), strict=True)) if level["keys"] else [()]
-
-
-def _kept(level: Document, part: str) -> float | None:
-    entries = {**level.get("parts", {}), **level["stats"]}
-    kept: float | None = entries.get("sum" if part == "vector" else part, {}).get("kept")
+def _kept(level: Release, part: Kind) -> float | None:
+    entries = {**level.parts, **level.stats}
+    kept: float | None = entries.get(part.statistic or part, {}).get("kept")
     return kept
 
 
@@ -62,26 +57,28 @@ class LevelFilter:
         self._parts: dict[str, PartFilter] = {}
         self._changes: dict[str, Changes] = {}
 
-    def add(self, level: Document, number: int, clock: int, elapsed: int) -> LevelEstimate:
+    def add(self, level: Release, number: int, clock: int, elapsed: int) -> LevelEstimate:
         """`level` is a release, or one of its totals with the release's other fields."""
         self._noisy, self._passed_through = read_content(level), False
-        self._shown = self._place(keys_of(level))
+        self._shown = self._place(level.key_rows)
         self._window = Window(number, clock, elapsed, self._hidden_for == 0)
         parts = self._noisy.parts
-        is_ratio = {"vector"} if "mean" in level["stats"] else set()
-        followed = {name: self._total(level, name) for name in _TOTALS if name in parts.keys() - is_ratio}
+        is_ratio = {"vector"} if "mean" in level.stats else set()
+        followed: dict[str, Followed] = {
+            kind: self._total(level, kind) for kind in _TOTALS if kind in parts.keys() - is_ratio
+        }
         beliefs = {name: each.belief for name, each in followed.items()}
         beliefs |= {name: shrunk(beliefs[name]) for name in ("count", "users") if name in beliefs}
-        beliefs = {name: self._unclipped(belief, _kept(level, name)) for name, belief in beliefs.items()}
+        beliefs = {name: self._unclipped(belief, _kept(level, Kind(name))) for name, belief in beliefs.items()}
         if "vector" in followed:
             followed["sum"], beliefs["sum"] = followed["vector"], beliefs.pop("vector")
-        elif parts.keys() & {"centred_sum", "vector"}:
-            bottom = "users" if "vector" in parts else "count"
+        elif parts.keys() & {Kind.CENTRED_SUM, Kind.VECTOR}:
+            bottom = Kind.USERS if Kind.VECTOR in parts else Kind.COUNT
             ratios = self._ratios(level, bottom, followed[bottom].belief)
             followed |= ratios | {"sum": _product(ratios["mean"], followed[bottom])}
             beliefs |= {name: each.belief for name, each in ratios.items()}
             beliefs["sum"] = self._unclipped(followed["sum"].belief, _kept(level, bottom))
-        changes = {stat: self._judge(stat, followed)[self._shown] for stat in level["stats"]}
+        changes = {stat: self._judge(stat, followed)[self._shown] for stat in level.stats}
         beliefs = {name: belief[self._shown] for name, belief in beliefs.items()}
         return LevelEstimate(level, self._noisy, beliefs, changes, {}, self._passed_through)
 
@@ -103,7 +100,7 @@ class LevelFilter:
             changes.rearrange(sources)
         return np.array([self._rows[key] for key in keys], np.int64)
 
-    def _released(self, name: str) -> Belief:
+    def _released(self, name: Kind) -> Belief:
         """A part's noisy values and their variance, with zeros for the keys that are hidden."""
         part = self._noisy.parts[name]
         values = np.zeros((len(self._rows), part.value.shape[1] if part.value.ndim == 2 else 1))
@@ -118,11 +115,11 @@ class LevelFilter:
             self._parts[name] = PartFilter(self._noisy.noise, self._seasons, len(values), values.shape[1])
         return self._parts.get(name)
 
-    def _total(self, level: Document, name: str) -> Followed:
+    def _total(self, level: Release, name: Kind) -> Followed:
         released, parts = self._released(name), self._noisy.parts
         if (part := self._filter(name, released.mean)) is None:
             return Followed.raw(released.mean, released.variance)
-        threshold = level.get("threshold") if name == ("users" if "users" in parts else "count") else None
+        threshold = level.threshold if name == (Kind.USERS if Kind.USERS in parts else Kind.COUNT) else None
         return part.total(self._window, released.mean, parts[name].stddev, _kept(level, name), threshold)
 
     def _ratio(
@@ -134,17 +131,17 @@ class LevelFilter:
         ratio = top.mean / size
         return Followed.raw(offset + ratio, (top.variance + ratio**2 * bottom.variance) / size**2)
 
-    def _ratios(self, level: Document, bottom: str, count: Belief) -> dict[str, Followed]:
+    def _ratios(self, level: Release, bottom: Kind, count: Belief) -> dict[str, Followed]:
         """The mean and variance themselves are followed, so the centre may differ from release to release."""
         parts, bounds = self._noisy.parts, self._noisy.bounds
         (middle, half), counted = centre(bounds), self._released(bottom)
-        stated = level.get("centre")
+        stated = level.centre
         middle = middle if stated is None else stated
-        sums = self._released("vector" if "vector" in parts else "centred_sum")
+        sums = self._released(Kind.VECTOR if Kind.VECTOR in parts else Kind.CENTRED_SUM)
         ratios = {"mean": self._ratio("mean", sums, counted, count, middle, bounds)}
-        if "centred_squares" in parts:
+        if Kind.CENTRED_SQUARES in parts:
             # The squares, taken about the mean. Around the range's midpoint, each is published less half²/2.
-            squares, gap = self._released("centred_squares"), ratios["mean"].belief.mean - middle
+            squares, gap = self._released(Kind.CENTRED_SQUARES), ratios["mean"].belief.mean - middle
             top = Belief(squares.mean - 2 * gap * sums.mean, squares.variance + 4 * gap**2 * sums.variance)
             offset = gap**2 + (half**2 / 2 if stated is None else 0)
             ratios["variance"] = self._ratio("variance", top, counted, count, offset, (0, half**2))
@@ -167,7 +164,7 @@ class LevelFilter:
         each = (
             followed[stat]
             if level is None
-            else _excess_above(level, followed["histogram"], self._released("histogram"))
+            else _excess_above(level, followed["histogram"], self._released(Kind.HISTOGRAM))
         )
         score = largest(scores(each.error, each.noise, each.age), noise) * self._window.shown
         if stat not in self._changes:

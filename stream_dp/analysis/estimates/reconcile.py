@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from stream_dp.analysis.estimates.columns import Belief
-from stream_dp.analysis.estimates.level import LevelEstimate, keys_of
+from stream_dp.analysis.estimates.level import LevelEstimate
 from stream_dp.privacy.noise.noisy import Floats
 
 # Each round sets the counts that came out negative to zero, and fits the others again.
@@ -21,7 +21,7 @@ def reconcile(levels: Sequence[LevelEstimate]) -> None:
     cells = levels[0]
     rows = _sums_of_unknowns(levels)
     for name in ("count", "sum"):
-        if name not in cells.beliefs or "dimensions" in cells.level:
+        if name not in cells.beliefs or cells.level.dimensions:
             continue
         unknowns = _fit(
             rows, [level.beliefs[name][:, 0] for level in levels], name == "count" or cells.noisy.bounds[0] >= 0
@@ -29,7 +29,7 @@ def reconcile(levels: Sequence[LevelEstimate]) -> None:
         shown = np.arange(len(unknowns)) < rows[0].shape[0]
         for level, matrix in zip(levels, rows, strict=True):
             level.beliefs[name] = Belief((matrix @ unknowns)[:, None], level.beliefs[name].variance)
-            if level is not cells and "threshold" in cells.level:
+            if level is not cells and cells.level.threshold:
                 level.remainders[name] = matrix @ (unknowns * ~shown)
             if "mean" in level.beliefs:
                 _keep_sum_and_mean_in_step(level, changed=name)
@@ -53,8 +53,8 @@ def _sums_of_unknowns(levels: Sequence[LevelEstimate]) -> list[sparse.csr_array]
     The unknowns are the cells, and then one remainder for each total over keys that may be hidden. A level is the
     sum of the coarsest level that has all its fields.
     """
-    keys = [keys_of(level.level) for level in levels]
-    fields = [list(level.level["keys"]) for level in levels]
+    keys = [level.level.key_rows for level in levels]
+    fields = [list(level.level.keys) for level in levels]
     width, used = sum(map(len, keys)), len(keys[0])
     rows = {0: sparse.eye_array(used, width, format="csr")}
     for index in sorted(range(1, len(levels)), key=lambda each: -len(fields[each])):
@@ -64,7 +64,7 @@ def _sums_of_unknowns(levels: Sequence[LevelEstimate]) -> list[sparse.csr_array]
         members = np.flatnonzero(groups >= 0)
         adding = sparse.csr_array((np.ones(len(members)), (groups[members], members)), (len(places), len(groups)))
         rows[index] = adding @ rows[finer]
-        if "threshold" in levels[finer].level:
+        if levels[finer].level.threshold:
             rows[index] += sparse.eye_array(len(places), width, k=used, format="csr")
             used += len(places)
     return [rows[index][:, :used] for index in range(len(levels))]

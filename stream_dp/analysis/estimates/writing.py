@@ -11,26 +11,26 @@ from stream_dp.analysis.estimates.columns import Belief
 from stream_dp.analysis.estimates.level import LevelEstimate
 from stream_dp.analysis.statistics import quantile
 from stream_dp.analysis.statistics.intervals import Estimate, reach, tidy, within
-from stream_dp.privacy.bounding.parts import centre
+from stream_dp.privacy.bounding.parts import Kind, centre
 from stream_dp.privacy.noise.noisy import Floats, Noisy
-from stream_dp.spec.metric import quantile_level
+from stream_dp.spec.metric.measure import quantile_level
 
 # Digits below this fraction of the noise are dropped. It is fine enough that rounded cells still add up.
 _PRECISION = 1e-6
-_NEVER_NEGATIVE = ("count", "users", "histogram")
+_NEVER_NEGATIVE = [kind for kind in Kind if kind.counts]
 
 
 def estimated_fields(level: LevelEstimate) -> dict[str, Any]:
     """The level's `stats` and `parts`. `stddev` and `kept` stay as they were: they describe the release."""
     stats = {
         stat: released | _statistic(level, stat) | {"change": level.changes[stat].tolist()}
-        for stat, released in level.level["stats"].items()
+        for stat, released in level.level.stats.items()
     }
     for stat in stats.keys() & level.remainders.keys():
         stats[stat]["remainder"] = tidy(level.remainders[stat], stats[stat]["stddev"] * _PRECISION).tolist()
     parts = {
         name: released | _total(level, name, released["stddev"]) if name in level.beliefs else released
-        for name, released in level.level.get("parts", {}).items()
+        for name, released in level.level.parts.items()
     }
     return {"stats": stats} | ({"parts": parts} if parts else {})
 
@@ -40,11 +40,11 @@ def _statistic(level: LevelEstimate, stat: str) -> Estimate:
         return _quantile(level, fraction)
     if stat in ("mean", "variance"):
         return _ratio(level, stat)
-    return _total(level, stat, level.level["stats"][stat]["stddev"])
+    return _total(level, stat, level.level.stats[stat]["stddev"])
 
 
 def _with_margin(level: LevelEstimate, name: str) -> tuple[Floats, Floats]:
-    is_list = name == "histogram" or (name in ("sum", "mean") and "dimensions" in level.level)
+    is_list = level.level.is_list(name)
     belief: Belief = level.beliefs[name] if is_list else level.beliefs[name][:, 0]
     return belief.mean, reach(level.noisy.noise) * np.sqrt(belief.variance)
 
@@ -64,7 +64,7 @@ def _total(level: LevelEstimate, name: str, stddev: float) -> Estimate:
 def _ratio(level: LevelEstimate, stat: str) -> Estimate:
     """Where the count cannot be told from zero, the ratio could be anything."""
     value, margin = _with_margin(level, stat)
-    count, doubt = _with_margin(level, "users" if "dimensions" in level.level else "count")
+    count, doubt = _with_margin(level, "users" if level.level.dimensions else "count")
     margin = np.where((count > doubt).reshape(-1, *[1] * (value.ndim - 1)), margin, np.inf)
     bounds = level.noisy.bounds if stat == "mean" else (0, centre(level.noisy.bounds)[1] ** 2)
     return within(value, value - margin, value + margin, bounds)
@@ -74,4 +74,6 @@ def _quantile(level: LevelEstimate, fraction: float) -> Estimate:
     """As from a released histogram, with each key's buckets in units of their remaining error."""
     histogram = level.beliefs["histogram"]
     stddev = np.sqrt(histogram.variance.mean(axis=1, keepdims=True))
-    return quantile.estimate(fraction, replace(level.noisy, parts={"histogram": Noisy(histogram.mean / stddev, 1.0)}))
+    return quantile.estimate(
+        fraction, replace(level.noisy, parts={Kind.HISTOGRAM: Noisy(histogram.mean / stddev, 1.0)})
+    )

@@ -7,12 +7,13 @@ from functools import partial
 
 from stream_dp.analysis.statistics import linear, mean, quantile, variance
 from stream_dp.analysis.statistics.intervals import Estimate
+from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import NoisyParts
-from stream_dp.spec.metric import quantile_level
+from stream_dp.spec.metric.measure import quantile_level
 
 _STATISTICS: dict[str, Callable[[NoisyParts], Estimate]] = {
-    "count": partial(linear.part, "count"),
-    "users": partial(linear.part, "users"),
+    "count": partial(linear.part, Kind.COUNT),
+    "users": partial(linear.part, Kind.USERS),
     "histogram": linear.histogram,
     "sum": linear.total,
     "mean": mean.estimate,

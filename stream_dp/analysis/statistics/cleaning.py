@@ -16,7 +16,7 @@ _TAIL_POWERS = (1, 1.5, 2, 2.5, 3, 4, 5, 7, 10)
 
 def cleaned(histogram: Noisy, edges: Floats, noise: Noise) -> Floats:
     """Each row has some mass. The unit is the noise's standard deviation."""
-    counts, z = histogram.value / histogram.stddev, reach(noise, 2 * _FALSE_MASS_RATE)
+    counts, z = histogram.value / histogram.stddevs, reach(noise, 2 * _FALSE_MASS_RATE)
     clear = _clear_mass(counts, z)
     mass = clear + _faint_tails(counts, clear, edges, z)
     nothing = ~clear.any(axis=1)

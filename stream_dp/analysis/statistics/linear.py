@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from stream_dp.analysis.statistics.intervals import Estimate, centre_of, reach, tidy
+from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
 
 # Digits below this fraction of the noise say nothing.
@@ -12,7 +13,7 @@ PRECISION = 1e-3
 
 
 def _with_interval(noisy: Noisy, parts: NoisyParts) -> Estimate:
-    margin, precision = reach(parts.noise) * noisy.stddev, noisy.stddev * PRECISION
+    margin, precision = reach(parts.noise) * noisy.stddevs, noisy.stddev * PRECISION
     return {
         "value": tidy(noisy.value, precision).tolist(),
         "low": tidy(noisy.value - margin, precision, -1).tolist(),
@@ -21,17 +22,17 @@ def _with_interval(noisy: Noisy, parts: NoisyParts) -> Estimate:
     }
 
 
-def part(name: str, parts: NoisyParts) -> Estimate:
-    return _with_interval(parts.parts[name], parts)
+def part(kind: Kind, parts: NoisyParts) -> Estimate:
+    return _with_interval(parts.parts[kind], parts)
 
 
 def histogram(parts: NoisyParts) -> Estimate:
-    return part("histogram", parts) | {"edges": list(parts.edges)}
+    return part(Kind.HISTOGRAM, parts) | {"edges": list(parts.edges)}
 
 
 def total(parts: NoisyParts) -> Estimate:
-    if "centred_sum" not in parts.parts:
-        return part("vector" if "vector" in parts.parts else "sum", parts)
-    centred, count, middle = parts.parts["centred_sum"], parts.parts["count"], centre_of(parts)[0]
+    if Kind.CENTRED_SUM not in parts.parts:
+        return part(Kind.VECTOR if Kind.VECTOR in parts.parts else Kind.SUM, parts)
+    centred, count, middle = parts.parts[Kind.CENTRED_SUM], parts.parts[Kind.COUNT], centre_of(parts)[0]
     stddev = math.hypot(centred.stddev, middle * count.stddev)
-    return _with_interval(Noisy(centred.value + middle * count.value, stddev), parts)
+    return _with_interval(Noisy(centred.value + middle * count.value, stddev, count.fractions), parts)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stream_dp.analysis.statistics.cleaning import cleaned
 from stream_dp.analysis.statistics.intervals import Estimate, reach, within
+from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import Floats, NoisyParts
 
 # Density is taken to change across one bucket by at most e to this power.
@@ -28,7 +29,9 @@ def _tilts(mass: Floats, widths: Floats) -> Floats:
     return np.clip(np.where(before * after > 0, gentler, 0), -_STEEPEST, _STEEPEST)
 
 
-def _interval(level: float, counts: Floats, stddev: float, z: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _interval(
+    level: float, counts: Floats, stddev: Floats | float, z: float
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The edges that the quantile is surely above and below, as positions.
 
     At each edge, (1 − level)·(mass below) − level·(mass above) is negative if the quantile lies above it.
@@ -45,7 +48,7 @@ def _interval(level: float, counts: Floats, stddev: float, z: float) -> tuple[ND
 
 
 def estimate(level: float, parts: NoisyParts) -> Estimate:
-    histogram, edges = parts.parts["histogram"], np.array(parts.edges)
+    histogram, edges = parts.parts[Kind.HISTOGRAM], np.array(parts.edges)
     mass, widths = cleaned(histogram, edges, parts.noise), np.diff(edges)
     below = np.cumsum(mass, axis=1)
     target, keys = level * below[:, -1], np.arange(len(mass))
@@ -53,5 +56,5 @@ def estimate(level: float, parts: NoisyParts) -> Estimate:
     share = np.clip(1 - (below[keys, bucket] - target) / mass[keys, bucket], 0, 1)
     tilt = _tilts(mass, widths)[keys, bucket]
     fraction = np.divide(np.log1p(share * np.expm1(tilt)), tilt, out=share, where=tilt != 0)
-    low, high = _interval(level, histogram.value, histogram.stddev, reach(parts.noise))
+    low, high = _interval(level, histogram.value, histogram.stddevs, reach(parts.noise))
     return within(edges[bucket] + fraction * widths[bucket], edges[low], edges[high], parts.bounds)

@@ -8,14 +8,14 @@ import numpy as np
 
 from stream_dp.analysis.statistics.intervals import MISS_RATE, Estimate, centre_of, reach, within
 from stream_dp.analysis.statistics.mean import ratio
-from stream_dp.privacy.bounding.parts import centre
+from stream_dp.privacy.bounding.parts import Kind, centre
 from stream_dp.privacy.noise.noisy import NoisyParts
 
 
 def estimate(parts: NoisyParts) -> Estimate:
-    half, count, z = centre_of(parts)[1], parts.parts["count"], reach(parts.noise, MISS_RATE / 2)
-    mean, mean_low, mean_high = ratio(parts.parts["centred_sum"], half, count, z)
-    squares, size = parts.parts["centred_squares"], math.inf
+    half, count, z = centre_of(parts)[1], parts.parts[Kind.COUNT], reach(parts.noise, MISS_RATE / 2)
+    mean, mean_low, mean_high = ratio(parts.parts[Kind.CENTRED_SUM], half, count, z)
+    squares, size = parts.parts[Kind.CENTRED_SQUARES], math.inf
     if parts.centre is None:
         square, square_low, square_high = ((1 + each) / 2 for each in ratio(squares, half**2 / 2, count, z))
     else:

@@ -1,44 +1,36 @@
-"""What the shards of `run` and of `serve` both do: give a window's totals, and debit their users for it."""
+"""What the shards of `run` and of `serve` both do: give a window's totals, and hold their users' carried state."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from stream_dp.errors import ShardsRecoveringError, blamed_on
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder, Layout, bound_by_window
+from stream_dp.privacy.noise.noisy import Record
 from stream_dp.privacy.spending import spending_for
-from stream_dp.privacy.spending.auto.debits import AutoDebits
-from stream_dp.privacy.spending.auto.terms import Terms, Watch
-from stream_dp.privacy.spending.debits import Debits
+from stream_dp.privacy.spending.state import Carried, Close, Owner, State, States
+from stream_dp.spec.revisions import metric_of
+from stream_dp.store.ledger.journal_records import Partitions
 
-
-@dataclass(frozen=True, repr=False)
-class Debited:
-    """A window's totals and its debits, or all debits so far. `size` is how many rows that would be."""
-
-    totals: Totals
-    rows: NDArray[np.int64]
-    size: int
+R = TypeVar("R")
+# The token that names a copy's state before a change, and the one that names it after.
+Tokens = tuple[str, str]
 
 
 class Shard(ABC):
-    """A shard holds a copy of its users' debits. A token names the copy's state, and every change replaces it.
-
-    If a window is debited here and its release then fails, the journal's token no longer matches, and the copy
-    is loaded again. So nobody is debited twice, and no debit is forgotten.
-    """
+    """Metrics go by the labels of their revisions. A change is refused unless the copy is as the caller believes."""
 
     def __init__(self, layouts: Mapping[str, Layout], own: Collection[int], partitions: int) -> None:
         self._layouts = layouts
-        self._spending = {name: spending_for(layout.metric) for name, layout in layouts.items()}
-        self._is_own = np.isin(np.arange(partitions), list(own))
-        self._debits: dict[str, tuple[str, Debits]] = {}
+        self._users = Partitions(partitions, tuple(own))
+        self._copies: dict[str, tuple[str, dict[Carried, State]]] = {}
 
     @abstractmethod
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
@@ -46,44 +38,45 @@ class Shard(ABC):
 
     def totals(self, windows: Sequence[tuple[str, int]]) -> list[Totals]:
         """For each (metric, window), of metrics whose windows stand alone."""
-        assert not any(self._spending[metric].carries for metric, _ in windows)
-        return [self._totals(metric, window, bound_by_window) for metric, window in windows]
+        assert not any(spending_for(self._layouts[label].metric).carries for label in {label for label, _ in windows})
+        return [self._totals(label, window, bound_by_window) for label, window in windows]
 
-    def load_debits(self, metric: str, was: str | None, token: str, rows: NDArray[np.int64]) -> bool:
-        """Apply one record of the journal: to the state named `was`, or with None to an empty one."""
-        debits = self._spending[metric].new_debits() if was is None else self._take(metric, was)
-        if debits is not None:
-            debits.apply(rows[self._is_own[rows[:, 0].view(np.uint64) % np.uint64(len(self._is_own))]])
-            self._debits[metric] = token, debits
-        return debits is not None
+    def start(self, label: str, tokens: Tokens, windows: int) -> None:
+        """Begin with empty states, for a period of so many windows."""
+        spending = spending_for(self._layouts[label].metric)
+        states = {each: spending.new_state(each, windows) for each in spending.carries if each.owner == Owner.SHARDS}
+        self._copies[metric_of(label)] = tokens[1], states
 
-    def survey(self, metric: str, window: int, was: str, token: str, watch: Watch) -> NDArray[np.int64] | None:
-        """With automatic bounds: exact histograms for a profile that takes in this window. None is as for `debit`."""
-        debits = self._take(metric, was)
-        if not isinstance(debits, AutoDebits):
-            return None
-        self._totals(metric, window, partial(debits.observe, watch))
-        self._debits[metric] = token, debits
-        return debits.profile(watch)
+    def load(
+        self, label: str, tokens: Tokens, carried: Carried, read: Callable[[Partitions], Iterable[Record]]
+    ) -> None:
+        """Records may be from other shards than today's, so only this one's users are taken from them."""
+        is_own = np.isin(np.arange(self._users.total), self._users.own)
+        with self._changing(label, tokens) as states, blamed_on(label):
+            for record in read(self._users):
+                rows = record["rows"]
+                states[carried].apply({"rows": rows[is_own[rows[:, 0].view(np.uint64) % np.uint64(len(is_own))]]})
 
-    def debit(
-        self, metric: str, window: int, was: str, token: str, snapshot: bool, terms: Terms | None = None
-    ) -> Debited | None:
-        """None if this copy is not in the state named `was`. Automatic bounds need the window's `terms`."""
-        debits = self._take(metric, was)
-        if debits is None:
-            return None
-        if isinstance(debits, AutoDebits):
-            assert terms is not None
-            debits.follow(terms)
-        totals = self._totals(metric, window, debits.bound)
-        self._debits[metric] = token, debits
-        return Debited(totals, debits.take_record(snapshot), debits.size)
+    def visit(self, label: str, tokens: Tokens, window: int, action: Callable[[States, Close], R]) -> R:
+        with self._changing(label, tokens) as states:
+            return action(states, partial(self._totals, label, window))
 
-    def drop_debits(self, metric: str) -> None:
-        self._debits.pop(metric, None)
+    def record(
+        self, label: str, tokens: Tokens, carried: Carried, snapshot: bool, write: Callable[[Record, Partitions], R]
+    ) -> tuple[list[R], int]:
+        """Write the state's changes, or all of it. Also returns what a snapshot takes."""
+        with self._changing(label, tokens) as states:
+            state = states[carried]
+            return [write(record, self._users) for record in state.take_records(snapshot)], state.snapshot_bytes
 
-    def _take(self, metric: str, token: str) -> Debits | None:
-        """Removes it, so that a fault halfway through a change leaves no copy at all."""
-        held, debits = self._debits.pop(metric, (None, None))
-        return debits if held == token else None
+    def drop(self, label: str) -> None:
+        self._copies.pop(metric_of(label), None)
+
+    @contextmanager
+    def _changing(self, label: str, tokens: Tokens) -> Iterator[dict[Carried, State]]:
+        """The copy is taken out meanwhile, so that a fault halfway through a change leaves none at all."""
+        held, states = self._copies.pop(metric_of(label), (None, {}))
+        if held != tokens[0]:
+            raise ShardsRecoveringError("a shard was replaced, and must load its users' state again")
+        yield states
+        self._copies[metric_of(label)] = tokens[1], states

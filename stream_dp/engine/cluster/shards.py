@@ -8,7 +8,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from stream_dp.engine.cluster.actors import Actor, result
 from stream_dp.engine.cluster.shard import Shard
-from stream_dp.errors import UnavailableError
 from stream_dp.privacy.bounding.totals import Totals
 
 P = ParamSpec("P")
@@ -16,11 +15,10 @@ R = TypeVar("R")
 S = TypeVar("S", bound=Shard)
 
 
-class ShardsRecoveringError(UnavailableError):
-    """A shard is being replaced, so ask again. Unlike Redis being away, this does not stop senders."""
-
-
 class Shards:
+    # Whether they can read and write the ledger and its storage. If not, their records pass through this process.
+    reach_ledger = True
+
     def __init__(self, actors: Sequence[Actor[Any]]) -> None:
         self.actors = list(actors)
 

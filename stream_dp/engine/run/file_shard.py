@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from stream_dp.engine.cluster.actors import Parcel
@@ -108,9 +109,11 @@ class FileShard(Shard):
             )
 
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
-        for windows in self._windows.values():
-            windows.forget(metric, window - 1)
         return Totals.merge([windows.totals(metric, window, bound) for windows in self._windows.values()])
+
+    def forget(self, released: Sequence[tuple[str, int]]) -> None:
+        for windows, (metric, window) in itertools.product(self._windows.values(), released):
+            windows.forget(metric, window)
 
     def stop(self) -> None:
         self._windows = {}

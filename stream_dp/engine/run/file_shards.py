@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -35,35 +34,41 @@ _Asked = tuple[list[tuple[str, int]], list[Future[list[Totals]]]]
 class FileShards(Shards):
     actors: list[Actor[FileShard]]
 
-    def __init__(self, actors: Sequence[Actor[FileShard]], spec: Spec, order: Iterable[tuple[str, int]]) -> None:
-        """`order` has each (metric, window) as it will be released."""
+    def __init__(self, actors: Sequence[Actor[FileShard]], spec: Spec, reach_ledger: bool) -> None:
         super().__init__(actors)
-        alone = {name for name, metric in spec.metrics.items() if not spending_for(metric).carries}
+        self.reach_ledger = reach_ledger
+        self._alone = {name for name, metric in spec.metrics.items() if not spending_for(metric).carries}
         largest = max(
-            _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric))
+            _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric.finest))
             for name, metric in spec.metrics.items()
         )
         self._at_once = min(max(_FETCH_NUMBERS // largest, 1), 64)
-        self._unfetched = (each for each in order if each[0] in alone)
+        self.expect(())
+
+    def expect(self, order: Iterable[tuple[str, int]]) -> None:
+        """`order` has each (label, window) that will be released, so that totals can be fetched ahead."""
+        self._order = [each for each in order if each[0] in self._alone]
+        self._places = {each: place for place, each in enumerate(self._order)}
         self._fetched: dict[tuple[str, int], Sequence[Totals]] = {}
-        self._coming: _Asked | None = None
+        self._coming: _Asked = [], []
 
     def totals(self, metric: str, window: int) -> Sequence[Totals]:
-        wanted = metric, window
-        while wanted not in self._fetched:
-            if self._coming is None:
-                self._coming = self._ask_for(itertools.dropwhile(wanted.__ne__, self._unfetched))
-            windows, calls = self._coming
-            assert windows, "windows are asked for in the order that was given"
+        if (wanted := (metric, window)) not in self._fetched:
+            windows, calls = self._coming if wanted in self._coming[0] else self._ask_from(self._places[wanted])
             answers = [self._answer(index, call) for index, call in enumerate(calls)]
             self._fetched = dict(zip(windows, zip(*answers, strict=True), strict=True))
-            # Shards bound the next windows while these are released, unless the run is passing over stored ones.
-            self._coming = self._ask_for(self._unfetched) if wanted in self._fetched and self._at_once > 1 else None
+            # Shards bound the next windows while these are released.
+            self._coming = self._ask_from(self._places[windows[-1]] + 1) if self._at_once > 1 else ([], [])
         return self._fetched[wanted]
 
-    def _ask_for(self, order: Iterator[tuple[str, int]]) -> _Asked:
-        windows = list(itertools.islice(order, self._at_once))
+    def _ask_from(self, place: int) -> _Asked:
+        windows = self._order[place : place + self._at_once]
         return windows, [actor.call(FileShard.totals, windows) for actor in self.actors if windows]
+
+    def forget(self, released: Sequence[tuple[str, int]]) -> None:
+        """Nothing waits for this: it only frees memory."""
+        for actor in self.actors:
+            actor.call(FileShard.forget, released)
 
     def read(self, pieces: Iterable[Piece], skip_bad_rows: bool, progress: Callable[[int], None]) -> Report:
         """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first."""

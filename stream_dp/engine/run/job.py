@@ -10,13 +10,14 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 
 from stream_dp.analysis.plan import make_plan
-from stream_dp.engine.cluster.actors import Cluster, result
+from stream_dp.engine.cluster.actors import NO_RAY, Cluster, result
 from stream_dp.engine.limits import Limits
+from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
 from stream_dp.engine.run.input_check import check_input
 from stream_dp.engine.run.placement import cluster_for
-from stream_dp.engine.run.release_groups import ReleaseGroups
+from stream_dp.engine.run.releasing import release_all
 from stream_dp.engine.run.time_range import parse_range, windows_in
 from stream_dp.engine.run.window_check import check_windows
 from stream_dp.engine.warm_up import warm_up_samplers
@@ -29,10 +30,8 @@ from stream_dp.ingest.timing import Admission
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.privacy.bounding.parts import parts_of, total_width
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler, Sampler
-from stream_dp.privacy.schedule import in_release_order
 from stream_dp.spec.model import Spec
 from stream_dp.store.ledger.accountant import Accountant
-from stream_dp.store.ledger.drafts import DraftAccountant
 from stream_dp.store.ledger.lease import Lease
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registry import Registrar
@@ -135,7 +134,7 @@ class Job:
         """About how many noisy values the run draws, by the spec and the range alone."""
         return sum(
             len(self._windows[name])
-            * (OPENDP_LARGEST if metric.discover else self._spec.key_count(name) * total_width(parts_of(metric)))
+            * (OPENDP_LARGEST if metric.discover else self._spec.key_count(name) * total_width(parts_of(metric.finest)))
             for name, metric in self._spec.metrics.items()
             if name in self._windows
         )
@@ -151,6 +150,8 @@ class Job:
         # A file that cannot be opened, or lacks a field, is refused before Ray is started.
         pieces = iter(pieces)
         pieces = itertools.chain(list(itertools.islice(pieces, 1)), pieces)
+        # Shards that may be on other machines are given no way in to the ledger, which may be on this one alone.
+        reach_ledger = cluster.ray == NO_RAY or (cluster.is_local and not self._ledger.server.in_memory)
         with ExitStack() as stack:
             stack.enter_context(cluster.session())
             actors = []
@@ -162,10 +163,7 @@ class Job:
             warm_up_samplers([self._read], self._opendp_largest)
             for call in ready:
                 result(*call)
-            order = in_release_order(self._spec, self._windows)
-            shards = FileShards(
-                actors, self._read, ((self._preview.revision_at(*each).label, each[1]) for each in order)
-            )
+            shards = FileShards(actors, self._read, reach_ledger)
             with progress or nullcontext(lambda size: None) as advance:
                 report = shards.read(pieces, checks.skip_bad_rows, advance)
             chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
@@ -186,8 +184,7 @@ class Job:
             ):
                 raise LeaseError("another process registered the stream meanwhile; run again. Nothing was spent")
             stack.enter_context(storage_upkeep(self._ledger, [registration.name], finish=True))
-            drafts = DraftAccountant(self._ledger, registration, lease.epoch)
-            yield from self._release(ReleaseGroups(accountant, drafts, self._sampler, shards))
+            yield from release_all(Releaser(accountant, self._sampler), registration, self._windows, shards)
 
     def _take_lease(self) -> Lease:
         """Another `run` is waited for, and so is a `serve` that may have crashed."""
@@ -204,20 +201,3 @@ class Job:
                 told = True
             time.sleep(0.1)
         return lease
-
-    def _release(self, groups: ReleaseGroups) -> Iterator[bytes]:
-        stored = withheld = 0
-        store = ReleaseStore(self._ledger, self._spec.stream.name)
-        released = {name: store.released_windows(name, windows) for name, windows in self._windows.items()}
-        for outcome in groups.release(in_release_order(self._spec, self._windows), released):
-            stored, withheld = stored + (not outcome.fresh), withheld + outcome.withheld
-            yield outcome.document
-        if stored:
-            log.info(
-                "%s of %s windows were already published: they come back as stored, whatever this input "
-                "holds, and nothing was charged for them",
-                f"{stored:,}",
-                f"{sum(map(len, self._windows.values())):,}",
-            )
-        if withheld:
-            log.warning("%s windows are withheld; each release gives the reason", f"{withheld:,}")

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stream_dp.engine.cluster.actors import Cluster
-from stream_dp.engine.cluster.shards import ShardsRecoveringError
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.release import Releaser
 from stream_dp.engine.serve.clock import steady
@@ -21,7 +20,7 @@ from stream_dp.engine.serve.partition import Assignment
 from stream_dp.engine.serve.sealer import IDLE_SECONDS, SEAL_MARGIN, TICK, ClockJumpError, Sealer
 from stream_dp.engine.serve.shard_pool import ShardPool
 from stream_dp.engine.serve.watch import waking_on_events
-from stream_dp.errors import LeaseError, UnavailableError
+from stream_dp.errors import LeaseError, MetricFaultError, ShardsRecoveringError, UnavailableError
 from stream_dp.privacy.noise.sampler import ExactSampler, Sampler
 from stream_dp.privacy.schedule import Schedule, in_release_order
 from stream_dp.spec.times import SECOND
@@ -51,6 +50,8 @@ class Settings:
     sampler: Sampler = field(default_factory=ExactSampler)
     seal_margin: int = SEAL_MARGIN
     elapsed: Callable[[], int] = steady
+    # For so many seconds a metric whose release fails is tried again, while the others wait.
+    fault_patience: float = 60
 
 
 class Team:
@@ -80,6 +81,7 @@ class Coordinator:
         self._full: bool | None = None
         self._reported = 0.0
         self._busy_until = 0.0
+        self._failing_since: dict[str, float] = {}
         self.state = "starting"
 
     def stop(self) -> None:
@@ -149,6 +151,8 @@ class Coordinator:
                     continue
                 except ShardsRecoveringError:
                     self._note("recovering a shard")
+                except MetricFaultError as error:
+                    self._note("retrying a release", str(error))
                 except ClockJumpError as error:
                     self._note("paused by a clock jump", str(error))
                 except UnavailableError as error:
@@ -198,10 +202,20 @@ class Coordinator:
         if ahead and self._ledger.server.now() > end + spec.stream.grace.typical + _LONG_WAIT:
             self._note("waiting for another stream", f"waiting for {ahead}, which shares the budget and is due first")
             return False
-        self._note("leading", "closing windows" if self.state != "starting" else None)
+        if metric not in self._failing_since:
+            self._note("leading", "closing windows" if self.state != "starting" else None)
         if ahead or not sealed:
             return False
-        releaser.release(metric, window, shards)
+        try:
+            releaser.release([following], shards)
+        except MetricFaultError as fault:
+            since = self._failing_since.setdefault(metric, time.monotonic())
+            if time.monotonic() - since < self._settings.fault_patience:
+                raise
+            log.warning("%s: %s. Its window is withheld, so that the other metrics go on", spec.stream.name, fault)
+            releaser.withhold(metric, window, "a fault in the service kept the window from being worked out")
+        else:
+            self._failing_since.pop(metric, None)
         releaser.cut_off.warn(at_most_every=3600)
         return True
 

@@ -10,8 +10,7 @@ moment that it is over. The extension is recorded in the logs, so that every pro
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from stream_dp.engine.serve.clock import Clock
 from stream_dp.privacy.schedule import Schedule
@@ -40,14 +39,6 @@ class Deadlines:
     def leave(self, arrived: int) -> None:
         with self._lock:
             self._in_progress.remove(arrived)
-
-    @contextmanager
-    def arrival(self) -> Iterator[int]:
-        arrived = self.arrive()
-        try:
-            yield arrived
-        finally:
-            self.leave(arrived)
 
     def settled(self, instant: int) -> int:
         """The instant, or the arrival of the oldest request in progress in this process if that is earlier."""

@@ -9,10 +9,11 @@ from functools import partial
 from typing import Concatenate
 
 from stream_dp.engine.cluster.actors import ShardLostError
-from stream_dp.engine.cluster.shards import P, R, S, Shards, ShardsRecoveringError
+from stream_dp.engine.cluster.shards import P, R, S, Shards
 from stream_dp.engine.serve.log_shard import LogShard
 from stream_dp.engine.serve.partition import Assignment
 from stream_dp.engine.serve.shard_pool import PooledShard, ShardFailedError, ShardPool
+from stream_dp.errors import ShardsRecoveringError
 
 log = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from scipy.special import ndtri
 
@@ -32,6 +33,9 @@ class Mechanism:
     parts: int
     threshold_delta: float = 0.0
     paid: bool = False
+
+    # Whether users are bounded on a lattice that is chosen for each window, which the noise must then be told.
+    needs_calibration: ClassVar[bool] = False
 
     @classmethod
     def for_units(cls, rule: Rule, noise: Noise, units: int, parts: int) -> Mechanism:

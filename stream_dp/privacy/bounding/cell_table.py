@@ -16,6 +16,8 @@ Integers = NDArray[np.int64]
 _MAPPED_BYTES = 2**18
 _HUGE_PAGE_BYTES = 2**23
 _MERGED_AT_ONCE = 2**14
+# The ways of merging two measures that the kernel has.
+_KEEPS_LARGEST: dict[np.ufunc, bool] = {np.add: False, np.maximum: True}
 
 
 class CellTable:
@@ -32,8 +34,11 @@ class CellTable:
         """A read-only view, which is out of date after the next `add`."""
         return frozen(self._cells[: self.size])
 
-    def add(self, users: Integers, slots: Integers, measures: Integers) -> None:
-        """Count one event for each (user, slot), and add its measures."""
+    def add(self, users: Integers, slots: Integers, measures: Integers, merging: np.ufunc = np.add) -> None:
+        """Count one event for each (user, slot), and merge its measures into the cell's."""
+        if merging is not np.add:
+            self.merge(users, slots, np.column_stack([np.ones(len(users), np.int64), measures]), merging)
+            return
         # The kernel does not check its indices, and a stray one would reach another user's cell.
         assert measures.shape == (len(users), self._cells.shape[1] - cells.MEASURES)
         columns, done = (frozen(users), frozen(slots), frozen(measures)), 0
@@ -45,8 +50,9 @@ class CellTable:
             step = max(4096 // self._cells.shape[1], self.size if self._pages is None else 0, 1)
             self._make_room(min(len(users) - done, step))
 
-    def merge(self, users: Integers, slots: Integers, amounts: Integers, largest: bool = False) -> None:
-        """Add whole cells, given from their column of events on. With `largest`, a measure keeps its maximum."""
+    def merge(self, users: Integers, slots: Integers, amounts: Integers, merging: np.ufunc = np.add) -> None:
+        """Merge whole cells, given from their column of events on."""
+        largest = _KEEPS_LARGEST[merging]
         assert amounts.shape == (len(users), self._cells.shape[1] - cells.EVENTS)
         for first in range(0, len(users), _MERGED_AT_ONCE):
             some = [frozen(column[first : first + _MERGED_AT_ONCE]) for column in (users, slots, amounts)]

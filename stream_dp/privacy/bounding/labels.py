@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.spec.metric import MAX_STEPS
+from stream_dp.spec.metric.windows import MAX_STEPS
 
 # The other 11 bits of a positive label hold the missed windows, of which there are at most `MAX_STEPS`.
 _WINDOW_BITS = 52

@@ -5,38 +5,38 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.privacy.bounding.parts import STEP, Part, centre, value_scale
+from stream_dp.privacy.bounding.parts import STEP, Kind, Part, centre, value_scale
 from stream_dp.spec.metric import Metric
 
 # One event's vector is shortened, in its own direction, until no entry passes this many times `max_norm`.
 _LARGEST_ENTRY = 2.0**16
-# With automatic bounds the range may be far too wide, so a number is summed in two halves of this many bits.
+# Where the range may be far too wide, a number is summed in two halves of this many bits.
 _HALF_BITS = 30
 
 
-def measure_count(metric: Metric, parts: dict[str, Part]) -> int:
-    count = sum(part.width for name, part in parts.items() if name not in ("count", "users", "histogram"))
-    return 2 * count if metric.bounding and "vector" not in parts else count
+def measure_count(metric: Metric, parts: dict[Kind, Part]) -> int:
+    count = sum(part.width for kind, part in parts.items() if not kind.counts)
+    return 2 * count if metric.range_may_be_far_too_wide and Kind.VECTOR not in parts else count
 
 
-def measures(metric: Metric, parts: dict[str, Part], value: NDArray[np.float64]) -> NDArray[np.int64]:
+def measures(metric: Metric, parts: dict[Kind, Part], value: NDArray[np.float64]) -> NDArray[np.int64]:
     """A row an event. For a single number under fixed bounds, every entry is between -STEP and STEP."""
-    if "vector" in parts:
+    if Kind.VECTOR in parts:
         largest = np.abs(value).max(axis=1, keepdims=True) / _LARGEST_ENTRY
-        steps: NDArray[np.float64] = value / np.maximum(largest, parts["vector"].unit) * STEP
+        steps: NDArray[np.float64] = value / np.maximum(largest, parts[Kind.VECTOR].unit) * STEP
         return np.rint(steps).astype(np.int64)
-    if metric.bounds is None or not ("sum" in parts or "centred_sum" in parts):
+    if metric.value_range is None or not (Kind.SUM in parts or Kind.CENTRED_SUM in parts):
         return np.empty((len(value), 0), np.int64)
-    if metric.bounding:
+    if metric.range_may_be_far_too_wide:
         origin, unit = value_scale(metric)
-        scaled = (np.clip(value, *metric.bounds) - origin) / unit
-        return _halves(np.hstack([scaled, scaled**2]) if "centred_squares" in parts else scaled)
-    middle, unit = (0.0, parts["sum"].unit) if "sum" in parts else centre(metric.bounds)
-    scaled = np.clip(value, *metric.bounds)
+        scaled = (np.clip(value, *metric.value_range) - origin) / unit
+        return _halves(np.hstack([scaled, scaled**2]) if Kind.CENTRED_SQUARES in parts else scaled)
+    middle, unit = (0.0, parts[Kind.SUM].unit) if Kind.SUM in parts else centre(metric.value_range)
+    scaled = np.clip(value, *metric.value_range)
     scaled -= middle
     scaled /= unit
     np.clip(scaled, -1, 1, out=scaled)
-    if "centred_squares" in parts:
+    if Kind.CENTRED_SQUARES in parts:
         scaled = np.hstack([scaled, 2 * scaled**2 - 1])
     scaled *= STEP
     return np.rint(scaled, out=scaled).astype(np.int64)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+from stream_dp.errors import blamed_on
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import EventTable, View
 from stream_dp.privacy.bounding.rolling_state import RollingState
@@ -66,10 +67,6 @@ class OpenWindows:
         """What the windows hold, with a vector's cell counted as several, and each window's own overhead."""
         return self._weight + WINDOW_CELLS * len(self._windows)
 
-    def add(self, batches: Mapping[str, Batch]) -> None:
-        for metric, batch in batches.items():
-            self.add_table(EventTable.of(metric, batch))
-
     def add_table(self, table: EventTable) -> None:
         """Events for a metric that the spec no longer has are dropped."""
         self._waiting[table.views].append(table)
@@ -111,9 +108,10 @@ class OpenWindows:
         self.settle()
         layout = self._layouts[metric]
         if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), RollingState):
-            with self._reweighing(rolling):
+            with self._reweighing(rolling), blamed_on(metric):
                 return close_window(layout, rolling.window(window), bound)
-        return close_window(layout, (self._windows.get((metric, window)) or WindowState(layout)).snapshot(), bound)
+        with blamed_on(metric):
+            return close_window(layout, (self._windows.get((metric, window)) or WindowState(layout)).snapshot(), bound)
 
     @contextmanager
     def _reweighing(self, state: WindowState | RollingState) -> Iterator[None]:

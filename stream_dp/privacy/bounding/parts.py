@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from enum import StrEnum
 
 from stream_dp.privacy.accounting.cost import Noise
-from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric import Level, Metric
 
 STEP = 2**20
 # Totals stop here, which leaves room in 64 bits for the noise.
@@ -21,11 +22,42 @@ CAP_FACTOR = 16
 MAX_VALUES = 4_000_000
 
 
+class Kind(StrEnum):
+    """What a part sums. Releases name their parts by these values."""
+
+    COUNT = "count"
+    USERS = "users"
+    SUM = "sum"
+    VECTOR = "vector"
+    CENTRED_SUM = "centred_sum"
+    CENTRED_SQUARES = "centred_squares"
+    HISTOGRAM = "histogram"
+
+    @property
+    def counts(self) -> bool:
+        """Whether it counts events or users. The other parts sum values."""
+        return self in (Kind.COUNT, Kind.USERS, Kind.HISTOGRAM)
+
+    @property
+    def is_centred(self) -> bool:
+        return self in (Kind.CENTRED_SUM, Kind.CENTRED_SQUARES)
+
+    @property
+    def is_list(self) -> bool:
+        """Whether a key has a list of numbers, and not a single one."""
+        return self in (Kind.HISTOGRAM, Kind.VECTOR)
+
+    @property
+    def statistic(self) -> str | None:
+        """The statistic that shows the part as it is."""
+        return None if self.is_centred else "sum" if self is Kind.VECTOR else self.value
+
+
 @dataclass(frozen=True)
 class Part:
     """`width` columns of a metric's totals, from column `offset`. `unit` is what `STEP` stands for."""
 
-    name: str
+    kind: Kind
     offset: int
     width: int
     unit: float
@@ -44,9 +76,9 @@ def centre(bounds: tuple[float, float]) -> tuple[float, float]:
 
 def value_scale(metric: Metric) -> tuple[float, float]:
     """With automatic bounds: the value that others are measured from, and how far from it the range reaches."""
-    assert metric.bounds is not None
-    low, high = metric.bounds
-    origin = 0.0 if "sum" in parts_of(metric) else min(max(0.0, low), high)
+    assert metric.value_range is not None
+    low, high = metric.value_range
+    origin = 0.0 if "sum" in parts_of(metric.finest) else min(max(0.0, low), high)
     return origin, max(high - origin, origin - low)
 
 
@@ -55,42 +87,42 @@ def _length(keys: int, noise: Noise) -> float:
     return math.sqrt(keys) if noise == "gaussian" else keys
 
 
-def parts_of(metric: Metric) -> dict[str, Part]:
-    stats = set(metric.stats)
-    keys = _length(metric.max_keys, metric.noise) * STEP
-    spread, each = metric.event_limits
+def parts_of(level: Level) -> dict[Kind, Part]:
+    metric, stats = level.metric, set(level.metric.stats)
+    keys = _length(level.max_keys, metric.noise) * STEP
+    spread, each = level.event_limits
     events = each * (_length(spread, metric.noise) * STEP)
     scalar = not metric.dimensions
     users = "users" in stats or (not scalar and "mean" in stats)
     count = "count" in stats or (scalar and bool(stats & {"mean", "variance"}))
     # Every level has the same parts, since all are made from the same cells.
-    count = count or (bool(metric.finest.discover) and not users)
+    count = count or (bool(metric.discover) and not users)
 
-    wanted: list[tuple[str, int, float, float]] = []
+    wanted: list[tuple[Kind, int, float, float]] = []
     if count:
-        wanted.append(("count", 1, 1.0, events))
+        wanted.append((Kind.COUNT, 1, 1.0, events))
     if users:
-        wanted.append(("users", 1, 1.0, keys))
+        wanted.append((Kind.USERS, 1, 1.0, keys))
     if stats & {"sum", "mean", "variance"}:
-        if metric.dimensions and metric.max_norm:
-            wanted.append(("vector", metric.dimensions, metric.max_norm, STEP))
-        elif metric.bounds and count:
-            wanted.append(("centred_sum", 1, centre(metric.bounds)[1], events))
-        elif metric.bounds:
-            wanted.append(("sum", 1, max(map(abs, metric.bounds)), events))
-    if "variance" in stats and metric.bounds:
-        wanted.append(("centred_squares", 1, centre(metric.bounds)[1] ** 2 / 2, events))
+        if metric.dimensions and level.max_norm:
+            wanted.append((Kind.VECTOR, metric.dimensions, level.max_norm, STEP))
+        elif metric.value_range and count:
+            wanted.append((Kind.CENTRED_SUM, 1, centre(metric.value_range)[1], events))
+        elif metric.value_range:
+            wanted.append((Kind.SUM, 1, max(map(abs, metric.value_range)), events))
+    if "variance" in stats and metric.value_range:
+        wanted.append((Kind.CENTRED_SQUARES, 1, centre(metric.value_range)[1] ** 2 / 2, events))
     if metric.has_histogram:
-        wanted.append(("histogram", len(metric.edges) - 1, 1.0, events))
+        wanted.append((Kind.HISTOGRAM, len(metric.edges) - 1, 1.0, events))
 
     parts, offset = {}, 0
-    for name, width, unit, sensitivity in wanted:
-        parts[name] = Part(name, offset, width, unit, sensitivity)
+    for kind, width, unit, sensitivity in wanted:
+        parts[kind] = Part(kind, offset, width, unit, sensitivity)
         offset += width
     return parts
 
 
-def total_width(parts: dict[str, Part]) -> int:
+def total_width(parts: dict[Kind, Part]) -> int:
     return sum(part.width for part in parts.values())
 
 
@@ -103,9 +135,11 @@ class Gate:
     cap: int
 
     @classmethod
-    def of(cls, metric: Metric, parts: dict[str, Part], longest: float | None = None) -> Gate:
+    def of(cls, level: Level, parts: dict[Kind, Part], longest: float | None = None) -> Gate:
         """With automatic bounds, `longest` is the length in steps that a user who has spent nothing may add."""
-        cap = CAP_FACTOR * metric.max_keys
-        if "users" in parts:
-            return cls(parts["users"], min(STEP / parts["users"].unit, math.inf if longest is None else longest), cap)
-        return cls(parts["count"], parts["count"].sensitivity if longest is None else longest, cap)
+        cap = CAP_FACTOR * level.max_keys
+        if Kind.USERS in parts:
+            return cls(
+                parts[Kind.USERS], min(STEP / parts[Kind.USERS].unit, math.inf if longest is None else longest), cap
+            )
+        return cls(parts[Kind.COUNT], parts[Kind.COUNT].sensitivity if longest is None else longest, cap)

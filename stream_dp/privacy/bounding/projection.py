@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.texts import TextIndex, Texts, gathered
-from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric import Level
 from stream_dp.spec.text import KEY_SEPARATOR
 
 
 class Projection:
     """`listed` has the metric's own listed keys, and `coarser` those of the level."""
 
-    def __init__(self, level: Metric, listed: Sequence[str], coarser: Sequence[str], secret: bytes) -> None:
-        metric = level.finest
+    def __init__(self, level: Level, listed: Sequence[str], coarser: Sequence[str], secret: bytes) -> None:
+        metric = level.metric
         self._width = len(metric.by)
         self._columns = [metric.by.index(name) for name in level.by]
         self._secret = secret

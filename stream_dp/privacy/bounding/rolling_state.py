@@ -14,7 +14,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.privacy.bounding import labels, per_user
+from stream_dp.privacy.bounding import labels
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels.cells import EVENTS
@@ -36,7 +36,7 @@ class RollingState:
     def __init__(self, layout: Layout, snapshot: Snapshot | None = None) -> None:
         self._layout = layout.while_open
         self._width = 1 + self._layout.bounds.measures
-        self._largest = per_user.keeps_largest(layout.metric)
+        self._merging = layout.accumulator.merging
         self._loose: defaultdict[int, list[Cells]] = defaultdict(list)
         self._loose_numbers = self._packed_weight = self._shed_at = 0
         # Each of a label's blocks is less than half the size of the one before, so a cell is repacked seldom.
@@ -83,7 +83,7 @@ class RollingState:
             while blocks and blocks[-1].size <= 2 * size:
                 size += blocks[-1].size
                 parts.append(blocks.pop().unpack(self._width))
-            self._put(label, [*blocks, Packed.of(combined(parts, self._largest))])
+            self._put(label, [*blocks, Packed.of(combined(parts, self._merging))])
         self._loose_numbers = 0
 
     def _take(self, label: int) -> list[Packed]:
@@ -99,13 +99,12 @@ class RollingState:
         """The cells of one window."""
         self._pack()
         amounts = np.zeros((self._width, self._pairs.size), np.int64)
-        if self._largest:
-            amounts[1:] = np.iinfo(np.int64).min
+        amounts[1:] = self._layout.accumulator.nothing
         for label, blocks in self._blocks.items():
             for block in blocks if window in labels.windows_of(label, self._layout.metric.steps) else ():
                 pairs, more = block.unpack(self._width)
                 amounts[0, pairs] += more[:, 0]
-                amounts[1:, pairs] = (np.maximum if self._largest else np.add)(amounts[1:, pairs], more.T[1:])
+                amounts[1:, pairs] = self._merging(amounts[1:, pairs], more.T[1:])
         present = np.flatnonzero(amounts[0])
         return Snapshot(np.column_stack([self._pairs.rows[present, :EVENTS], amounts[:, present].T]), self._texts)
 
@@ -125,7 +124,7 @@ class RollingState:
         if self._keys is not None and self.weight != self._shed_at:
             self._pack()
             for label in list(self._blocks):
-                pairs, amounts = combined([block.unpack(self._width) for block in self._take(label)], self._largest)
+                pairs, amounts = combined([block.unpack(self._width) for block in self._take(label)], self._merging)
                 kept = UserCells.of(self._layout, self._pairs.rows[pairs], self._texts).within_cap()
                 self._put(label, [Packed.of(Cells(pairs[kept], amounts[kept]))])
                 self._has_unused_pairs |= not kept.all()

@@ -20,16 +20,14 @@ class Cells(NamedTuple):
     amounts: Integers
 
 
-def combined(parts: Sequence[Cells], largest: bool) -> Cells:
-    """One cell for each pair, in order. With `largest`, a measure keeps its maximum."""
+def combined(parts: Sequence[Cells], merging: np.ufunc) -> Cells:
+    """One cell for each pair, in order."""
     pairs = np.concatenate([part.pairs for part in parts])
     order = np.argsort(pairs, kind="stable")
     pairs, amounts = pairs[order], np.concatenate([part.amounts for part in parts])[order]
     starts = np.flatnonzero(np.diff(pairs, prepend=-1))
-    sums = np.add.reduceat(amounts, starts)
-    if largest:
-        sums[:, 1:] = np.maximum.reduceat(amounts[:, 1:], starts)
-    return Cells(pairs[starts], sums)
+    events, measures = np.add.reduceat(amounts[:, :1], starts), merging.reduceat(amounts[:, 1:], starts)
+    return Cells(pairs[starts], np.hstack([events, measures]))
 
 
 class Packed(NamedTuple):

@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
-from stream_dp.privacy.bounding import lattice, per_user
+from stream_dp.privacy.bounding import lattice
+from stream_dp.privacy.bounding.accumulators import Accumulator, accumulator_for
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels import bounding, cells
 from stream_dp.privacy.bounding.kernels.grouping import group_users
-from stream_dp.privacy.bounding.parts import STEP, Gate, Part, parts_of, total_width
+from stream_dp.privacy.bounding.parts import STEP, Gate, Kind, Part, parts_of, total_width
 from stream_dp.privacy.bounding.projection import Projection
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric import Level, Metric
 from stream_dp.spec.model import Spec
 
 Integers = NDArray[np.int64]
@@ -32,14 +33,19 @@ class Layout:
     `coarser` has each level of its `totals`, and the way from the metric's keys to that level's.
     """
 
-    metric: Metric
+    level: Level
     keys: int
-    parts: dict[str, Part]
+    parts: dict[Kind, Part]
     edges: NDArray[np.float64]
     bounds: bounding.Bounds
+    accumulator: Accumulator
     coarser: tuple[tuple[Layout, Projection], ...] = ()
     # Of a coarser level: whether it counts a row once, though `each` makes several events of it.
     by_row: bool = False
+
+    @property
+    def metric(self) -> Metric:
+        return self.level.metric
 
     @classmethod
     def with_totals(cls, spec: Spec, name: str, secret: bytes) -> Layout:
@@ -48,37 +54,37 @@ class Layout:
         for level, by_row in zip(metric.levels[1:], spec.levels_by_row(name), strict=True):
             keys = level.keys_among(listed)
             coarser.append((replace(cls.of(level, len(keys)), by_row=by_row), Projection(level, listed, keys, secret)))
-        return replace(cls.of(metric, spec.key_count(name)), coarser=tuple(coarser))
+        return replace(cls.of(metric.finest, spec.key_count(name)), coarser=tuple(coarser))
 
     @classmethod
-    def of(cls, metric: Metric, keys: int) -> Layout:
+    def of(cls, level: Level, keys: int) -> Layout:
         """One level alone."""
-        parts, (spread, each) = parts_of(metric), metric.event_limits
+        metric, parts, (spread, each) = level.metric, parts_of(level), level.event_limits
         offsets = {name: part.offset for name, part in parts.items()}
         bounds = bounding.Bounds(
             l2=metric.noise == "gaussian",
-            max_keys=metric.max_keys,
+            max_keys=level.max_keys,
             limit=spread * each * (each if metric.noise == "gaussian" else 1),
-            cap=Gate.of(metric, parts).cap if metric.discover else 0,
-            buckets=parts["histogram"].width if "histogram" in parts else 1,
+            cap=Gate.of(level, parts).cap if level.discover else 0,
+            buckets=parts[Kind.HISTOGRAM].width if Kind.HISTOGRAM in parts else 1,
             measures=lattice.measure_count(metric, parts),
-            counts=offsets.get("count", -1),
-            users=offsets.get("users", -1),
-            sums=offsets.get("sum", offsets.get("centred_sum", -1)),
-            vector=offsets.get("vector", -1),
-            histogram=offsets.get("histogram", -1),
+            counts=offsets.get(Kind.COUNT, -1),
+            users=offsets.get(Kind.USERS, -1),
+            sums=offsets.get(Kind.SUM, offsets.get(Kind.CENTRED_SUM, -1)),
+            vector=offsets.get(Kind.VECTOR, -1),
+            histogram=offsets.get(Kind.HISTOGRAM, -1),
         )
-        return cls(metric, keys, parts, np.array(metric.edges, np.float64), bounds)
+        return cls(level, keys, parts, np.array(metric.edges, np.float64), bounds, accumulator_for(metric, parts))
 
     @property
     def while_open(self) -> Layout:
         """The shape of an open window's cells. Under `per_user` a value, and so its bucket, is not yet known."""
-        bounds = self.bounds
-        if self.metric.per_user:
-            bounds = bounds._replace(buckets=1, measures=per_user.MEASURE_COUNTS[self.metric.per_user])
+        bounds = self.bounds._replace(measures=self.accumulator.width)
+        if self.accumulator.makes_one_event:
+            bounds = bounds._replace(buckets=1)
         if self.marks_first:
             bounds = bounds._replace(measures=2 * bounds.measures + 1)
-        return self if bounds is self.bounds else replace(self, bounds=bounds)
+        return replace(self, bounds=bounds)
 
     @property
     def marks_first(self) -> bool:
@@ -152,10 +158,10 @@ class Tally:
     def offered_and_kept(self) -> tuple[float, float]:
         """Events, or where only `users` depends on the bounds, a user's keys. Vectors are meant to be clipped."""
         rows, parts = self.window.cells, self.window.layout.parts
-        if parts.keys() - {"users", "vector"}:
+        if parts.keys() - {Kind.USERS, Kind.VECTOR}:
             return float(rows[:, cells.EVENTS].sum()), self.kept
-        if "users" in parts:
-            return len(rows), float(self.sums[:, parts["users"].offset].sum(dtype=np.float64)) / STEP
+        if Kind.USERS in parts:
+            return len(rows), float(self.sums[:, parts[Kind.USERS].offset].sum(dtype=np.float64)) / STEP
         return 0, 0
 
     def totals(self) -> Totals:
@@ -180,7 +186,7 @@ class WindowState:
 
     def __init__(self, layout: Layout, snapshot: Snapshot | None = None) -> None:
         self._closed, self._layout = layout, layout.while_open
-        self._keys = TextIndex() if layout.metric.discover else None
+        self._keys = TextIndex() if layout.level.discover else None
         self._table = CellTable(self._layout.bounds.measures, snapshot.cells.copy() if snapshot else None)
         self._shed_at = 0
         if self._keys is not None and snapshot is not None and snapshot.texts is not None:
@@ -202,10 +208,7 @@ class WindowState:
 
     def add(self, batch: Batch) -> None:
         users, (slots, measures) = batch.user.view(np.int64), slots_and_measures(self._layout, self._keys, batch)
-        if per_user.keeps_largest(self._layout.metric):
-            self._table.merge(users, slots, np.column_stack([np.ones(len(batch), np.int64), measures]), largest=True)
-        else:
-            self._table.add(users, slots, measures)
+        self._table.add(users, slots, measures, self._layout.accumulator.merging)
 
     def shed(self) -> None:
         """Drop the cells that are past their user's cap. More events could only push them further out."""
@@ -229,8 +232,8 @@ def slots_and_measures(layout: Layout, discovered: TextIndex | None, batch: Batc
     else:
         keys = batch.key.astype(np.int64)
         assert len(batch) == 0 or 0 <= keys.min() <= keys.max() < layout.keys
-    metric, value = layout.metric, batch.value[:, :-1] if layout.marks_first else batch.value
-    measures = per_user.measures(metric, value) if metric.per_user else lattice.measures(metric, layout.parts, value)
+    value = batch.value[:, :-1] if layout.marks_first else batch.value
+    measures = layout.accumulator.lift(value)
     if layout.marks_first:
         first = batch.value[:, -1:].astype(np.int64)
         measures = np.hstack([measures, first, first * measures])
@@ -272,23 +275,23 @@ def only_cells(layout: Layout, window: Snapshot, kept: NDArray[np.bool_]) -> tup
     return rows, texts
 
 
-def _coarsened(level: Layout, rows: Integers, keys: NDArray[np.int32]) -> Integers:
+def _coarsened(layout: Layout, rows: Integers, keys: NDArray[np.int32]) -> Integers:
     """A user's cells, merged where their keys are one at this level. Users first come in the same order."""
-    metric, bounds = level.metric, level.while_open.bounds
+    level, bounds = layout.level, layout.while_open.bounds
     key, bucket = np.divmod(rows[:, cells.SLOT], bounds.buckets)
     table, slots = CellTable(bounds.measures), keys[key].astype(np.int64) * bounds.buckets + bucket
-    table.merge(rows[:, cells.USER], slots, rows[:, cells.EVENTS :], per_user.keeps_largest(metric))
+    table.merge(rows[:, cells.USER], slots, rows[:, cells.EVENTS :], layout.accumulator.merging)
     merged = table.rows.copy()
-    if metric.max_norm and metric.finest.max_norm:
+    if level.max_norm and level.metric.max_norm:
         # A vector is counted in steps of its level's own `max_norm`.
-        merged[:, cells.MEASURES :] = merged[:, cells.MEASURES :] * (metric.finest.max_norm / metric.max_norm)
+        merged[:, cells.MEASURES :] = merged[:, cells.MEASURES :] * (level.metric.max_norm / level.max_norm)
     return merged
 
 
 def _as_events(layout: Layout, rows: Integers) -> Integers:
     """Under `per_user`, each cell becomes that of a single event."""
-    if not layout.metric.per_user:
+    if not layout.accumulator.makes_one_event:
         return rows
-    value = per_user.values(layout.metric, rows)
+    value = layout.accumulator.finish(rows)
     slots, measures = layout.slots(rows[:, cells.SLOT], value), lattice.measures(layout.metric, layout.parts, value)
     return np.column_stack([rows[:, cells.USER], slots, np.ones(len(rows), np.int64), measures])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,7 +13,7 @@ from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import MAX_VALUES, STEP, TOTAL_LIMIT, Gate, Part, parts_of, total_width
 from stream_dp.privacy.noise.noisy import Calibration, Floats, NoisyParts, in_units
 from stream_dp.privacy.noise.sampler import Sampler
-from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric import Level
 from stream_dp.spec.model import Spec
 from stream_dp.spec.text import KEY_SEPARATOR
 
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 
 # The most bytes that the discovered keys of one release may have together.
 MAX_SHOWN_KEY_BYTES = 32 * 2**20
-
-# A change to carried state, as the journal stores it.
-Record = Mapping[str, NDArray[Any]]
 
 _MADE_BY_NOISER = object()
 
@@ -39,7 +36,7 @@ class NoisyRelease:
     where keys are remembered, the windows in a row for which each key has been under the threshold.
     """
 
-    metric: Metric
+    level: Level
     mechanism: Mechanism
     calibration: Calibration | None
     keys: dict[str, list[str]]
@@ -61,7 +58,7 @@ class CarriedNoise(Protocol):
 
     @property
     def coarser(self) -> Sequence[CarriedNoise]:
-        """The same for each level of the metric's `totals`. Changes and records cover them."""
+        """The same for each level of the metric's `totals`. `add_window` covers them."""
 
     @property
     def texts(self) -> Texts | None: ...
@@ -70,11 +67,6 @@ class CarriedNoise(Protocol):
     def noisy(self) -> Floats: ...
 
     def add_window(self, totals: Totals, mechanism: Mechanism, sampler: Sampler) -> None: ...
-
-    def record(self, snapshot: bool) -> Record:
-        """The latest window's change, or the whole state. It must be committed with that window's release."""
-
-    def apply(self, record: Record) -> None: ...
 
 
 class Noiser:
@@ -94,7 +86,7 @@ class Noiser:
         remembered: Sequence[Remembered | None] = (),
     ) -> NoisyRelease:
         """`remembered` is empty, or has an entry for each level."""
-        if (calibration is None) != (self._levels[0].metric.bounding is None):
+        if (calibration is not None) != mechanism.needs_calibration:
             raise TypeError("automatic bounds, and only they, need a calibration")
         levels, current = list(totals.levels), mechanism
         remembered = remembered or [None] * len(levels)
@@ -104,8 +96,8 @@ class Noiser:
             carried.add_window(replace(levels[0], coarser=tuple(levels[1:])), mechanism, self._sampler)
         carried_by_level = [None] * len(self._levels) if carried is None else [carried, *carried.coarser]
         finest, *coarser = (
-            (level.metric, mechanism, calibration, *level.draw(exact, current, noise, calibration, keys))
-            for level, exact, noise, keys in zip(self._levels, levels, carried_by_level, remembered, strict=True)
+            (each.level, mechanism, calibration, *each.draw(exact, current, noise, calibration, keys))
+            for each, exact, noise, keys in zip(self._levels, levels, carried_by_level, remembered, strict=True)
         )
         others = tuple(NoisyRelease(*each, (), _MADE_BY_NOISER) for each in coarser)
         return NoisyRelease(*finest, others, _MADE_BY_NOISER)
@@ -114,12 +106,12 @@ class Noiser:
 class _LevelNoiser:
     """Each level gets draws of its own, and a threshold of its own if it discovers keys."""
 
-    def __init__(self, metric: Metric, number: int, listed: Sequence[str], sampler: Sampler) -> None:
-        self.metric = metric
+    def __init__(self, level: Level, number: int, listed: Sequence[str], sampler: Sampler) -> None:
+        self.level = level
         self._number = number
-        self._parts = parts_of(metric)
+        self._parts = parts_of(level)
         self._sampler = sampler
-        self._listed = {} if metric.discover else self._columns(listed)
+        self._listed = {} if level.discover else self._columns(listed)
 
     def draw(
         self,
@@ -142,7 +134,7 @@ class _LevelNoiser:
         shown: NDArray[np.int64] | slice = slice(None)
         keys, drawn, stated_threshold, under = self._listed, {}, None, None
         if texts is not None:
-            gate = Gate.of(self.metric, parts, calibration.longest if calibration else None)
+            gate = Gate.of(self.level, parts, calibration.longest if calibration else None)
             threshold = mechanism.threshold(gate.part.sensitivity, gate.most_per_key, gate.cap)
             # The draw that decides is the draw that is published: a second one would cost again.
             gated = noisy(gate.part, shown)
@@ -155,7 +147,7 @@ class _LevelNoiser:
         steps = {
             part: (drawn[part] if part in drawn else noisy(part, shown)).astype(np.float64) for part in parts.values()
         }
-        values = in_units(self.metric, mechanism, steps)
+        values = in_units(self.level, mechanism, steps)
         if calibration:
             values = replace(values, automatic=True, centre=calibration.centre, kept=calibration.kept)
         return keys, values, stated_threshold, under
@@ -175,13 +167,13 @@ class _LevelNoiser:
         names = candidates.decode()
         by_text = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
         by_size = np.argsort(-gated[passed[by_text]], kind="stable")
-        levels = len(self.metric.finest.levels)
+        levels = len(self.level.metric.levels)
         room = np.cumsum(np.diff(candidates.offsets)[by_text[by_size]]) <= MAX_SHOWN_KEY_BYTES // levels
         kept = by_text[np.sort(by_size[room][: MAX_VALUES // levels // total_width(self._parts)])]
         return passed[kept], [names[i] for i in kept.tolist()]
 
     def _columns(self, keys: Sequence[str]) -> dict[str, list[str]]:
-        if len(self.metric.by) == 1:
-            return {self.metric.by[0]: list(keys)}
+        if len(self.level.by) == 1:
+            return {self.level.by[0]: list(keys)}
         rows = [key.split(KEY_SEPARATOR) for key in keys]
-        return {field: [row[i] for row in rows] for i, field in enumerate(self.metric.by)}
+        return {field: [row[i] for row in rows] for i, field in enumerate(self.level.by)}

@@ -11,18 +11,31 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.accounting.cost import Noise
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import STEP, Part
-from stream_dp.spec.metric import Metric
+from stream_dp.privacy.bounding.parts import STEP, Kind, Part
+from stream_dp.spec.metric import Level
 
 Floats = NDArray[np.float64]
+# A change to carried state, as the journal stores it.
+Record = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Noisy:
-    """One part in its own units, with a row a key. Its noise is independent from entry to entry."""
+    """One part in its own units, with a row a key. Its noise is independent from entry to entry.
+
+    `stddev` is the largest noise of any key. Where keys differ, `fractions` has each key's part of that.
+    """
 
     value: Floats
     stddev: float
+    fractions: Floats | None = None
+
+    @property
+    def stddevs(self) -> Floats | float:
+        """Each key's noise, in a shape that goes with `value`."""
+        if self.fractions is None:
+            return self.stddev
+        return self.stddev * self.fractions.reshape(-1, *[1] * (self.value.ndim - 1))
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,7 @@ class NoisyParts:
     `centre` and not on the range's midpoint, and their squares are summed as they are.
     """
 
-    parts: Mapping[str, Noisy]
+    parts: Mapping[Kind, Noisy]
     noise: Noise
     bounds: tuple[float, float] = (-1.0, 1.0)
     edges: tuple[float, ...] = ()
@@ -49,21 +62,22 @@ class Calibration:
     `parts` has each level's parts, in this window's steps. No user adds a greater length than `longest` steps.
     """
 
-    parts: Sequence[dict[str, Part]]
+    parts: Sequence[dict[Kind, Part]]
     longest: float
     centre: float | None
     kept: float | None
     stated: Mapping[str, Any]
 
 
-def in_units(metric: Metric, mechanism: Mechanism, steps: dict[Part, Floats]) -> NoisyParts:
+def in_units(level: Level, mechanism: Mechanism, steps: dict[Part, Floats]) -> NoisyParts:
     """Noisy totals, from lattice steps to the units of the value."""
     parts = {
-        part.name: Noisy(
-            (values if part.name in ("histogram", "vector") else values[:, 0]) * (part.unit / STEP),
+        part.kind: Noisy(
+            (values if part.kind.is_list else values[:, 0]) * (part.unit / STEP),
             mechanism.stddev(part.sensitivity) * part.unit / STEP,
         )
         for part, values in steps.items()
     }
-    bounds = (-metric.max_norm, metric.max_norm) if metric.max_norm else metric.bounds or (-1.0, 1.0)
+    metric = level.metric
+    bounds = (-level.max_norm, level.max_norm) if level.max_norm else metric.value_range or (-1.0, 1.0)
     return NoisyParts(parts, metric.noise, bounds, metric.edges)

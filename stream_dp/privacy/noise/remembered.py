@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.spec.metric import Metric
+from stream_dp.release import Release
+from stream_dp.spec.metric import Level, Metric
 from stream_dp.spec.text import KEY_SEPARATOR
 
 
@@ -35,27 +35,27 @@ class Remembered:
 
 
 def remembered_keys(
-    metric: Metric, listed: Sequence[str], published: Mapping[str, Any] | None, secret: bytes
+    metric: Metric, listed: Sequence[str], published: Release | None, secret: bytes
 ) -> list[Remembered | None]:
     """For each level that discovers keys. The latest `published` release shows all that are remembered.
 
     It may be from before an amendment, so levels are matched by their fields, and listed values are checked.
     """
-    earlier = {tuple(level["keys"]): level for level in (published, *published.get("totals", ()))} if published else {}
+    earlier = {tuple(level.keys): level for level in published.levels} if published else {}
     return [
-        _of_level(level, set(level.keys_among(listed)), earlier.get(level.by, {}), secret) if level.discover else None
+        _of_level(level, set(level.keys_among(listed)), earlier.get(level.by), secret) if level.discover else None
         for level in metric.levels
     ]
 
 
-def _of_level(level: Metric, listed: set[str], published: Mapping[str, Any], secret: bytes) -> Remembered:
-    keys = list(zip(*published.get("keys", {}).values(), strict=True))
-    under = published.get("windows_under_threshold", [0] * len(keys))
+def _of_level(level: Level, listed: set[str], published: Release | None, secret: bytes) -> Remembered:
+    keys, remember = published.key_rows if published else [], level.metric.remember
+    under = (published and published.windows_under_threshold) or [0] * len(keys)
     columns = [level.by.index(name) for name in level.listed_by]
     kept = {
         KEY_SEPARATOR.join(key): windows
         for key, windows in zip(keys, under, strict=True)
-        if (level.remember is True or windows < level.remember)
+        if (remember is True or windows < remember)
         and (not columns or KEY_SEPARATOR.join(key[i] for i in columns) in listed)
     }
     return Remembered(Texts.of(secret, list(kept)), np.array(list(kept.values()), np.int64))

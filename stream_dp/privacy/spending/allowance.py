@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.spending.base import Prepaid, Share
-
-if TYPE_CHECKING:
-    from stream_dp.privacy.spending.debits import Debits
+from stream_dp.privacy.spending.state import DEBITS, Carried, State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +22,12 @@ class AllowanceMechanism(Mechanism):
 
 
 class Allowance(Prepaid):
+    name, carries = "allowance", (DEBITS,)
+
+    @property
+    def allowance(self) -> int | None:
+        return self.metric.max_windows
+
     def mechanism(self, share: Share) -> AllowanceMechanism:
         assert self.metric.max_windows
         return AllowanceMechanism(**vars(self._whole(share)), max_windows=min(self.metric.max_windows, share.windows))
@@ -33,7 +36,7 @@ class Allowance(Prepaid):
         mechanism = self.mechanism(share)
         return Cost(math.ceil(mechanism.cost.loss / mechanism.max_windows))
 
-    def new_debits(self) -> Debits:
+    def new_state(self, carried: Carried, windows: int) -> State:
         from stream_dp.privacy.spending.allowance_debits import AllowanceDebits
 
         return AllowanceDebits()
@@ -41,3 +44,6 @@ class Allowance(Prepaid):
     def note(self, windows: int) -> str:
         allowance = f"{self.metric.max_windows:,} full windows of the {windows:,}"
         return f"Each user has an allowance of {allowance}. {super().note(windows)}"
+
+    def describe_bounds(self) -> str:
+        return f"{super().describe_bounds()} They count in {self.allowance} full windows a period."

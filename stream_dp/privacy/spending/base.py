@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.accounting.mechanism import MAX_SCALE, Mechanism
-from stream_dp.privacy.bounding.parts import parts_of
-from stream_dp.spec.metric import Metric
+from stream_dp.privacy.bounding.parts import Kind, Part, parts_of
+from stream_dp.privacy.spending.state import (
+    DEBITS,
+    NOISE,
+    Carried,
+    Close,
+    Collected,
+    Past,
+    State,
+    StateLostError,
+    States,
+    WindowUsers,
+)
+from stream_dp.spec.metric import Level, Metric
 from stream_dp.spec.model import Budget
 
 if TYPE_CHECKING:
-    from stream_dp.privacy.noise.noiser import CarriedNoise, Record
-    from stream_dp.privacy.spending.auto.steering import Steering
-    from stream_dp.privacy.spending.debits import Debits
+    from stream_dp.privacy.bounding.totals import Totals
+    from stream_dp.privacy.bounding.window_state import Bounder
+    from stream_dp.privacy.noise.sampler import Sampler
 
 
 @dataclass(frozen=True)
@@ -39,10 +51,23 @@ class Spending:
     metric: Metric
     listed_keys: int
 
+    # As plans, budgets and the ledger name this way.
+    name: ClassVar[str | None] = None
     # Whether the period's first release is charged the whole share, and the later ones nothing.
     prepaid: ClassVar[bool] = False
-    # Whether state is carried from window to window, in a journal. If so, windows must be released in order.
-    carries: ClassVar[bool] = False
+    # What is carried from window to window, in a journal. With anything here, windows must be released in order.
+    carries: ClassVar[tuple[Carried, ...]] = ()
+    # Whether a release holds the period's earlier windows too, so that the spec's bounds span the period.
+    accumulates: ClassVar[bool] = False
+    # Whether the spec states the bounds, and so the noise.
+    has_stated_bounds: ClassVar[bool] = True
+    # The most windows that a period may have.
+    most_windows: ClassVar[int | None] = None
+
+    @property
+    def allowance(self) -> int | None:
+        """In how many full windows of a period a user may count, if that is limited."""
+        return None
 
     def mechanism(self, share: Share) -> Mechanism:
         """The price of the next window."""
@@ -51,13 +76,13 @@ class Spending:
     def _paid_with(self, budget: Budget, units: int) -> Mechanism:
         """A metric with a fixed cost takes no notice of `units`."""
         metric, rule, levels = self.metric, budget.rule(), self.metric.levels
-        parts = len(parts_of(metric)) * len(levels)
+        parts = len(parts_of(levels[0])) * len(levels)
         if metric.epsilon is None:
             mechanism = Mechanism.for_units(rule, metric.noise, units, parts)
         else:
             mechanism = Mechanism.for_guarantee(rule, metric.noise, metric.epsilon, metric.delta or 0, parts)
         # Each level with a discovered field can show a key that it should not, so those levels split the δ.
-        thresholds = sum(bool(level.discover) for level in levels)
+        thresholds = sum(level.discover for level in levels)
         return mechanism.discovering(budget.threshold_delta / thresholds) if thresholds else mechanism
 
     def can_draw(self, mechanism: Mechanism) -> bool:
@@ -68,33 +93,64 @@ class Spending:
         """The most that a user can lose by their events of a single window."""
         return self.mechanism(share).cost
 
-    def new_debits(self) -> Debits | None:
-        """An empty record of what users have used up, which bounds them in each window that it is given."""
-        return None
+    def new_state(self, carried: Carried, windows: int) -> State:
+        """One of `carries`, empty, for a period of so many windows."""
+        raise KeyError(carried)
 
-    def carried_noise(self, windows: int, released: int) -> CarriedNoise | None:
-        """Where later releases build on earlier draws: an empty state, for the records of `released` releases."""
-        return None
+    def resume(self, share: Share, past: Past, states: States) -> bool:
+        """Whether to go on from the period's stored state, or start afresh. `states` are the coordinator's."""
+        if share.spent and not past.is_current:
+            raise StateLostError
+        return True
 
-    def steering(self, record: Record | None) -> Steering | None:
-        """Where the noise follows earlier releases: what sets it for the next, from the latest record if any."""
-        return None
+    def collect(
+        self, share: Share, mechanism: Mechanism, states: States, users: WindowUsers, sampler: Sampler
+    ) -> Collected:
+        """Have the shards bound the window's users. `states` are the coordinator's."""
+        return Collected(users.totals())
+
+    def bounder(self) -> Bounder:
+        """Bounds the windows of one period in order, for a caller that stores nothing."""
+        from stream_dp.privacy.bounding.window_state import bound_by_window
+
+        debits: Any = self.new_state(DEBITS, 1) if DEBITS in self.carries else None
+        return bound_by_window if debits is None else debits.bound
+
+    def planned_parts(self, level: Level, mechanism: Mechanism, windows: int) -> tuple[dict[Kind, Part], float | None]:
+        """The parts that `plan` reckons with, and any limit on the steps that one user adds beside their bounds."""
+        return parts_of(level), None
 
     def note(self, windows: int) -> str | None:
         """What `plan` tells the operator about this way of spending."""
         return None
 
+    def describe_bounds(self) -> str:
+        """For the privacy report."""
+        return (
+            f"A user with more than about {self.metric.max_events:,} event(s) on each of {self.metric.max_keys:,} "
+            f"key(s) in {'the period' if self.accumulates else 'a window'} is scaled down."
+        )
+
+
+def _debit(states: States, close: Close) -> Totals:
+    return close(states[DEBITS].bound)
+
 
 class Prepaid(Spending):
     """One Gaussian mechanism for the whole period."""
 
-    prepaid = carries = True
+    prepaid = True
 
     def _whole(self, share: Share) -> Mechanism:
         """Once the period is paid for, its noise follows from that charge, whatever the share has become."""
         whole = self._paid_with(share.budget, share.spent or share.reserved)
         # Any window may show a key that it should not, so the threshold's δ is still divided among them.
         return replace(whole, threshold_delta=whole.threshold_delta / share.windows, paid=share.spent > 0)
+
+    def collect(
+        self, share: Share, mechanism: Mechanism, states: States, users: WindowUsers, sampler: Sampler
+    ) -> Collected:
+        return Collected(users.visit(_debit), states.get(NOISE))
 
     def note(self, windows: int) -> str:
         return (

@@ -9,41 +9,32 @@ import numpy as np
 
 from stream_dp.privacy.bounding.cell_table import CellTable, Integers
 from stream_dp.privacy.bounding.kernels.cells import MEASURES, SLOT, USER
-from stream_dp.privacy.bounding.window_state import Bounder, Tally, bound_by_window
-from stream_dp.privacy.spending import spending_for
-from stream_dp.spec.metric import Metric
+from stream_dp.privacy.bounding.window_state import Tally
+from stream_dp.privacy.noise.noisy import Record
 
 
 class Debits(ABC):
     def __init__(self) -> None:
-        self._table = CellTable(1)
-        self._recent: list[Integers] = []
+        self._table, self._recent = CellTable(1), CellTable(1)
 
     @property
-    def size(self) -> int:
-        return self._table.size
+    def snapshot_bytes(self) -> int:
+        return 3 * 8 * self._table.size
 
     @abstractmethod
     def bound(self, tallies: Sequence[Tally]) -> None:
         """Add each user to every level's sums as far as they still fit, and debit them for it."""
 
-    def apply(self, rows: Integers) -> None:
-        """No (user, slot) is in `rows` twice."""
+    def apply(self, record: Record) -> None:
+        """No (user, slot) is in a record twice."""
+        rows = record["rows"]
         self._table.add(rows[:, 0], rows[:, 1], rows[:, 2:])
 
     def _debit(self, users: Integers, slots: Integers, amounts: Integers) -> None:
-        self._recent.append(np.column_stack([users, slots, amounts])[amounts > 0])
-        self.apply(self._recent[-1])
+        rows = np.column_stack([users, slots, amounts])[amounts > 0]
+        self._recent.add(rows[:, 0], rows[:, 1], rows[:, 2:])
+        self.apply({"rows": rows})
 
-    def take_record(self, snapshot: bool) -> Integers:
-        """The debits since this was last called, or all of them."""
-        recent, self._recent = self._recent, []
-        if snapshot:
-            return self._table.rows[:, [USER, SLOT, MEASURES]]
-        return np.concatenate([np.empty((0, 3), np.int64), *recent])
-
-
-def bounder_for(metric: Metric) -> Bounder:
-    """Bounds the windows of one period in order, for a caller that needs no record of the debits."""
-    debits = spending_for(metric).new_debits()
-    return bound_by_window if debits is None else debits.bound
+    def take_records(self, snapshot: bool) -> list[Record]:
+        recent, self._recent = self._recent, CellTable(1)
+        return [{"rows": (self._table if snapshot else recent).rows[:, [USER, SLOT, MEASURES]]}]

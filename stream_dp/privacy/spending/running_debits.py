@@ -16,6 +16,7 @@ from stream_dp.privacy.bounding.kernels.bounding import LONGEST
 from stream_dp.privacy.bounding.kernels.cells import EVENTS, MEASURES, SLOT
 from stream_dp.privacy.bounding.parts import STEP
 from stream_dp.privacy.bounding.window_state import Tally
+from stream_dp.privacy.noise.noisy import Record
 from stream_dp.privacy.spending.debits import Debits
 
 _SHRINK = 1 - 2.0**-30
@@ -33,11 +34,12 @@ class RunningDebits(Debits):
         # For each user and level: how many keys they have, and their squared length in steps, rounded up.
         self._users = CellTable(2)
 
-    def apply(self, rows: Integers) -> None:
+    def apply(self, record: Record) -> None:
+        rows = record["rows"]
         before = self._table.find(rows[:, 0], rows[:, 1])[:, 1]
         growth = _squared(before + rows[:, 2]) - _squared(before)
         self._users.add(rows[:, 0], rows[:, 1] & (2**self._level_bits - 1), np.column_stack([before == 0, growth]))
-        super().apply(rows)
+        super().apply(record)
 
     def bound(self, tallies: Sequence[Tally]) -> None:
         for level, tally in enumerate(tallies):

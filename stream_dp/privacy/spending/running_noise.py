@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import TOTAL_LIMIT, Part
+from stream_dp.privacy.bounding.parts import TOTAL_LIMIT, Kind, Part
 from stream_dp.privacy.bounding.texts import TextIndex, Texts, grown
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise.noiser import Record
+from stream_dp.privacy.noise.noisy import Record
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending import running_kernel
 from stream_dp.privacy.spending.factorisation import Factorisation
 
-# `whole` and `rest` are the encoder's buffers, and `heard` is the decoder's. Stored records use these names.
-_BUFFERS = ("whole", "rest", "heard")
+# The encoder has two buffers, of whole steps and of the rest, and the decoder has one. Records store these names.
+_DECODER = "heard"
+_BUFFERS = ("whole", "rest", _DECODER)
 _DRAWS_AT_ONCE = 2**22
 
 
@@ -32,13 +33,12 @@ class RunningNoise:
 
     def __init__(
         self,
-        parts: dict[str, Part],
+        parts: dict[Kind, Part],
         discover: bool,
         factorisation: Factorisation,
-        released: int,
         coarser: Sequence[RunningNoise] = (),
     ) -> None:
-        self.released = released
+        self.released = 0
         self.coarser = coarser
         self._parts = list(parts.values())
         self._index = TextIndex() if discover else None
@@ -47,14 +47,14 @@ class RunningNoise:
         self._largest = TOTAL_LIMIT // 2 // factorisation.windows
         self._buffers = self._blank(0)
         self._rows = 0
-        self._latest: Record = {}
+        self._changes: list[Record] = []
 
     def _blank(self, rows: int) -> dict[str, NDArray[Any]]:
         count = len(self._factors[0])
         return {
             "whole": np.zeros((rows, count), np.int64),
             "rest": np.zeros((rows, count)),
-            "heard": np.zeros((rows, count + 1)),
+            _DECODER: np.zeros((rows, count + 1)),
         }
 
     @property
@@ -64,14 +64,22 @@ class RunningNoise:
     @property
     def noisy(self) -> NDArray[np.float64]:
         """In steps, with a row a key and a column a part."""
-        return self._buffers["heard"][: self._rows, -1].reshape(-1, len(self._parts))
+        return self._buffers[_DECODER][: self._rows, -1].reshape(-1, len(self._parts))
 
-    def record(self, snapshot: bool) -> Record:
-        whole = {name: self._buffers[name][: self._rows] for name in _BUFFERS} | _fields(self.texts)
-        record = whole if snapshot else dict(self._latest)
+    @property
+    def snapshot_bytes(self) -> int:
+        return sum(array.nbytes for level in (self, *self.coarser) for array in level._whole().values())
+
+    def _whole(self) -> Record:
+        return {name: self._buffers[name][: self._rows] for name in _BUFFERS} | _fields(self.texts)
+
+    def take_records(self, snapshot: bool) -> list[Record]:
+        records = [dict(each) for each in ([self._whole()] if snapshot else self._changes)]
         for number, level in enumerate(self.coarser, 1):
-            record |= {f"{number}.{name}": array for name, array in level.record(snapshot).items()}
-        return record
+            for record, own in zip(records, level.take_records(snapshot), strict=True):
+                record |= {f"{number}.{name}": array for name, array in own.items()}
+        self._changes = []
+        return list(records)
 
     def add_window(self, totals: Totals, mechanism: Mechanism, sampler: Sampler) -> None:
         for level, its_totals in zip(self.coarser, totals.coarser, strict=True):
@@ -93,7 +101,7 @@ class RunningNoise:
         for first in range(0, self.released if new else 0, stride):
             windows = min(stride, self.released - first)
             running_kernel.decode_noise(
-                record["heard"], frozen(draw(windows * new).reshape(windows, -1)), *self._factors
+                record[_DECODER], frozen(draw(windows * new).reshape(windows, -1)), *self._factors
             )
 
         noise = draw(keys + new)
@@ -103,7 +111,8 @@ class RunningNoise:
             "noise": noise.astype(np.int32) if np.abs(noise).max(initial=0) < 2**31 else noise,
         }
         self._apply_own(record)
-        self._latest, self.released = record, self.released + 1
+        self._changes.append(record)
+        self.released += 1
 
     def apply(self, record: Record) -> None:
         self._apply_own(record)
@@ -112,7 +121,7 @@ class RunningNoise:
             level.apply({name.removeprefix(prefix): array for name, array in record.items() if name.startswith(prefix)})
 
     def _apply_own(self, record: Record) -> None:
-        rows = self._rows + len(record["heard"])
+        rows = self._rows + len(record[_DECODER])
         for name in _BUFFERS:
             self._buffers[name] = grown(self._buffers[name], self._rows, rows)
             self._buffers[name][self._rows : rows] = record[name]
@@ -124,8 +133,8 @@ class RunningNoise:
             increments[record["positions"]] = record["sums"]
             assert len(record["noise"]) == rows
             columns = frozen(increments.reshape(-1)), frozen(record["noise"].astype(np.int64))
-            whole, rest, heard = (self._buffers[name] for name in _BUFFERS)
-            running_kernel.advance(whole, rest, heard, *columns, *self._factors)
+            whole, rest, decoder = (self._buffers[name] for name in _BUFFERS)
+            running_kernel.advance(whole, rest, decoder, *columns, *self._factors)
 
 
 def _fields(texts: Texts | None) -> dict[str, NDArray[Any]]:

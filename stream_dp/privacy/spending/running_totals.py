@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import CAP_FACTOR, parts_of
 from stream_dp.privacy.spending.base import Prepaid, Share
-from stream_dp.privacy.spending.factorisation import Factorisation
-
-if TYPE_CHECKING:
-    from stream_dp.privacy.noise.noiser import CarriedNoise
-    from stream_dp.privacy.spending.debits import Debits
+from stream_dp.privacy.spending.factorisation import MAX_WINDOWS, Factorisation
+from stream_dp.privacy.spending.state import DEBITS, NOISE, Carried, Past, State, States
 
 # Covers the floating point in column norms, and in the test of whether a user's events still fit.
 _MARGIN = 1 + 1e-8
@@ -55,6 +51,9 @@ class RunningMechanism(Mechanism):
 
 
 class RunningTotals(Prepaid):
+    name, carries = "cumulative", (DEBITS, NOISE)
+    accumulates, most_windows = True, MAX_WINDOWS
+
     def mechanism(self, share: Share) -> RunningMechanism:
         """At the period's last step, which is its noisiest."""
         keys = CAP_FACTOR * self.metric.max_keys if self.metric.discover else self.listed_keys
@@ -64,17 +63,20 @@ class RunningTotals(Prepaid):
         matrix = Factorisation.for_windows(share.windows)
         return RunningMechanism(**vars(self._whole(share)), factorisation=matrix, keys=keys, step=share.windows - 1)
 
-    def new_debits(self) -> Debits:
+    def new_state(self, carried: Carried, windows: int) -> State:
         from stream_dp.privacy.spending.running_debits import RunningDebits
-
-        return RunningDebits(len(self.metric.levels))
-
-    def carried_noise(self, windows: int, released: int) -> CarriedNoise:
         from stream_dp.privacy.spending.running_noise import RunningNoise
 
-        (metric, *levels), matrix = self.metric.levels, Factorisation.for_windows(windows)
-        coarser = [RunningNoise(parts_of(level), bool(level.discover), matrix, released) for level in levels]
-        return RunningNoise(parts_of(metric), bool(metric.discover), matrix, released, coarser)
+        if carried == DEBITS:
+            return RunningDebits(len(self.metric.levels))
+        (finest, *levels), matrix = self.metric.levels, Factorisation.for_windows(windows)
+        coarser = [RunningNoise(parts_of(level), level.discover, matrix) for level in levels]
+        return RunningNoise(parts_of(finest), finest.discover, matrix, coarser)
+
+    def resume(self, share: Share, past: Past, states: States) -> bool:
+        for level in (states[NOISE], *states[NOISE].coarser):
+            level.released = past.windows
+        return super().resume(share, past, states)
 
     def note(self, windows: int) -> str:
         return (

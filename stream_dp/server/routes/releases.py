@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated
 
-import msgspec
-from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -57,13 +56,6 @@ class _Subscription(StreamingResponse):
 def routes(context: Context) -> APIRouter:
     router = context.router("read", prefix="/v1/streams/{stream}")
 
-    def check_metric(stream: str, metric: str | None) -> None:
-        served = context.stream(stream)
-        if metric is not None and metric not in served.registration.spec.metrics:
-            known = served.releases.metrics()
-            if metric not in known:
-                raise HTTPException(404, f"{stream} has no metric {metric[:64]!r}, only {', '.join(known)}")
-
     @router.get("/releases")
     def list_releases(
         stream: str,
@@ -75,20 +67,13 @@ def routes(context: Context) -> APIRouter:
         estimates: Estimates = False,
     ) -> Response:
         """A page of releases, oldest first. `next` is the `after` of the next page, or null at the end."""
-        check_metric(stream, metric)
-        source, reader, limit = context.source(stream, estimates), context.reader(estimates), min(limit, 1000)
+        context.check_metric(stream, metric)
+        source, ranges = context.source(stream, estimates), None
         if start is not None or end is not None:
             metrics = source.store.metrics() if metric is None else [metric]
             ranges = {name: release_reads.windows_between(source.store, name, start, end) for name in metrics}
-            return reader.response(partial(release_reads.listing, source, ranges, after, limit))
-        if estimates:
-            return reader.response(partial(release_reads.converted_listing, source, metric, after, limit))
-        page = source.store.page(after, limit, metric)
-        body = {
-            "releases": [msgspec.Raw(document) for _, document in page.releases],
-            "next": page.releases[-1][0] if page.more else None,
-        }
-        return Response(msgspec.json.encode(body), media_type="application/json")
+        work = partial(release_reads.listing, source, metric, ranges, after, min(limit, 1000))
+        return context.read(work, estimates, is_quick=ranges is None)
 
     @router.get("/subscribe")
     def subscribe(
@@ -100,7 +85,7 @@ def routes(context: Context) -> APIRouter:
         estimates: Estimates = False,
     ) -> Response:
         """Server-sent events: every release so far, then each new one. An event's id is its sequence number."""
-        check_metric(stream, metric)
+        context.check_metric(stream, metric)
         return _Subscription(
             context, request, stream, after if last_event_id is None else last_event_id, metric, estimates
         )
@@ -117,7 +102,7 @@ def routes(context: Context) -> APIRouter:
         estimates: Annotated[bool, Query(include_in_schema=False)] = False,
     ) -> Response:
         """Add up a metric's releases over windows, and over the key fields that `by` leaves out. It is free."""
-        check_metric(stream, metric)
+        context.check_metric(stream, metric)
         if estimates:
             raise UsageError("a roll-up adds the releases themselves, in which noise averages out; drop `estimates`")
         selection = Selection.parse(by, stats, where)

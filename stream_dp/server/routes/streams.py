@@ -1,6 +1,7 @@
 """Readers who browse: what is served, its latest windows, and all of a metric as a spreadsheet."""
 
 import json
+from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any
 
@@ -12,18 +13,17 @@ from stream_dp.server.context import Context
 from stream_dp.server.heavy_work import csv_page
 from stream_dp.server.release_reads import csv_of_range, recent, windows_between
 from stream_dp.server.routes.releases import End, Estimates, Sequence, Start
-from stream_dp.spec.metric import Metric
-from stream_dp.spec.pins import Pin, digest, pinned_metric
+from stream_dp.spec.pins import Pin, digest
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.amending import superseded
 from stream_dp.store.ledger.ledger import Ledger
 
 
-def _metric_description(name: str, metric: Metric, pin: Pin) -> dict[str, Any]:
-    """`definition` changes whenever the metric does."""
+def _metric_description(name: str, pin: Pin, stats: Iterable[str]) -> dict[str, Any]:
+    """`definition` changes whenever the metric does. A pin has the statistics in alphabetical order."""
     optional = {name: str(pin[name]) for name in ("every", "per_user") if name in pin}
-    described = {"name": name, "window": str(metric.window), "by": metric.by, "value": metric.value}
-    return described | {"stats": metric.stats, "definition": digest(pin)[:8]} | optional
+    described = {"name": name, "window": pin["window"], "by": pin["by"], "value": pin.get("value")}
+    return described | {"stats": list(stats), "definition": digest(pin)[:8]} | optional
 
 
 def _description(stream: ServedStream, ledger: Ledger) -> dict[str, Any]:
@@ -35,9 +35,9 @@ def _description(stream: ServedStream, ledger: Ledger) -> dict[str, Any]:
         "budget": spec.budget.name,
         "timezone": spec.stream.timezone,
         "latest": stream.releases.latest(),
-        "metrics": [_metric_description(name, metric, pins[name]) for name, metric in spec.metrics.items()],
+        "metrics": [_metric_description(name, pins[name], metric.stats) for name, metric in spec.metrics.items()],
         "removed": [
-            _metric_description(name, pinned_metric(pin), pin) for name, pin in pins.items() if name not in spec.metrics
+            _metric_description(name, pin, pin["stats"]) for name, pin in pins.items() if name not in spec.metrics
         ],
     }
 
@@ -66,10 +66,7 @@ def routes(context: Context) -> APIRouter:
         context.check_metric(stream, metric)
         source = context.source(stream, estimates)
         windows = None if start is None and end is None else windows_between(source.store, metric, start, end)
-        work = partial(recent, source, metric, windows, after, limit)
-        if estimates or windows is not None:
-            return context.reader(estimates).response(work)
-        return Response(work(), media_type="application/json")
+        return context.read(partial(recent, source, metric, windows, after, limit), estimates, is_quick=windows is None)
 
     @router.get("/{stream}/releases.csv", response_class=StreamingResponse)
     def download_releases(

@@ -10,6 +10,7 @@ from typing import Any
 
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.schedule import Grid, Schedule, period_grid
+from stream_dp.privacy.spending import WAYS
 from stream_dp.spec.model import Budget
 from stream_dp.spec.pins import pinned_budget
 from stream_dp.spec.times import Span
@@ -35,6 +36,10 @@ class Terms:
     mode: str | None = None
     max_windows: int | None = None
     earlier: list[list[Any]] = field(default_factory=list)
+
+    @property
+    def is_prepaid(self) -> bool:
+        return WAYS[self.mode].prepaid
 
     def at(self, window: int) -> Terms:
         for until, fixed, mode, max_windows in self.earlier:

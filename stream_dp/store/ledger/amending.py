@@ -9,12 +9,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from stream_dp.errors import DefinitionChangedError
+from stream_dp.errors import DefinitionChangedError, LedgerError
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec import pins
+from stream_dp.spec.metric.decides import Decides
 from stream_dp.spec.model import Spec
-from stream_dp.spec.revisions import NO_END, Revision, label_of
+from stream_dp.spec.revisions import Revision, label_of, revisions_of
 from stream_dp.spec.text import KEY_SEPARATOR
 from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import LEDGER, StreamKeys
@@ -24,10 +25,6 @@ from stream_dp.store.ledger.change import Change
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.releases import ReleaseStore
 
-# They make the metric's schedule, which its share and its releases are numbered by.
-_FIXED = ("window", "every")
-# With any of these changed, the metric counts something else, and its releases no longer add to the earlier ones.
-_MEANING = ("by", "where", "fields", "value", "dimensions", "each", "per_user", "other", "cumulative")
 _KEYS_NAMED = 8
 
 
@@ -85,15 +82,9 @@ class MetricPinner:
             self.change.fields[keys.stream, f"metric:{name}"] = json.dumps(current)
         if pinned != current or not self._is_kept(name):
             self.change.fields[keys.stream, f"kept:{name}"] = "1"
-            self.change.fields[keys.definitions, label_of(name, len(history) + 1)] = definitions.unpinned(spec, name)
+            self.change.fields[keys.definitions, label_of(name, len(history) + 1)] = definitions.beside_pin(spec, name)
 
-        edges, every_pin = [0, *(each.until for each in history), NO_END], [*(each.pin for each in history), current]
-        revisions, since = [], 1
-        for index, own in enumerate([*earlier, spec]):
-            if index and any(every_pin[index].get(field) != every_pin[index - 1].get(field) for field in _MEANING):
-                since = index + 1
-            revisions.append(Revision(name, own, index + 1, range(edges[index], edges[index + 1]), since))
-        return revisions
+        return revisions_of(name, [*earlier, spec], [each.until for each in history])
 
     def _is_kept(self, name: str) -> bool:
         """Whether the ledger has all of the metric's current definition, and not only its pin."""
@@ -101,15 +92,23 @@ class MetricPinner:
 
     def _earlier(self, name: str, number: int, pin: pins.Pin) -> Spec:
         stream, label = self.spec.stream.name, label_of(name, number)
-        if self._is_kept(name):
-            return definitions.restored(self.spec, name, pin, definitions.stored_unpinned(self.ledger, stream, label))
-        rest = definitions.unpinned_from_releases(self.ledger, self.spec, name, pin)
-        self.change.fields[StreamKeys(stream).definitions, label] = rest
-        return definitions.restored(self.spec, name, pin, rest)
+        if definition := definitions.stored(self.ledger, stream, label, pin, self._is_kept(name)):
+            earlier = definition.within(self.spec, name)
+            if pins.metric_pin(earlier, name) == pin:
+                if not self._is_kept(name):
+                    self.change.fields[StreamKeys(stream).definitions, label] = definitions.beside_pin(earlier, name)
+                return earlier
+        elif not self._is_kept(name):
+            raise self.spec.error(
+                f"metrics.{name}",
+                "cannot be amended yet, as the ledger does not know its earlier keys. Register the earlier spec once "
+                "with this version (`serve --register-only`), and then amend",
+            )
+        raise LedgerError(f"the ledger has lost an earlier definition of {stream}/{name}; bring it back")
 
     def _refuse_what_is_fixed(self, name: str, pinned: pins.Pin, current: pins.Pin) -> None:
         # Both revisions read the value's field for a while, and it is read once, as one shape.
-        fixed = [*_FIXED, *["dimensions"] * (pinned.get("value") == current.get("value"))]
+        fixed = [*pins.entries_that(Decides.SCHEDULE), *["dimensions"] * (pinned.get("value") == current.get("value"))]
         if described := pins.describe_differences(f"metrics.{name}", pinned, current, fixed):
             raise DefinitionChangedError(
                 f"{self.spec.source}: {described}. That cannot be amended: restore it, or give the changed metric a "

@@ -1,63 +1,72 @@
-"""What a pin leaves out of a metric, kept so that the metric can go on as it was until an amendment takes effect."""
+"""Each revision's whole definition: its pin, and beside that what a pin has only a digest of."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from stream_dp.errors import LedgerError
-from stream_dp.spec import pins
 from stream_dp.spec.expressions.tables import read_expression
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
+from stream_dp.spec.pins import Pin
+from stream_dp.spec.revisions import metric_of
 from stream_dp.spec.text import KEY_SEPARATOR
 from stream_dp.store.keys import StreamKeys
 from stream_dp.store.ledger.latest import latest_published
 from stream_dp.store.ledger.ledger import Ledger
 
 
-def unpinned(spec: Spec, name: str) -> str:
-    """The listed keys, of which a pin has only a digest, and the order of the statistics."""
+@dataclass(frozen=True)
+class Definition:
+    """`key_file` has the rows of the metric's `keys_file`, if it has one."""
+
+    pin: Pin
+    metric: Metric
+    key_file: tuple[str, ...]
+
+    @property
+    def key_count(self) -> int:
+        return len(self.key_file) or self.metric.product_size
+
+    def within(self, spec: Spec, name: str) -> Spec:
+        """The stream with this one metric."""
+        where = self.pin["where"]
+        return replace(
+            spec,
+            metrics={name: self.metric},
+            key_files={name: self.key_file} if self.key_file else {},
+            derived={field: read_expression(field, text, {}) for field, text in self.pin.get("fields", {}).items()},
+            conditions={name: read_expression("where", where, {})} if isinstance(where, str) else {},
+        )
+
+
+def beside_pin(spec: Spec, name: str) -> str:
+    """What is stored beside a pin: the listed keys, and the order of the statistics."""
     metric = spec.metrics[name]
     return json.dumps({"stats": metric.stats, "keys": metric.keys, "key_file": spec.key_files.get(name)})
 
 
-def stored_unpinned(ledger: Ledger, stream: str, label: str) -> str | None:
-    with ledger.server.commands() as client:
-        found: bytes | None = client.hget(StreamKeys(stream).definitions, label)
-    return found.decode() if found else None
+def stored(ledger: Ledger, stream: str, label: str, pin: Pin, is_kept: bool) -> Definition | None:
+    """None if the ledger does not have it. `is_kept` is false for a metric that storage format 1 registered last."""
+    if is_kept:
+        with ledger.server.commands() as client:
+            rest = json.loads(client.hget(StreamKeys(stream).definitions, label) or "null")
+    else:
+        rest = _from_releases(ledger, stream, metric_of(label), pin)
+    if rest is None:
+        return None
+    table = {key: value for key, value in pin.items() if key not in ("key_counts", "fields")}
+    table |= {"stats": rest["stats"], "keys": rest["keys"], "keys_file": rest["key_file"] and "pinned"}
+    table |= {"where": {}} if isinstance(pin["where"], str) else {}
+    return Definition(pin, Metric.model_validate(table), tuple(rest["key_file"] or ()))
 
 
-def unpinned_from_releases(ledger: Ledger, spec: Spec, name: str, pin: pins.Pin) -> str:
+def _from_releases(ledger: Ledger, stream: str, metric: str, pin: Pin) -> dict[str, Any] | None:
     """Format 1 stored only pins, but each release that it published lists all the keys."""
-    release = latest_published(ledger, spec.stream.name, name) or {"stats": pin["stats"]}
-    key_file = None
+    release, key_file = latest_published(ledger, stream, metric), None
     if "keys" in pin and pin["by"]:
-        if "keys" not in release:
-            raise spec.error(
-                f"metrics.{name}",
-                "cannot be amended yet, as the ledger does not know its earlier keys. Register the earlier spec once "
-                "with this version (`serve --register-only`), and then amend",
-            )
-        key_file = list(map(KEY_SEPARATOR.join, zip(*release["keys"].values(), strict=True)))
-    return json.dumps({"stats": list(release["stats"]), "keys": None, "key_file": key_file})
-
-
-def restored(spec: Spec, name: str, pin: pins.Pin, rest: str | None) -> Spec:
-    """The stream with one metric, as it was pinned. `rest` is from `unpinned`."""
-    if rest is not None:
-        stated = json.loads(rest)
-        table: dict[str, Any] = {key: value for key, value in pin.items() if key not in ("key_counts", "fields")}
-        table |= {"stats": stated["stats"], "keys": stated["keys"], "keys_file": stated["key_file"] and "pinned"}
-        conditions = {name: table.pop("where")} if isinstance(table["where"], str) else {}
-        earlier = replace(
-            spec,
-            metrics={name: Metric.model_validate(table)},
-            key_files={name: tuple(stated["key_file"])} if stated["key_file"] else {},
-            derived={field: read_expression(field, text, {}) for field, text in pin.get("fields", {}).items()},
-            conditions={field: read_expression("where", text, {}) for field, text in conditions.items()},
-        )
-        if pins.metric_pin(earlier, name) == pin:
-            return earlier
-    raise LedgerError(f"the ledger has lost an earlier definition of {spec.stream.name}/{name}; bring it back")
+        if release is None:
+            return None
+        key_file = list(map(KEY_SEPARATOR.join, release.key_rows))
+    return {"stats": list(release.stats if release else pin["stats"]), "keys": None, "key_file": key_file}

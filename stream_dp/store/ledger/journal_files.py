@@ -12,7 +12,7 @@ from stream_dp.store.keys import StreamKeys
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.storage.files import Pointer, Storage
 
-_NAME = re.compile(r"(?P<epoch>\d+)\.(?P<sequence>\d+)\.(?P<period>\d+)\.(?P<metric>.+)\.\w+\.msgpack\.zst")
+_NAME = re.compile(r"(?P<epoch>\d+)\.(?P<sequence>\d+)\.(?P<period>-?\d+)\.(?P<metric>.+)\.\w+\.msgpack\.zst")
 
 
 def field_of(file_name: str) -> str:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import msgspec
-
+from stream_dp.release import Release
 from stream_dp.store.keys import StreamKeys
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.releases import ReleaseStore
@@ -13,15 +10,15 @@ from stream_dp.store.ledger.releases import ReleaseStore
 _PAGE = 64
 
 
-def latest_published(ledger: Ledger, stream: str, metric: str) -> dict[str, Any] | None:
+def latest_published(ledger: Ledger, stream: str, metric: str) -> Release | None:
     """Withheld releases are passed over."""
     store, index, seen = ReleaseStore(ledger, stream), StreamKeys(stream).by_sequence(metric), 0
     while True:
         with ledger.server.commands() as client:
             sequences = client.zrevrange(index, seen, seen + _PAGE - 1)
         for sequence in sequences:
-            release: dict[str, Any] = msgspec.json.decode(store.get(int(sequence)))
-            if release["status"] == "published":
+            release = Release.from_json(store.get(int(sequence)))
+            if release.status == "published":
                 return release
         if len(sequences) < _PAGE:
             return None

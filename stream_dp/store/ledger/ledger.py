@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -89,20 +88,6 @@ class Ledger:
         if not self._is_prepared and name != "read":
             self._prepare_to_write()
         return self._guarded(name, keys, args)
-
-    def write_many(self, name: str, calls: Sequence[tuple[Sequence[str], Sequence[Any]]]) -> int:
-        """Call a script with each (keys, arguments), in one round trip. Returns how many of the first were written.
-
-        It does not say why the next was not. Call `script` for that.
-        """
-        if not self._is_prepared:
-            self._prepare_to_write()
-        guard = [FORMAT, self._id or "", self._revision]
-        replies = self.server.scripts(name, [([LEDGER, *keys], [*guard, *args]) for keys, args in calls])
-        written = list(itertools.takewhile(lambda reply: reply[0] == "written", replies))
-        if written:
-            self._note(written[-1][1][0])
-        return len(written)
 
     def _prepare_to_write(self) -> None:
         """A process that only reads leaves an older format as it is, for the version that may still be serving it."""

@@ -13,7 +13,7 @@ from stream_dp.analysis.plan import make_plan
 from stream_dp.errors import DefinitionChangedError, LedgerError, UsageError
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.schedule import Schedule
-from stream_dp.privacy.spending import WAYS, spending_for
+from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name, reserve, reserve_shares, stated_shares
 from stream_dp.spec import pins
@@ -209,7 +209,7 @@ class Registrar:
                 upcoming[account] = schedule, min(first, int(stored.get(f"next:{name}", first)))
         for period in accounts.periods:
             # A metric that has paid for its period has no use for more of it.
-            prepaid = [a for a in terms if WAYS[terms[a].at(upcoming[a][0].in_period(period).start).mode].prepaid]
+            prepaid = [a for a in terms if terms[a].at(upcoming[a][0].in_period(period).start).is_prepaid]
             settled = {account: 0.0 for account in prepaid if accounts.spent(period, account).loss}
             self._replan(period, shares | settled, upcoming, ours, accounts, change)
         if accounts.periods:
@@ -259,5 +259,5 @@ def _terms(registration: Registration, name: str) -> Terms:
 
 
 def _pricing(spec: Spec, metric: Metric) -> tuple[int | None, str | None, int | None]:
-    fixed = spending_for(metric).mechanism(Share.unspent(spec.budget, 1, 0)).cost.largest or None
-    return fixed, metric.mode, metric.max_windows
+    spending = spending_for(metric)
+    return spending.mechanism(Share.unspent(spec.budget, 1, 0)).cost.largest or None, spending.name, spending.allowance

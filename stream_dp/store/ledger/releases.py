@@ -94,14 +94,16 @@ class ReleaseStore:
             recent, archived = client.pipeline().xlen(self._keys.releases).hget(self._keys.stream, "archived").execute()
         return int(recent) + int(archived or 0)
 
-    def page(self, after: int, limit: int, metric: str | None = None) -> Page:
+    def sequences(self, after: int, count: int, metric: str | None = None) -> list[int]:
+        """Those of the next releases, of one metric or of all."""
         latest = self.latest()
         if metric is None:
-            wanted = list(range(after + 1, min(latest, after + limit + 1) + 1))
-        else:
-            with self._ledger.server.commands() as client:
-                index = self._keys.by_sequence(metric)
-                wanted = list(map(int, client.zrangebyscore(index, after + 1, latest, 0, limit + 1)))
+            return list(range(after + 1, min(latest, after + count) + 1))
+        with self._ledger.server.commands() as client:
+            return list(map(int, client.zrangebyscore(self._keys.by_sequence(metric), after + 1, latest, 0, count)))
+
+    def page(self, after: int, limit: int, metric: str | None = None) -> Page:
+        wanted = self.sequences(after, limit + 1, metric)
         releases, size = [], 0
         for sequence in wanted[:limit]:
             releases.append((sequence, self.get(sequence)))

@@ -128,19 +128,6 @@ class Server:
                 reply = client.eval(source, len(keys), *keys, *args)
         return reply[0].decode(), reply[1:]
 
-    def scripts(self, name: str, calls: Sequence[tuple[Sequence[str], Sequence[Any]]]) -> list[tuple[str, list[Any]]]:
-        """Run a script once for each (keys, arguments), in one round trip. One that fails has the verdict "error"."""
-        source, digest = _script(name)
-        with self.commands() as client:
-            pipeline = client.pipeline(transaction=False)
-            for number, (keys, args) in enumerate(calls):
-                # The first call loads the script for the others.
-                pipeline.execute_command(
-                    *(("EVALSHA", digest) if number else ("EVAL", source)), len(keys), *keys, *args
-                )
-            replies = pipeline.execute(raise_on_error=False)
-        return [("error", []) if isinstance(reply, Exception) else (reply[0].decode(), reply[1:]) for reply in replies]
-
     def fields(self, key: str) -> dict[str, str]:
         with self.commands() as client:
             return {name.decode(): value.decode() for name, value in client.hgetall(key).items()}

@@ -16,11 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import STEP, value_scale
-from stream_dp.privacy.noise.noiser import Record
-from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts
-from stream_dp.privacy.spending.auto import SAVED, profile
-from stream_dp.privacy.spending.auto.terms import BUCKETS, Block, Watch, blocks_of
+from stream_dp.privacy.bounding.parts import STEP, Kind, value_scale
+from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts, Record
+from stream_dp.privacy.spending.auto import profile
+from stream_dp.privacy.spending.auto.terms import BUCKETS, SAVED, Block, Watch, blocks_of
 from stream_dp.spec.metric import Metric
 
 # The part of a charge that goes to a profile that needs sharpening, and to profiles while they have found nobody.
@@ -37,7 +36,6 @@ _DISCOVERED_KEYS = 100
 # Traffic this many times any seen before makes what is known of users out of date.
 _SURGE = 3
 _KEPT_CHOICES = 1 - np.geomspace(0.8, 1e-8, 480)
-_CENTRED = ("centred_sum", "centred_squares")
 
 
 @dataclass
@@ -51,7 +49,7 @@ class _Knowledge:
     # The mean square of the true values over keys, or NaN, and how many releases it has been averaged over.
     signal: Floats
     averaged: int
-    # That of the first block in any one release. It is infinite if there was traffic, but no telling how much.
+    # The largest mean square seen in block 0. It is infinite if there was traffic of an unknown size.
     largest_signal: float
     # The mean of the values so far and its precision; the centre; and how far one event typically is from it.
     mean: float
@@ -66,19 +64,18 @@ class _Knowledge:
 
 
 class Advisor:
-    """For the period's window number `step`. It starts afresh if the record is from another definition."""
+    """For the period's window number `step`. With an empty record it starts afresh."""
 
-    def __init__(self, metric: Metric, listed_keys: int, step: int, record: Record | None) -> None:
+    def __init__(self, metric: Metric, listed_keys: int, step: int, record: Record) -> None:
         self._metric, self._step, self._blocks = metric, step, blocks_of(metric)
         self._listed_keys = listed_keys
-        self._definition = np.frombuffer(_definition(metric).encode(), np.uint8)
         self._kept: float | None = None
-        if record is not None and np.array_equal(record["definition"], self._definition):
+        if record:
             stored = {each.name: record[each.name] for each in fields(_Knowledge)}
             values: dict[str, Any] = {name: each.copy() if each.ndim else each.item() for name, each in stored.items()}
             self._known = _Knowledge(**values)
             return
-        count, origin = len(self._blocks), value_scale(metric)[0] if metric.bounds else 0.0
+        count, origin = len(self._blocks), value_scale(metric)[0] if metric.value_range else 0.0
         self._known = _Knowledge(
             users=np.zeros((count, BUCKETS)),
             pool=np.zeros((count, BUCKETS)),
@@ -97,7 +94,7 @@ class Advisor:
         )
 
     def record(self) -> Record:
-        return {name: np.asarray(value) for name, value in vars(self._known).items()} | {"definition": self._definition}
+        return {name: np.asarray(value) for name, value in vars(self._known).items()}
 
     @property
     def profile_is_due(self) -> bool:
@@ -129,7 +126,7 @@ class Advisor:
         known = self._known
         if self.profile_is_due:
             if abs(known.mean - known.centre) > known.spread / 2:
-                centred = [block.part.name in _CENTRED for block in self._blocks]
+                centred = [block.part.kind.is_centred for block in self._blocks]
                 known.since[centred], known.signal[centred] = self._step, np.nan
             known.centre = known.mean
         return Watch(self._step, known.centre, tuple(known.since.tolist()), known.last_profile + 1)
@@ -167,7 +164,7 @@ class Advisor:
                 continue
             kept = profile.kept_by_bound(users)
             lengths[number] = 2 ** ((block.lowest + np.interp(_KEPT_CHOICES, kept, profile.LADDER)) / 2)
-            if self._metric.bounds == (0, 1) and block.part.name in ("sum", *_CENTRED):
+            if self._metric.value_range == (0, 1) and not block.part.kind.counts:
                 # This is a rate, and the users with a 1 may be too few for a profile to show.
                 lengths[number] = np.maximum(lengths[number], self._step**-0.5)
             loss += np.log((1 - _KEPT_CHOICES) ** 2 * self._signal(number) + weight * (noise * lengths[number]) ** 2)
@@ -186,7 +183,7 @@ class Advisor:
         block, users, signal = self._blocks[number], self._known.users[number], self._known.signal[number]
         length = profile.total_length(users, block.lowest)
         level = self._metric.levels[block.level]
-        keys = _DISCOVERED_KEYS if level.discover else self._listed_keys if level.keys_file else level.product_size
+        keys = _DISCOVERED_KEYS if level.discover else level.key_count or self._listed_keys
         if math.isnan(signal):
             signal = length**2 / (keys * block.part.width) ** 1.5
         elif not level.discover:
@@ -194,8 +191,10 @@ class Advisor:
             signal = max(
                 signal, (length / (keys * block.part.width)) ** 2 / (self._step - self._known.since[number] + 1)
             )
-        count = next((n for n, b in enumerate(self._blocks) if (b.level, b.part.name) == (block.level, "count")), None)
-        if block.part.name == "centred_sum" and count is not None and self._known.users[count].any():
+        count = next(
+            (n for n, b in enumerate(self._blocks) if (b.level, b.part.kind) == (block.level, Kind.COUNT)), None
+        )
+        if block.part.kind == Kind.CENTRED_SUM and count is not None and self._known.users[count].any():
             # A centred sum is near zero, but the users whom it cuts off are mostly on one side of the centre.
             ratio = length / profile.total_length(self._known.users[count], self._blocks[count].lowest)
             signal = max(signal, self._signal(count) * ratio**2 / 4)
@@ -203,7 +202,7 @@ class Advisor:
 
     def read_release(self, levels: Sequence[NoisyParts], windows: int) -> None:
         known = self._known
-        parts = [levels[block.level].parts[block.part.name] for block in self._blocks]
+        parts = [levels[block.level].parts[block.part.kind] for block in self._blocks]
         squares = np.array([np.mean((part.value / part.stddev) ** 2) - 1 if part.value.size else 0 for part in parts])
         stddevs = np.array([part.stddev / block.unit for part, block in zip(parts, self._blocks, strict=True)])
         signal = squares * (stddevs / (self._kept or 1)) ** 2
@@ -211,8 +210,8 @@ class Advisor:
             known.averaged += 1
             gain = max(2 / (known.averaged + 1), min(2 * _PROFILES_A_PERIOD / windows, 0.5))
             known.signal = np.where(np.isnan(known.signal), signal, known.signal + gain * (signal - known.signal))
-        if "centred_sum" in levels[0].parts:
-            self._follow_mean(levels[0].parts["centred_sum"], levels[0].parts["count"], windows)
+        if Kind.CENTRED_SUM in levels[0].parts:
+            self._follow_mean(levels[0].parts[Kind.CENTRED_SUM], levels[0].parts[Kind.COUNT], windows)
         # Noise alone passes this in one window of 20,000 at most (a chi-squared tail bound).
         tail = 10 / max(parts[0].value.size, 1)
         if squares[0] > 2 * math.sqrt(tail) + 2 * tail:
@@ -221,7 +220,7 @@ class Advisor:
             known.largest_signal = max(known.largest_signal, min(float(signal[0]), stddevs[0] ** 2))
 
     def _look_for_a_surge(self, signal: float) -> None:
-        """After one, activity so far says little of what is to come, so profiles begin anew."""
+        """Restart profiling when traffic triples, since activity so far then says little of what is to come."""
         known = self._known
         if signal > _SURGE**2 * known.largest_signal and self._step > known.began:
             known.began = known.next_profile = self._step + 1
@@ -234,7 +233,7 @@ class Advisor:
     def _follow_mean(self, centred: Noisy, count: Noisy, windows: int) -> None:
         """Average the means of the keys whose counts stand clear of the noise, each by its precision."""
         known, clear = self._known, count.value > 4 * count.stddev
-        if not clear.any() or self._metric.bounds is None:
+        if not clear.any() or self._metric.value_range is None:
             return
         events = count.value[clear]
         mean = known.centre + centred.value[clear] @ events / (events @ events)
@@ -242,14 +241,5 @@ class Advisor:
         precision = float(events @ events) / count.stddev**2 / (known.spread / value_scale(self._metric)[1]) ** 2
         known.precision = known.precision * (1 - min(_PROFILES_A_PERIOD / windows, 0.5)) + precision
         known.mean = float(
-            np.clip(known.mean + precision / known.precision * (mean - known.mean), *self._metric.bounds)
+            np.clip(known.mean + precision / known.precision * (mean - known.mean), *self._metric.value_range)
         )
-
-
-def _definition(metric: Metric) -> str:
-    """What decides the meaning of a record, and of a user's activity. Shares and listed keys may change without it."""
-    levels = [(level.by, level.stats) for level in metric.levels]
-    shape = BUCKETS, [each.name for each in fields(_Knowledge)]
-    return repr(
-        (shape, levels, metric.value, metric.bounds, metric.buckets, metric.max_norm, metric.per_user, metric.where)
-    )

@@ -11,7 +11,7 @@ from stream_dp.compiled import frozen
 from stream_dp.privacy.bounding import lattice
 from stream_dp.privacy.bounding.cell_table import CellTable, Integers
 from stream_dp.privacy.bounding.kernels.cells import EVENTS, MEASURES, SLOT, USER
-from stream_dp.privacy.bounding.parts import STEP, value_scale
+from stream_dp.privacy.bounding.parts import STEP, Kind, value_scale
 from stream_dp.privacy.bounding.window_state import Tally
 from stream_dp.privacy.noise.noisy import Floats
 from stream_dp.privacy.spending.auto import kernels
@@ -54,29 +54,29 @@ def contributions_to(tally: Tally, centre: float) -> Iterator[Contributions]:
 
     whose, keys = frozen(key_owners), frozen(by_key[:, SLOT])
     for name, part in layout.parts.items():
-        if name == "histogram":
+        if name == Kind.HISTOGRAM:
             key, bucket = np.divmod(cells[:, SLOT], buckets)
             place, values = (frozen(owners), frozen(key), part.offset + bucket), cells[:, EVENTS, None].astype(float)
         else:
             place, values = (whose, keys, np.full(len(keys), part.offset)), _values(tally, name, by_key, centre)
-        if name == "vector":
+        if name == Kind.VECTOR:
             # `max_norm` stays the outer limit of a user's vectors.
             values /= np.sqrt(np.maximum(kernels.squared_lengths(whose, frozen(values), users), 1))[whose, None]
         values = frozen(values)
         yield Contributions(tally, *place, values, kernels.squared_lengths(place[0], values, users))
 
 
-def _values(tally: Tally, part: str, cells: Integers, centre: float) -> Floats:
+def _values(tally: Tally, part: Kind, cells: Integers, centre: float) -> Floats:
     events = cells[:, EVENTS, None].astype(np.float64)
-    if part in ("count", "users"):
-        return events if part == "count" else np.ones_like(events)
-    if part == "vector":
+    if part in (Kind.COUNT, Kind.USERS):
+        return events if part == Kind.COUNT else np.ones_like(events)
+    if part == Kind.VECTOR:
         return cells[:, MEASURES:] / STEP
     sums = lattice.fine_sums(cells[:, MEASURES:])
-    if part == "sum":
+    if part == Kind.SUM:
         return sums
     origin, unit = value_scale(tally.window.layout.metric)
     shift = (centre - origin) / unit
-    if part == "centred_sum":
+    if part == Kind.CENTRED_SUM:
         return sums[:, :1] - shift * events
     return sums[:, 1:] - 2 * shift * sums[:, :1] + shift**2 * events

@@ -13,28 +13,30 @@ import numpy as np
 
 from stream_dp.privacy.bounding.cell_table import Integers
 from stream_dp.privacy.bounding.window_state import Tally
+from stream_dp.privacy.noise.noisy import Record
 from stream_dp.privacy.spending.auto.contributions import Contributions, contributions_to
 from stream_dp.privacy.spending.auto.terms import BUCKETS, SQUARED_STEPS_A_UNIT, Terms, Watch, blocks_of
 from stream_dp.privacy.spending.auto.users import USER, UserRows, UserTable
-from stream_dp.privacy.spending.debits import Debits
 from stream_dp.spec.metric import Metric
 
 _MARGIN = 1 + 2.0**-20
+# A step after every real one.
+_NEVER = 2**31 - 1
 
 
-class AutoDebits(Debits):
+class AutoDebits:
     """A record has the whole row of each user who had events, and replaces their earlier one."""
 
     def __init__(self, metric: Metric) -> None:
         self._blocks = blocks_of(metric)
         self._users = UserTable(len(self._blocks))
-        self._changed: list[Integers] = []
+        self._changed_from = _NEVER
         # Nobody has any credit until a window's terms are set.
         self._terms = Terms(Watch(1, 0.0, (1,) * len(self._blocks), 1), 0, (1.0,) * len(self._blocks))
 
     @property
-    def size(self) -> int:
-        return self._users.size
+    def snapshot_bytes(self) -> int:
+        return self._users.rows.words.nbytes
 
     def follow(self, terms: Terms) -> None:
         self._terms = terms
@@ -54,7 +56,7 @@ class AutoDebits(Debits):
             activity = rows.activity(number)
             activity[last < since] = 0
             activity += block.lengths * (last < watch.step)
-        rows.last_step[:] = watch.step
+        rows.last_step[:], self._changed_from = watch.step, min(self._changed_from, watch.step)
         return places, rows, blocks
 
     def profile(self, watch: Watch) -> Integers:
@@ -78,12 +80,11 @@ class AutoDebits(Debits):
             block.add(weights * steps, spent)
         rows.spent[:] = spent
         self._users.write(places, rows)
-        self._changed.append(rows.words)
 
-    def apply(self, rows: Integers) -> None:
+    def apply(self, record: Record) -> None:
+        rows = record["rows"]
         self._users.write(self._users.places(rows[:, USER]), UserRows(rows))
 
-    def take_record(self, snapshot: bool) -> Integers:
-        changed, self._changed = self._changed, []
-        words = self._users.rows.words
-        return words.copy() if snapshot else np.concatenate([words[:0], *changed])
+    def take_records(self, snapshot: bool) -> list[Record]:
+        rows, first, self._changed_from = self._users.rows, self._changed_from, _NEVER
+        return [{"rows": rows.words.copy() if snapshot else rows.words[rows.last_step >= first]}]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.privacy.accounting.mechanism import Mechanism
-from stream_dp.privacy.bounding.parts import STEP
-from stream_dp.privacy.noise.noiser import NoisyRelease, Record
-from stream_dp.privacy.noise.noisy import Calibration
+from stream_dp.privacy.bounding.parts import STEP, Kind, Part
+from stream_dp.privacy.noise.noiser import NoisyRelease
+from stream_dp.privacy.noise.noisy import Calibration, Record
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending.auto.advisor import Advisor
 from stream_dp.privacy.spending.auto.credit import Counters, Profile
@@ -26,22 +26,32 @@ Survey = Callable[[Watch], NDArray[np.int64]]
 
 
 class Steering:
-    """Made from the journal's latest record, and good for one window. Its own record commits with the release.
+    """`spent` is what the metric has been charged in the period, under any definition, as far as this has seen."""
 
-    `spent` is what the metric had been charged in the period as of that record, under any definition.
-    """
+    snapshot_bytes = 0
 
-    def __init__(self, metric: Metric, listed_keys: int, record: Record | None) -> None:
-        self._metric, self._blocks = metric, blocks_of(metric)
-        stored: list[int] = [0, 0, 0, 0] if record is None else record["counters"].tolist()
-        credit, saved, self._step, self.spent = stored
-        self._counters = Counters(credit, saved)
-        self._advisor = Advisor(metric, listed_keys, self._step + 1, record)
+    def __init__(self, metric: Metric, listed_keys: int) -> None:
+        self._metric, self._listed_keys, self._blocks = metric, listed_keys, blocks_of(metric)
+        self._counters, self._step, self.spent = Counters(), 0, 0
+        self._advice: Record = {}
+
+    def apply(self, record: Record) -> None:
+        credit, saved, self._step, self.spent = record["counters"].tolist()
+        self._counters, self._advice = Counters(credit, saved), record
+
+    def take_records(self, snapshot: bool) -> list[Record]:
+        counters = [self._counters.credit, self._counters.saved, self._step, self.spent]
+        return [{**self._advice, "counters": np.array(counters, np.int64)}]
+
+    def forget_users(self) -> None:
+        """Drop what profiles have shown. The counters stand."""
+        self._advice = {}
 
     def open_window(
         self, share: Share, mechanism: Mechanism, survey: Survey, sampler: Sampler
     ) -> tuple[Terms, Calibration]:
         """The terms on which the shards bound users, and the noise that goes with them."""
+        self._advisor = Advisor(self._metric, self._listed_keys, self._step + 1, self._advice)
         counters, advisor, charge = self._counters, self._advisor, mechanism.charge.loss
         self._step, self.spent = self._step + 1, share.spent + charge
         counters.undivided = charge
@@ -61,12 +71,12 @@ class Steering:
         sensitivity = math.sqrt(charge * SQUARED_STEPS_A_UNIT / mechanism.parts)
         stddevs, kept = advisor.choose_noise(mechanism, max(added, counters.credit // self._step))
         terms = Terms(watch, counters.credit, tuple(mechanism.scale(sensitivity) / stddev for stddev in stddevs))
-        parts: list[dict[str, Any]] = [{} for _ in self._metric.levels]
+        parts: list[dict[Kind, Part]] = [{} for _ in self._metric.levels]
         for block, steps in zip(self._blocks, terms.steps, strict=True):
             unit = block.unit * STEP / steps
-            parts[block.level][block.part.name] = replace(block.part, unit=unit, sensitivity=sensitivity)
+            parts[block.level][block.part.kind] = replace(block.part, unit=unit, sensitivity=sensitivity)
         longest = math.sqrt(counters.credit * SQUARED_STEPS_A_UNIT)
-        centre = watch.centre if "centred_sum" in parts[0] else None
+        centre = watch.centre if Kind.CENTRED_SUM in parts[0] else None
         return terms, Calibration(parts, longest, centre, kept, self._statement(profile))
 
     def _statement(self, profile: Profile | None) -> dict[str, Any]:
@@ -76,7 +86,7 @@ class Steering:
             histograms = [
                 {
                     "by": list(self._metric.levels[block.level].by),
-                    "part": block.part.name,
+                    "part": block.part.kind.value,
                     "first_length": block.unit * 2 ** (block.lowest / 2),
                     "users": np.rint(users).astype(np.int64).tolist(),
                 }
@@ -86,8 +96,6 @@ class Steering:
             stated["profile"] = {"cost": profile.cost, **noise, "histograms": histograms}
         return stated
 
-    def close_window(self, release: NoisyRelease, windows: int) -> Record:
-        """The record for the journal."""
+    def close_window(self, release: NoisyRelease, windows: int) -> None:
         self._advisor.read_release([level.noisy for level in (release, *release.coarser)], windows)
-        counters = [self._counters.credit, self._counters.saved, self._step, self.spent]
-        return {"counters": np.array(counters, np.int64), **self._advisor.record()}
+        self._advice = self._advisor.record()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from stream_dp.privacy.bounding.parts import Part, parts_of, value_scale
+from stream_dp.privacy.bounding.parts import Kind, Part, parts_of, value_scale
 from stream_dp.spec.metric import Metric
 
+# The part of a charge that is usually saved for profiles.
+SAVED = 0.08
 # A profile's histograms have this many buckets, each twice as wide as the one before.
 BUCKETS = 160
 # The lattice of a window is chosen so that a squared length of this many steps costs one unit of the budget. A
@@ -30,12 +32,12 @@ class Block:
 def blocks_of(metric: Metric) -> list[Block]:
     blocks = []
     for number, level in enumerate(metric.levels):
-        for name, part in parts_of(level).items():
-            if name in ("count", "users", "histogram"):
+        for kind, part in parts_of(level).items():
+            if kind.counts:
                 blocks.append(Block(number, part, 1.0, -32))
             else:
-                unit = part.unit if name == "vector" else value_scale(level)[1]
-                blocks.append(Block(number, part, unit**2 if name == "centred_squares" else unit, -124))
+                unit = part.unit if kind == Kind.VECTOR else value_scale(metric)[1]
+                blocks.append(Block(number, part, unit**2 if kind == Kind.CENTRED_SQUARES else unit, -124))
     return blocks
 
 

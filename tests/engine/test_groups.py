@@ -5,11 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from stream_dp.engine.run.release_groups import ReleaseGroups
+from stream_dp.engine.release import Releaser
 from stream_dp.errors import LeaseError
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.schedule import in_release_order
-from stream_dp.store.ledger.drafts import DraftAccountant
 from stream_dp.store.ledger.ledger import Ledger
 from tests.support.ledgers import CountingNoise, Term, charges, spent, stored_releases
 from tests.support.specs import NoNoise, make_spec
@@ -19,24 +18,22 @@ HOURLY = make_spec(window="1h", share=0.5, budget={"name": "shared"})
 
 
 class Windows:
-    """Shards that give each window's number as its count, once, and call `meanwhile` first."""
-
-    actors = ()
+    """Shards that give each window's number as its count, and call `meanwhile` first."""
 
     def __init__(self, meanwhile=lambda window: None):
-        self._meanwhile, self._given = meanwhile, set()
+        self._meanwhile = meanwhile
 
     def totals(self, metric, window):
-        assert (metric, window) not in self._given
-        self._given.add((metric, window))
         self._meanwhile(window)
         return [Totals(np.full((1, 1), window * 2**20))]
 
 
-def in_groups(term, windows, shards, sampler=None):
-    drafts = DraftAccountant(term.ledger, term.registration, term.epoch)
-    groups = ReleaseGroups(term.accountant, drafts, sampler or NoNoise(), shards)
-    return groups.release(in_release_order(term.accountant.spec, windows), {name: {} for name in windows})
+def in_groups(term, windows, shards):
+    releaser, waiting = Releaser(term.accountant, NoNoise()), list(in_release_order(term.registration.spec, windows))
+    while waiting:
+        outcomes = releaser.release(waiting[:64], shards)
+        del waiting[: len(outcomes)]
+        yield from outcomes
 
 
 def test_groups_leave_the_same_releases_and_charges_across_periods_and_past_the_end_of_a_share(redis, ledger):
@@ -50,7 +47,7 @@ def test_groups_leave_the_same_releases_and_charges_across_periods_and_past_the_
 
     redis.client.flushall()
     alone, shards = Term(Ledger(ledger.server), spec, NoNoise()), Windows()
-    expected = [alone.releaser.release(*each, shards) for each in in_release_order(spec, windows)]
+    expected = [alone.releaser.release([each], shards)[0] for each in in_release_order(spec, windows)]
     assert (grouped, charged) == ([json.loads(each.document) for each in expected], charges(redis.client))
 
 

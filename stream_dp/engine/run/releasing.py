@@ -1,0 +1,55 @@
+"""Releases a run's windows in order, several to a commit. Each is shown only once it is in the ledger."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections import deque
+from collections.abc import Iterator, Mapping
+
+from stream_dp.engine.release import Releaser
+from stream_dp.engine.run.file_shards import FileShards
+from stream_dp.errors import MetricFaultError
+from stream_dp.privacy.schedule import in_release_order
+from stream_dp.store.ledger.registration import Registration
+
+log = logging.getLogger(__name__)
+
+_GROUP_WINDOWS = 64
+
+
+def release_all(
+    releaser: Releaser, registration: Registration, windows: Mapping[str, range], shards: FileShards
+) -> Iterator[bytes]:
+    """After a fault in one metric the others go on. Its windows stay unreleased, and the fault is raised at the end."""
+
+    def labelled(metric: str, window: int) -> tuple[str, int]:
+        return registration.revision_at(metric, window).label, window
+
+    waiting, stored, withheld, faults = deque(in_release_order(registration.spec, windows)), 0, 0, []
+    shards.expect(itertools.starmap(labelled, waiting))
+    while waiting:
+        try:
+            outcomes = releaser.release(list(itertools.islice(waiting, _GROUP_WINDOWS)), shards)
+        except MetricFaultError as fault:
+            faults.append(fault)
+            log.warning("%s. Its remaining windows are left unreleased and uncharged", fault)
+            waiting = deque(each for each in waiting if each[0] != fault.metric)
+            shards.expect(itertools.starmap(labelled, waiting))
+            continue
+        shards.forget([labelled(*waiting.popleft()) for _ in outcomes])
+        for outcome in outcomes:
+            stored, withheld = stored + (not outcome.fresh), withheld + outcome.withheld
+            yield outcome.document
+    releaser.cut_off.warn()
+    if stored:
+        log.info(
+            "%s of %s windows were already published: they come back as stored, whatever this input "
+            "holds, and nothing was charged for them",
+            f"{stored:,}",
+            f"{sum(map(len, windows.values())):,}",
+        )
+    if withheld:
+        log.warning("%s windows are withheld; each release gives the reason", f"{withheld:,}")
+    if faults:
+        raise faults[0]

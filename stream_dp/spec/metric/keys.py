@@ -1,0 +1,114 @@
+"""Which keys a metric has: listed or discovered, and the coarser levels of its `totals`."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Self
+
+from pydantic import PlainValidator, model_validator
+
+from stream_dp.spec import fields
+from stream_dp.spec.fields import FieldError, Table
+from stream_dp.spec.metric.decides import (
+    KEY_LIST,
+    NOISE,
+    QUESTION,
+    SHAPE,
+    Decides,
+)
+
+MAX_TOTALS = 15
+
+
+def _discover(value: object) -> bool | tuple[str, ...]:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError('must be true or false, without quotes, or the fields to discover, such as ["page"]')
+    return tuple(sorted(fields.field_names(value)))
+
+
+def _totals(value: object) -> tuple[tuple[str, ...], ...]:
+    if not isinstance(value, list | tuple) or not value or not all(isinstance(each, list | tuple) for each in value):
+        raise ValueError('must be a list of levels, each a list of the fields that it keeps, such as [["country"], []]')
+    if len(value) > MAX_TOTALS:
+        raise ValueError(f"has {len(value)} levels, and the limit is {MAX_TOTALS}; remove some")
+    levels = tuple(map(fields.field_names, value))
+    if (twice := fields.first_repeat(map(frozenset, levels))) is not None:
+        raise ValueError(f"has the level {sorted(twice)} twice; remove one")
+    return levels
+
+
+def _remember(value: object) -> bool | int:
+    if not isinstance(value, bool) and not (isinstance(value, int) and 1 <= value <= 1_000_000):
+        raise ValueError("must be true, or the windows under the threshold after which a key is forgotten, such as 30")
+    return value
+
+
+class Keys(Table):
+    by: Annotated[fields.FieldNames, QUESTION] = ()
+    keys: Annotated[fields.TextsByField | None, KEY_LIST] = None
+    keys_file: Annotated[str | None, KEY_LIST] = None
+    discover: Annotated[bool | tuple[str, ...], PlainValidator(_discover), SHAPE | Decides.SELECTION] = False
+    remember: Annotated[bool | int, PlainValidator(_remember), NOISE] = False
+    totals: Annotated[Annotated[tuple[tuple[str, ...], ...], PlainValidator(_totals)] | None, SHAPE] = None
+    # The loader puts `other` last in each list of keys.
+    other: Annotated[Annotated[str, PlainValidator(fields.key_text)] | None, KEY_LIST | Decides.MEANING] = None
+
+    @property
+    def listed_by(self) -> tuple[str, ...]:
+        """The fields of `by` whose values are listed. The others are discovered."""
+        discovered = self.by if self.discover is True else self.discover or ()
+        return tuple(name for name in self.by if name not in discovered)
+
+    @property
+    def product_size(self) -> int:
+        """How many keys the lists in `keys` multiply to."""
+        return math.prod(len(values) for values in (self.keys or {}).values())
+
+    def key_count(self, by: tuple[str, ...]) -> int | None:
+        """How many keys some listed fields have together. None if they are listed in a file."""
+        return None if by and not self.keys else math.prod(len((self.keys or {})[name]) for name in by)
+
+    @model_validator(mode="after")
+    def _keys_are_public_or_paid_for(self) -> Self:
+        sources = [name for name in ("keys", "keys_file", "discover") if getattr(self, name)]
+        if not self.by and sources:
+            raise FieldError("by", f'is missing; name the fields that {sources[0]} is for: by = ["…"]')
+        if self.by and not sources:
+            raise FieldError("keys", f"is missing; list keys.{self.by[0]} = […], or set keys_file or discover = true")
+        for name in self.discover if isinstance(self.discover, tuple) else ():
+            if name not in self.by:
+                raise FieldError("discover", f"{name!r} is not a field of `by`; {fields.suggestion(name, self.by)}")
+        if self.discover and self.listed_by:
+            sources.remove("discover")
+            if not sources:
+                raise FieldError(f"keys.{self.listed_by[0]}", "is missing; list its values, or add it to discover")
+        if len(sources) > 1:
+            remedy = 'name only the fields to discover, as in discover = ["page"]' if sources[1] == "discover" else ""
+            raise FieldError(sources[1], f"cannot stand beside {sources[0]}; {remedy or 'keep one of them'}")
+        for name in self.keys or ():
+            if name not in self.by:
+                raise FieldError(f"keys.{name}", f"is not a field of `by`; {fields.suggestion(name, self.by)}")
+            if name not in self.listed_by:
+                raise FieldError(f"keys.{name}", "is in discover too; remove it from one of them")
+        for name in self.listed_by if self.keys else ():
+            if name not in (self.keys or ()):
+                raise FieldError(f"keys.{name}", "is missing; list the values of every field of `by`")
+        if self.remember and not self.discover:
+            raise FieldError("remember", "has no use without discover, since listed keys are always shown; remove it")
+        if self.other and not self.listed_by:
+            raise FieldError("other", "stands for the values that are not listed, and no field here is listed")
+        return self
+
+    @model_validator(mode="after")
+    def _totals_are_coarser(self) -> Self:
+        if self.totals and not self.by:
+            raise FieldError("totals", "has no use without `by`: the release is one total already; remove it")
+        for level in self.totals or ():
+            for name in level:
+                if name not in self.by:
+                    raise FieldError("totals", f"{name!r} is not a field of `by`; {fields.suggestion(name, self.by)}")
+            if len(level) == len(self.by):
+                raise FieldError("totals", f"{list(level)} is all of `by`, which every release has; remove that level")
+        return self
