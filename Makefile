@@ -4,13 +4,17 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 WANTED := --quiet --constraint constraints.txt --editable '.[dev]'
 
-.PHONY: demo test test-floors lint flights bench redis constraints clean
+.PHONY: demo test test-long test-floors lint flights bench redis constraints clean
 
 demo: $(READY) redis
 	$(BIN)/stream-dp demo
 
 test: $(READY) redis
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not long' $(ARGS)
+
+# The privacy audit, faults in real processes, and the examples from end to end.
+test-long: $(READY) redis
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m long $(ARGS)
 
 # The tests again, on the oldest version of each dependency that pyproject.toml allows.
 test-floors: $(READY) redis

@@ -8,7 +8,7 @@ from datetime import date
 from typing import Any
 
 from stream_dp.analysis.plan import Plan, make_plan
-from stream_dp.analysis.rollup import Selection, roll_up
+from stream_dp.analysis.rollup import RollupChoice, roll_up
 from stream_dp.release import Release
 from stream_dp.spec.fields import listed
 from stream_dp.spec.load import load_spec
@@ -84,7 +84,7 @@ def rollup(
 
     It costs nothing. Raises RollupError, with the reason, for what does not add up.
     """
-    selection = Selection(
+    selection = RollupChoice(
         None if by is None else list(map(str, listed(by))),
         None if stats is None else list(map(str, listed(stats))),
         {name: listed(values) for name, values in (where or {}).items()},

@@ -1,9 +1,14 @@
+import logging
 import os
 import shutil
+import signal
+import sys
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from stream_dp.cli.main import main
 from stream_dp.engine.cluster.runtime import ray_session
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
@@ -72,3 +77,28 @@ def ray():
     """One local Ray for a file's tests. Code that would start its own uses this one."""
     with ray_session(None):
         yield
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The program's real entry point, in this process and in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    logger = logging.getLogger("stream_dp")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def invoke(*args):
+        monkeypatch.setattr(sys, "argv", ["stream-dp", *map(str, args)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return Result(end.value.code, *capsys.readouterr())
+
+    return invoke

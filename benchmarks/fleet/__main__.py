@@ -8,7 +8,7 @@ import argparse
 from benchmarks.fleet.idle import idle
 from benchmarks.fleet.neighbours import neighbours
 from benchmarks.fleet.small import receipts, small
-from benchmarks.workload import WORK
+from benchmarks.speed.workload import WORK
 
 SECTIONS = {section.__name__: section for section in (small, receipts, neighbours, idle)}
 

@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.service import Service
 from benchmarks.speed import show
-from benchmarks.workload import WORK
+from benchmarks.speed.service import Service
+from benchmarks.speed.workload import WORK
 from tests.support.nodes import descendants
 from tests.support.processes import RedisProcess, ServeProcess, wait_for
 from tests.support.specs import write_spec

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.workload import Workload
+from benchmarks.speed.workload import Workload
 from tests.support import otlp
 
 EVENTS, LOGS = "/v1/streams/s/events", "/v1/streams/s/otlp/v1/logs"

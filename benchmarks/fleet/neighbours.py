@@ -15,9 +15,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmarks.fleet.load import EVENTS, json_bodies, wrk
-from benchmarks.service import NDJSON, Service, subscriber_delays
 from benchmarks.speed import show
-from benchmarks.workload import WORK, Workload
+from benchmarks.speed.service import NDJSON, Service, subscriber_delays
+from benchmarks.speed.workload import WORK, Workload
 from stream_dp.engine.limits import Limits
 from tests.support.processes import RedisProcess, ServeProcess, stream_dp
 from tests.support.specs import write_spec

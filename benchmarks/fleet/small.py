@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from benchmarks import service
 from benchmarks.fleet.load import LOGS, json_bodies, otlp_bodies, wrk
-from benchmarks.speed import show, show_costs
-from benchmarks.workload import WORK, Workload
+from benchmarks.speed import service, show, show_costs
+from benchmarks.speed.workload import WORK, Workload
 from stream_dp.store.keys import StreamKeys
 from stream_dp.store.log.log import Append, Log
 from stream_dp.store.log.receipts import Receipt

@@ -75,7 +75,7 @@ def read_content(release: Release) -> NoisyParts:
         for kind, part in found.items()
     }
     low, high = release.range or (-1.0, 1.0)
-    any_part = next(iter(found.values()))
+    any_part = next(iter(found.values()), {})
     return NoisyParts(
         parts, release.noise, (low, high), edges, "kept" in any_part, release.centre, any_part.get("kept")
     )

@@ -39,7 +39,7 @@ _INHERITED = ("dimensions", "threshold", "cumulative", "per_user", "every", "rem
 
 
 @dataclass(frozen=True)
-class Selection:
+class RollupChoice:
     """`by` names the key fields to keep, and None keeps all. `where` keeps only keys with these values."""
 
     by: Sequence[str] | None = None
@@ -47,7 +47,7 @@ class Selection:
     where: Mapping[str, Collection[Any]] | None = None
 
     @classmethod
-    def parse(cls, by: Sequence[str] | None, stats: Sequence[str] | None, where: Sequence[str] | None) -> Selection:
+    def parse(cls, by: Sequence[str] | None, stats: Sequence[str] | None, where: Sequence[str] | None) -> RollupChoice:
         """From options or query parameters: names may be joined by commas, and a filter is FIELD=VALUE."""
 
         def names(lists: Sequence[str]) -> list[str]:
@@ -62,7 +62,7 @@ class Selection:
         return cls(names(by) if by else None, names(stats or ()) or None, filters)
 
 
-def roll_up(releases: Iterable[Release], selection: Selection) -> Release:
+def roll_up(releases: Iterable[Release], selection: RollupChoice) -> Release:
     first: Release | None = None
     keys: list[Key] = []
     total: NoisyParts | None = None
@@ -153,7 +153,7 @@ def roll_up(releases: Iterable[Release], selection: Selection) -> Release:
     return Release(document | {name: value for name, value in first.to_dict().items() if name in _INHERITED})
 
 
-def _best_level(release: Release, selection: Selection) -> Release:
+def _best_level(release: Release, selection: RollupChoice) -> Release:
     """The level of `totals` with the fewest fields that still has those asked for, or else the finest keys."""
     if selection.by is None or not release.totals:
         return release

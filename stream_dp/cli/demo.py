@@ -11,7 +11,7 @@ import typer
 
 from stream_dp.cli import terminal
 from stream_dp.cli.budget_report import show_budget
-from stream_dp.cli.output import Format, Printer
+from stream_dp.cli.output import OutputFormat, Printer
 from stream_dp.release import Release
 
 
@@ -75,7 +75,7 @@ def demo(
         terminal.say(telemetry.story(keep_running))
         terminal.say(f"The dashboard, with two more metrics, is at {listener.url}/", "bold")
         terminal.say("")
-        printer, seen, withheld = Printer(Format.TABLE), 0, False
+        printer, seen, withheld = Printer(OutputFormat.TABLE), 0, False
         while keep_running or not withheld:
             service.check(0.1)
             for release in client.releases("demo", metric=telemetry.PRINTED, after=seen):

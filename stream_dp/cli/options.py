@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import typer
 
-from stream_dp.cli.output import Format
+from stream_dp.cli.output import OutputFormat
 from stream_dp.errors import UsageError
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ RetryFor = Annotated[
     float,
     typer.Option(metavar="SECONDS", min=0, help="How long to keep trying while the service is away or busy."),
 ]
-OutputFormat = Annotated[Format, typer.Option("--format", help="How to print releases.")]
+OutputFormat = Annotated[OutputFormat, typer.Option("--format", help="How to print releases.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

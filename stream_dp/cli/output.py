@@ -21,7 +21,7 @@ _NUMBERED_BUCKETS = 6
 _SPARKS = " ▁▂▃▄▅▆▇█"
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     JSONL = "jsonl"
     CSV = "csv"
@@ -30,18 +30,18 @@ class Format(StrEnum):
 class Printer:
     """`key_fields` are the key columns of CSV; without them, those of the first published release."""
 
-    def __init__(self, form: Format, key_fields: Sequence[str] | None = None) -> None:
+    def __init__(self, form: OutputFormat, key_fields: Sequence[str] | None = None) -> None:
         self._form = form
         self._key_fields = key_fields
         self._header: str | None = None
 
     def print(self, release: Release | bytes) -> None:
         """A stored document is written out as it is, where it can be."""
-        if self._form == Format.JSONL:
+        if self._form == OutputFormat.JSONL:
             print(json_printable(release.decode() if isinstance(release, bytes) else release.to_json()))
         else:
             release = Release.from_json(release) if isinstance(release, bytes) else release
-            if self._form == Format.CSV:
+            if self._form == OutputFormat.CSV:
                 self._csv(release)
             else:
                 _table(release)

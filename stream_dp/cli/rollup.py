@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stream_dp.cli import options
-from stream_dp.cli.output import Format, Printer
+from stream_dp.cli.output import OutputFormat, Printer
 from stream_dp.errors import UsageError
 from stream_dp.release import Release
 
@@ -23,7 +23,7 @@ def rollup(
     ] = None,
     stats: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Default: the metric's own.")] = None,
     where: Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Only these keys; repeatable.")] = None,
-    form: options.OutputFormat = Format.TABLE,
+    form: options.OutputFormat = OutputFormat.TABLE,
     url: options.RemoteUrl = None,
     state: options.State = None,
     redis: options.Redis = None,
@@ -31,10 +31,10 @@ def rollup(
     assume_durable: options.AssumeDurable = False,
 ) -> None:
     """Add up published releases over windows or keys, with new intervals. It costs nothing."""
-    from stream_dp.analysis.rollup import Selection
+    from stream_dp.analysis.rollup import RollupChoice
 
     options.check_one_source(url)
-    selection = Selection.parse(by, stats, where)
+    selection = RollupChoice.parse(by, stats, where)
     if url is not None:
         from stream_dp.client import Client
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_dp.cli import options, terminal
-from stream_dp.cli.output import Format, Printer
+from stream_dp.cli.output import OutputFormat, Printer
 from stream_dp.engine.limits import Limits
 
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ WITHHELD = 3
 class RunFormat(StrEnum):
     """`run` comes to an end, so it can also write a file that must be whole."""
 
-    TABLE = Format.TABLE.value
-    JSONL = Format.JSONL.value
-    CSV = Format.CSV.value
+    TABLE = OutputFormat.TABLE.value
+    JSONL = OutputFormat.JSONL.value
+    CSV = OutputFormat.CSV.value
     PARQUET = "parquet"
 
 
@@ -85,7 +85,7 @@ def run(
 
 def _printer(form: RunFormat, key_fields: list[str]) -> Printer | ParquetPrinter:
     if form != RunFormat.PARQUET:
-        return Printer(Format(form), key_fields)
+        return Printer(OutputFormat(form), key_fields)
     from stream_dp.cli.parquet_output import ParquetPrinter
 
     return ParquetPrinter()

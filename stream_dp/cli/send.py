@@ -17,7 +17,7 @@ from stream_dp.errors import InputError, StreamDPError, UsageError
 
 if TYPE_CHECKING:
     from stream_dp.client import Client, SendResult
-    from stream_dp.sending.batches import Batch
+    from stream_dp.sending.batches import SendBatch
     from stream_dp.sending.delivery import Sender
     from stream_dp.sending.kafka.messages import Message
 
@@ -118,12 +118,15 @@ def _send_topic(
     return result
 
 
-def _deliver(sender: Sender, batch: Batch, result: SendResult, key: str | None = None) -> None:
+def _deliver(sender: Sender, batch: SendBatch, result: SendResult, key: str | None = None) -> None:
     told = len(result.errors)
     for reply in sender.deliver(batch, key):
         result._add(reply)
     for error in result.errors[told:]:
-        place, field = "offset" if batch.from_kafka else "line", f"{error['field']}: " if error["field"] else ""
+        place, field = (
+            "offset" if batch.offsets is not None else "line",
+            f"{error['field']}: " if error["field"] else "",
+        )
         terminal.say(f"rejected {batch.source}: {place} {error['line']}: {field}{error['cause']}", "yellow")
 
 

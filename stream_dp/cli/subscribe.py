@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_dp.cli import options, terminal
-from stream_dp.cli.output import Format, Printer
+from stream_dp.cli.output import OutputFormat, Printer
 from stream_dp.errors import UsageError
 
 if TYPE_CHECKING:
@@ -24,14 +24,14 @@ def subscribe(
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many releases.")] = None,
     follow: Annotated[bool, typer.Option(help="Wait for new releases, or stop at the latest.")] = True,
     estimates: Annotated[bool, typer.Option("--estimates", help="Estimate the true values; it is free.")] = False,
-    form: options.OutputFormat = Format.TABLE,
+    form: options.OutputFormat = OutputFormat.TABLE,
     retry_for: options.RetryFor = 300,
 ) -> None:
     """Print a stream's releases so far, then each new one as it is published."""
     from stream_dp.client import Client
 
     with Client(url, retry_for=retry_for) as client, contextlib.suppress(terminal.Stopped):
-        fields = _key_fields(client, stream, metric, after, limit) if form == Format.CSV else None
+        fields = _key_fields(client, stream, metric, after, limit) if form == OutputFormat.CSV else None
         printer = Printer(form, fields)
         releases = (client.subscribe if follow else client.releases)(
             stream, metric=metric, after=after, estimates=estimates

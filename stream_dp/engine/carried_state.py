@@ -9,9 +9,8 @@ from __future__ import annotations
 import contextlib
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.cluster.shards import Shards
@@ -115,10 +114,14 @@ class CarriedState:
         """Have the shards bound each user, by what that user has left if the metric carries that."""
         self._price, self._shards, self._through = price, shards, price.window + 1
         self._windows.append(price.window)
-        users = _Users(
-            partial(self._shards.totals, self._label, price.window), partial(self._change, Shard.visit, price.window)
-        )
-        return self._spending.collect(price.share, price.mechanism, self._own, users, sampler)
+        return self._spending.collect(price.share, price.mechanism, self._own, self, sampler)
+
+    def totals(self) -> Sequence[Totals]:
+        """This and `visit` are for the way of spending, while it collects a window."""
+        return self._shards.totals(self._label, self._price.window)
+
+    def visit(self, action: Callable[[States, Close], R]) -> Sequence[R]:
+        return self._change(Shard.visit, self._price.window, action)
 
     def stage(self) -> list[JournalStep]:
         """Store what the collected windows changed. It takes effect only when their releases commit."""
@@ -164,18 +167,6 @@ class CarriedState:
             self._own = {}
             with contextlib.suppress(ShardsRecoveringError):
                 self._shards.ask(Shard.drop, self._label)
-
-
-@dataclass(frozen=True)
-class _Users:
-    _totals: Callable[[], Sequence[Totals]]
-    _visit: Callable[..., Sequence[object]]
-
-    def totals(self) -> Sequence[Totals]:
-        return self._totals()
-
-    def visit(self, action: Callable[[States, Close], R]) -> Sequence[R]:
-        return cast(Sequence[R], self._visit(action))
 
 
 def _handed_down(record: Record, users: Partitions) -> list[Record]:

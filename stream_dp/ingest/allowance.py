@@ -11,7 +11,7 @@ from stream_dp.errors import InputError, InputTooLargeError
 MAX_MALFORMED = 50_000
 
 
-class Allowance:
+class BodyAllowance:
     """How many bytes a request body may come to, at each stage of its expansion, and how many bad rows."""
 
     def __init__(self, limit: int) -> None:

@@ -21,7 +21,7 @@ from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.keys import Coded
 from stream_dp.ingest.report import Report
 from stream_dp.ingest.selection import Selected, Selection, TextColumns, selections_of
-from stream_dp.ingest.timing import Admission, Interval, Timing
+from stream_dp.ingest.timing import Admission, TimeSpan, Timing
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, Keys, View
 from stream_dp.privacy.bounding.labels import labelled
@@ -125,7 +125,7 @@ class EventReader:
         timing.finish(taken)
 
     def _find(self, texts: TextColumns, admission: Admission, timing: Timing, report: Report) -> Iterator[_Found]:
-        made: dict[tuple[Selection, Interval | None, tuple[int, int] | None], Selected] = {}
+        made: dict[tuple[Selection, TimeSpan | None, tuple[int, int] | None], Selected] = {}
         for reading, names in self._readings.items():
             # Metrics that read alike can still be sealed at different windows.
             by_windows = defaultdict(list)
@@ -135,7 +135,7 @@ class EventReader:
                 windows = admission.first_in_time.get(name), admission.first_open.get(name), first_step
                 by_windows[*windows, admission.spans.get(name)].append(label)
             for (first_in_time, first_open, first_step, span), metrics in by_windows.items():
-                interval = Interval.of(admission, reading.grid, reading.end, first_in_time, first_open)
+                interval = TimeSpan.of(admission, reading.grid, reading.end, first_in_time, first_open)
                 if reading.steps > 1 and first_open is not None:
                     oldest = max(first_open - reading.steps + 1, first_step)
                     interval = interval.reaching_back(reading.grid.start(oldest))

@@ -17,7 +17,7 @@ from stream_dp.ingest.fields import sizes
 from stream_dp.ingest.fields.cells import has_value, python_cells, taken
 from stream_dp.ingest.fields.elements import most_elements
 from stream_dp.ingest.fields.names import advice_on, names_inside
-from stream_dp.ingest.fields.tally import ElementTally, Tally
+from stream_dp.ingest.fields.tally import KeptElements, KeptRows
 from stream_dp.ingest.fields.vectors import VectorReading, read_vectors, vector_cause
 from stream_dp.ingest.pieces import Piece, blaming
 from stream_dp.ingest.raw_rows import SLICE_BYTES, RawRows
@@ -69,7 +69,7 @@ def _runs_of_elements(rows: RawRows, fields: Fields, limit: int, constants: int)
 
 
 def _read(rows: RawRows, fields: Fields, absent: dict[str, str]) -> Columns:
-    tally = Tally(rows.columns, rows.lines, rows.broken)
+    tally = KeptRows(rows.columns, rows.lines, rows.broken)
     evaluation = Evaluation(fields.program, fields, tally, rows.style)
     user = evaluation.user(fields.user)
     no_user, no_time, time = tally.skip_nulls(user), 0, None
@@ -78,7 +78,7 @@ def _read(rows: RawRows, fields: Fields, absent: dict[str, str]) -> Columns:
         no_time = tally.skip_nulls(time)
     own = _for_metrics(evaluation, fields)
     vectors = {name: _vectors(tally, name, dimensions) for name, dimensions in fields.vectors.items()}
-    lists = {name: ElementTally(tally, name) for name in fields.each}
+    lists = {name: KeptElements(tally, name) for name in fields.each}
     of_lists = {name: Evaluation(each.program, fields, lists[name], rows.style) for name, each in fields.each.items()}
     by_element = {name: _for_metrics(of_lists[name], each) for name, each in fields.each.items()}
 
@@ -111,7 +111,7 @@ def _for_metrics(evaluation: Evaluation, wanted: Fields | Each) -> dict[str, dic
     }
 
 
-def _vectors(tally: Tally, name: str, dimensions: int) -> VectorReading:
+def _vectors(tally: KeptRows, name: str, dimensions: int) -> VectorReading:
     reading = read_vectors(tally.cells[name], dimensions)
     tally.reject(name, reading.bad, lambda _: vector_cause(dimensions))
     return reading

@@ -32,7 +32,7 @@ _GZIP = b"\x1f\x8b"
 _ARRAY, _OBJECT = msgspec.json.Decoder(list[msgspec.Raw]), msgspec.json.Decoder(msgspec.Raw)
 
 
-class Rows(NamedTuple):
+class SmallRows(NamedTuple):
     """`find_cells` takes the items of any number of bodies, and numbers its lines from 1, one for each item."""
 
     items: list[Any]
@@ -52,14 +52,18 @@ def _in_events(events: list[Any], wanted: Wanted) -> RawRows:
     return records.find_cells(events, wanted, in_envelopes=False)
 
 
-def _lines(body: bytes) -> Rows | None:
+def _in_extracts(events: list[Any], wanted: Wanted) -> RawRows:
+    return records.find_cells(events, wanted.extracted)
+
+
+def _lines(body: bytes) -> SmallRows | None:
     if JOINT(body):
         return None
     lines = body.rstrip(b" \t\r\n").split(b"\n")
-    return Rows(lines, _in_lines) if body.startswith(b'{"') and body.count(b'\n{"') == len(lines) - 1 else None
+    return SmallRows(lines, _in_lines) if body.startswith(b'{"') and body.count(b'\n{"') == len(lines) - 1 else None
 
 
-def _json(body: bytes) -> Rows | None:
+def _json(body: bytes) -> SmallRows | None:
     """An array, an object that is spread over lines, or one object a line."""
     if not body.startswith((b"[", b"{\n")):
         return _lines(body)
@@ -67,25 +71,29 @@ def _json(body: bytes) -> Rows | None:
         values = _ARRAY.decode(body) if body.startswith(b"[") else [_OBJECT.decode(body)]
     except (msgspec.DecodeError, RecursionError):
         return None
-    return Rows([bytes(value).replace(b"\n", b"\t") for value in values], _in_elements)
+    return SmallRows([bytes(value).replace(b"\n", b"\t") for value in values], _in_elements)
 
 
-def _text(cut: Callable[[bytes], Rows | None], charset: str | None, body: bytes, wanted: Wanted) -> Rows | None:
+def _text(
+    cut: Callable[[bytes], SmallRows | None], charset: str | None, body: bytes, wanted: Wanted
+) -> SmallRows | None:
     text = b"".join(as_utf8([body], charset or wanted.encoding, "request body"))
     rows = None if OTLP_MARK in text else cut(text)
     if rows and wanted.records:
-        return Rows([line for envelope in rows.items for line in event_lines(envelope, wanted.records)], _in_lines)
+        return SmallRows([line for envelope in rows.items for line in event_lines(envelope, wanted.records)], _in_lines)
     return rows
 
 
-def _msgpack(body: bytes, wanted: Wanted, is_extract: bool = False) -> Rows | None:
+def _msgpack(body: bytes, wanted: Wanted, is_extract: bool = False) -> SmallRows | None:
     if (value := msgpack.unpacked(body) if body.startswith(msgpack.STARTS) else None) is None:
         return None
     events = [value] if isinstance(value, dict) else value
-    return Rows(opened(events, wanted.records) if wanted.records and not is_extract else events, _in_events)
+    if is_extract:
+        return SmallRows(events, _in_extracts)
+    return SmallRows(opened(events, wanted.records) if wanted.records else events, _in_events)
 
 
-_Cutter = Callable[[bytes, Wanted], Rows | None]
+_Cutter = Callable[[bytes, Wanted], SmallRows | None]
 _CUTTERS: dict[str, _Cutter] = {
     kind + parameter: partial(_text, cut, charset)
     for kinds, cut in (
@@ -121,7 +129,7 @@ def may_merge(content_type: str | None, wanted: Wanted) -> bool:
 
 def body_rows(
     body: bytes, content_type: str | None, compression: str | None, wanted: Wanted, limit: int
-) -> Rows | None:
+) -> SmallRows | None:
     """The rows of a small body of JSON, NDJSON or msgpack, or None if it must be read alone."""
     cutter = _cutter(content_type, wanted)
     if cutter is None or compression not in (None, "gzip", "identity"):
@@ -131,10 +139,12 @@ def body_rows(
     return rows if rows and 0 < len(rows.items) <= MAX_ROWS else None
 
 
-def export_rows(body: bytes, encoding: Encoding, compression: str | None, wanted: Wanted, limit: int) -> Rows | None:
+def export_rows(
+    body: bytes, encoding: Encoding, compression: str | None, wanted: Wanted, limit: int
+) -> SmallRows | None:
     """The records of a small export, or None if it must be read alone."""
     content = gunzipped(body, limit) if compression == "gzip" else None if compression else body
     if content is None:
         return None
     rows = list(islice(export.Export(content, encoding, None, limit).rows(wanted), MAX_ROWS + 1))
-    return Rows(rows, export.find_cells) if 0 < len(rows) <= MAX_ROWS else None
+    return SmallRows(rows, export.find_cells) if 0 < len(rows) <= MAX_ROWS else None

@@ -23,7 +23,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from stream_dp.errors import InputError, UnsupportedFormatError
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.pieces import PIECE_BYTES, blaming
 from stream_dp.ingest.s3 import S3File
 
@@ -55,7 +55,9 @@ class ByteStream:
 
     closed = False
 
-    def __init__(self, read: Callable[[int], bytes], allowance: Allowance | None = None, *, live: bool = False) -> None:
+    def __init__(
+        self, read: Callable[[int], bytes], allowance: BodyAllowance | None = None, *, live: bool = False
+    ) -> None:
         self._read = read
         self._allowance = allowance
         self._live = live
@@ -113,7 +115,7 @@ class Input:
     progress: Progress
     file: IO[bytes] | None = None
     path: Path | None = None
-    allowance: Allowance | None = None
+    allowance: BodyAllowance | None = None
     # The values that the file's folders give, by folded name.
     from_folders: Mapping[str, str | None] = field(default_factory=dict)
 
@@ -164,7 +166,7 @@ def file_inputs(path: File) -> Iterator[Input]:
 
 
 def body_inputs(body: bytes, limit: int) -> Iterator[Input]:
-    allowance = Allowance(limit)
+    allowance = BodyAllowance(limit)
     allowance.spend("sent", len(body))
     file = io.BytesIO(body)
     stream = ByteStream(file.read)

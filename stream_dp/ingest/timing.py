@@ -37,7 +37,7 @@ class Admission:
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
-class Interval(NamedTuple):
+class TimeSpan(NamedTuple):
     """The times that one metric takes: [start, end). Those from `in_time` to `start` came in time, and were held up.
 
     Those from `overdue` to `start` are late for their own step, but an open rolling window still holds them.
@@ -51,16 +51,16 @@ class Interval(NamedTuple):
     @classmethod
     def of(
         cls, admission: Admission, grid: Grid, end: int, first_in_time: int | None, first_open: int | None
-    ) -> Interval:
+    ) -> TimeSpan:
         """`end` is that of the metric's last window, and the other two are its windows in `admission`."""
         in_time, start = (admission.start if w is None else grid.start(w) for w in (first_in_time, first_open))
         return cls(in_time, start, min(end, admission.end), start)
 
-    def within(self, start: int, end: int) -> Interval:
+    def within(self, start: int, end: int) -> TimeSpan:
         """Times outside these are left out, and are not late."""
         return self._replace(overdue=max(self.overdue, start), end=min(self.end, end))
 
-    def reaching_back(self, instant: int) -> Interval:
+    def reaching_back(self, instant: int) -> TimeSpan:
         """After the last window there is none left to hold an overdue time."""
         return self._replace(overdue=min(instant, self.start)) if self.start < self.end else self
 
@@ -87,11 +87,11 @@ class Timing:
             report.rows[fates.OUT_OF_RANGE] += int(np.count_nonzero(outside))
             report.widen_outside(int(self.time[outside].min()), int(self.time[outside].max()))
 
-    def cuts(self, interval: Interval) -> bool:
+    def cuts(self, interval: TimeSpan) -> bool:
         """Whether any of these times lies outside the interval."""
         return self._first < max(interval.start, interval.overdue) or self._last >= interval.end
 
-    def inside(self, interval: Interval) -> Mask:
+    def inside(self, interval: TimeSpan) -> Mask:
         """The rows in range that a metric takes. Those that are too old for it are noted as late."""
         behind = self.in_range & (self.time < interval.start)
         self._late |= behind

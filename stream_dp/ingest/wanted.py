@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from stream_dp.spec.expressions.program import Program
@@ -25,6 +25,13 @@ class Wanted:
     records: str | None = None
     # A sender needs cells that it can pack, and has no compiler loaded.
     for_sending: bool = False
+    # A sender has followed each dotted name already, so a null there is not to be filled from another field.
+    is_extracted: bool = False
+
+    @property
+    def extracted(self) -> Wanted:
+        """For reading a body that `send` made."""
+        return replace(self, records=None, user=(), is_extracted=True)
 
     @property
     def settings(self) -> tuple[str, str, str | None]:

@@ -32,7 +32,7 @@ _FATES = (
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowCounts:
     fate: str
     cause: str
     count: int
@@ -56,7 +56,7 @@ class OperatorStatus:
 
     stream: str
     time: float
-    rows: list[Rows]
+    rows: list[RowCounts]
     log_bytes: int
     shards: list[dict[str, int]]
     lease: str | None
@@ -78,7 +78,7 @@ def read_operator_status(ledger: Ledger, registration: Registration, logs: Seque
     return OperatorStatus(
         registration.name,
         now / SECOND,
-        [Rows(name.partition(":")[0], name.partition(":")[2], counts[name]) for name in _FATES],
+        [RowCounts(name.partition(":")[0], name.partition(":")[2], counts[name]) for name in _FATES],
         sum(state.bytes for state in states),
         recorded_shards(ledger, registration),
         lease_holder(ledger, registration.name),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from stream_dp.analysis.rollup import Selection, roll_up
+from stream_dp.analysis.rollup import RollupChoice, roll_up
 from stream_dp.errors import RollupError
 from stream_dp.release import Release
 from stream_dp.spec.times import format_instant, parse_instant
@@ -13,7 +13,7 @@ from stream_dp.store.ledger.releases import ReleaseStore
 
 
 def stored_rollup(
-    store: ReleaseStore, metric: str, start: str | None, end: str | None, selection: Selection
+    store: ReleaseStore, metric: str, start: str | None, end: str | None, selection: RollupChoice
 ) -> dict[str, Any]:
     """Add the metric's releases from `start` to `end`, which they must cover. An open end takes all there are."""
     if metric not in (metrics := store.metrics()):

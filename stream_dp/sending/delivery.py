@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import logging
 import math
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from stream_dp.errors import FieldsChangedError, InputError, InputTooLargeError, KeyReusedError
+from stream_dp.errors import FieldsChangedError, InputError, InputTooLargeError, KeyReusedError, ServiceError
 from stream_dp.ingest.formats import extracts
 from stream_dp.ingest.raw_rows import RawRows
 from stream_dp.ingest.sources.inputs import file_pieces, paths_in, table_pieces
 from stream_dp.ingest.streams import File
 from stream_dp.ingest.wanted import Wanted
-from stream_dp.sending.batches import Batch, batches_of
+from stream_dp.sending.batches import SendBatch, batches_of
 
 log = logging.getLogger(__name__)
 
 # A body with no events. Sent under a batch's key, it records at the service that the batch goes in halves.
 _SPLIT_MARK = b"\n", "application/x-ndjson; charset=utf-8"
+_MOST_CHANGES = 60
 _TOO_LARGE = "is too large for the service, or for a proxy in front of it"
 
 # The service's counts, and `errors` with the source's own name and lines.
@@ -35,6 +37,8 @@ class Sender:
         self._describe, self._post = describe, post
         self._wanted: Wanted | None = None
         self._refused_bytes = math.inf
+        # How many requests in a row were refused as made for other fields.
+        self._changes = 0
 
     def wanted(self) -> Wanted:
         if self._wanted is None:
@@ -42,20 +46,21 @@ class Sender:
             self._wanted = msgspec.convert({**told, "for_sending": True}, Wanted)
         return self._wanted
 
-    def batches(self, data: object) -> Iterator[Batch]:
+    def batches(self, data: object) -> Iterator[SendBatch]:
         """Of a path, a list of paths, or a table."""
-        if not isinstance(data, list):
-            # Only the wanted columns of a table are read, so what is wanted must not be out of date.
+        paths = paths_in(data)
+        if paths is not None or not isinstance(data, list):
+            # Only the wanted columns of a file or table are read, so what is wanted must not be out of date.
             self._wanted = None
-        if (paths := paths_in(data)) is not None:
+        if paths is not None:
             return self.of_files(paths)
         return batches_of(table_pieces(data, self.wanted()), self.wanted)
 
-    def of_files(self, paths: Iterable[File]) -> Iterator[Batch]:
+    def of_files(self, paths: Iterable[File]) -> Iterator[SendBatch]:
         """From a pipe that stays open, rows come out a tenth of a second after they arrive."""
         return batches_of((piece for path in paths for piece in file_pieces(path, self.wanted())), self.wanted)
 
-    def deliver(self, batch: Batch, key: str | None = None, depth: int = 0) -> Iterator[Reply]:
+    def deliver(self, batch: SendBatch, key: str | None = None, depth: int = 0) -> Iterator[Reply]:
         """The reply to each request that it takes. The keys of the halves follow from the batch's own.
 
         The service keeps the first body that it gets under a key, and that is either the whole or the split mark.
@@ -86,17 +91,22 @@ class Sender:
         except KeyReusedError:
             log.warning("%s: a batch had arrived before; its rows are left out of the counts here", batch.source)
             return
-        for side, half in batch.halves(wanted, depth).items():
+        for side, half in batch.halves(depth).items():
             yield from self.deliver(half, f"{key}.{side}", depth + 1)
 
-    def _send(self, batch: Batch, body: bytes, content_type: str, key: str) -> Reply:
+    def _send(self, batch: SendBatch, body: bytes, content_type: str, key: str) -> Reply:
         try:
-            return self._post(body, content_type, key)
+            reply, self._changes = self._post(body, content_type, key), 0
+            return reply
         except InputError as error:
             raise type(error)(f"{batch.source}: {error}") from None
 
     def _ask_again(self, before: Wanted, source: str) -> None:
-        self._wanted = None
+        """While the service is being restarted with a new spec, its processes may disagree for a time."""
+        self._wanted, self._changes = None, self._changes + 1
+        if self._changes > _MOST_CHANGES:
+            raise ServiceError(f"{source}: the service's processes read different fields; give all of them one spec")
+        time.sleep(min(self._changes - 1, 5))
         if self.wanted().settings != before.settings:
             raise InputError(
                 f"{source}: stream.encoding, quoting or records was amended: send the remaining rows again"

@@ -14,7 +14,7 @@ from starlette.types import Scope
 
 from stream_dp.errors import UsageError
 from stream_dp.server.origins import ANY_ORIGIN, as_browsers_write, is_sending
-from stream_dp.server.tokens import ROLES, Grants, Reach, Role, Source, Tokens, service_sources, stream_sources
+from stream_dp.server.tokens import ROLES, Grants, Reach, Role, Tokens, TokenSource, service_sources, stream_sources
 from stream_dp.spec.model import Spec
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def _names_loopback(host_header: bytes) -> bool:
 class Access:
     """Whether the service is open is settled at the start: a token file that is emptied later does not open it."""
 
-    def __init__(self, sources: Sequence[Source] = (), origins: Sequence[str] = ()) -> None:
+    def __init__(self, sources: Sequence[TokenSource] = (), origins: Sequence[str] = ()) -> None:
         self.is_open = not sources
         self.origins = frozenset(map(as_browsers_write, origins))
         if self.is_open and ANY_ORIGIN in self.origins:

@@ -16,7 +16,7 @@ from stream_dp.server.admission import AdmissionControl
 from stream_dp.server.feed import Feed
 from stream_dp.server.heavy import HeavyReads
 from stream_dp.server.read_turns import ReadTurns
-from stream_dp.server.release_reads import Estimated, Source
+from stream_dp.server.release_reads import Estimated, ReleaseSource
 from stream_dp.server.tokens import Reach, Role
 
 # It only tells /openapi.json that a route takes a token.
@@ -81,9 +81,9 @@ class Context:
         """Where work on a `source` must run."""
         return self._estimating if estimates else self.heavy
 
-    def source(self, stream: str, estimates: bool) -> Source:
+    def source(self, stream: str, estimates: bool) -> ReleaseSource:
         store = self.stream(stream).releases
-        return self._estimates[stream] if estimates else Source(store)
+        return self._estimates[stream] if estimates else ReleaseSource(store)
 
     def read(self, work: Callable[[], bytes], estimates: bool, is_quick: bool) -> Response:
         """JSON. A quick read of stored releases is done here, and any other in a child process."""

@@ -25,7 +25,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from stream_dp.errors import BacklogError, UnavailableError
-from stream_dp.server.heavy_work import Page
+from stream_dp.server.heavy_work import DownloadPage
 
 WORKERS = 2
 MAX_WAITING = 64
@@ -85,7 +85,7 @@ class HeavyReads:
         """What a heavy route returns. `work` is a `partial` of a module's function, so that it can be pickled."""
         return _Answer(lambda receive: self._unless_busy(receive, work), media_type)
 
-    def download(self, first: Callable[[], Page], media_type: str, headers: Mapping[str, str]) -> Response:
+    def download(self, first: Callable[[], DownloadPage], media_type: str, headers: Mapping[str, str]) -> Response:
         """The same for a long answer. `first` gives one page, and the work for the next page or None.
 
         A client that reads slowly holds a page and no worker, and other reads get their turn between pages.

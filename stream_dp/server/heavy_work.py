@@ -17,23 +17,23 @@ from stream_dp.store.ledger.releases import ReleaseStore
 _PAGE_BYTES = 2**20
 
 
-class Page(NamedTuple):
+class DownloadPage(NamedTuple):
     content: bytes
-    following: Callable[[], Page] | None
+    following: Callable[[], DownloadPage] | None
 
 
 def as_json(function: Callable[..., Any], *args: Any) -> bytes:
     return msgspec.json.encode(function(*args))
 
 
-def csv_page(store: ReleaseStore, metric: str, fields: Sequence[str], after: int = 0, count: int = 1) -> Page:
+def csv_page(store: ReleaseStore, metric: str, fields: Sequence[str], after: int = 0, count: int = 1) -> DownloadPage:
     page = store.page(after, count, metric)
     lines = [csv_rows(Release.from_json(document), fields) for _, document in page.releases]
     content = "".join(lines if after else [csv_header(fields), *lines]).encode()
     if not page.more:
-        return Page(content, None)
+        return DownloadPage(content, None)
     count = min(2 * count, 1000, _PAGE_BYTES * len(lines) // max(len(content), 1) + 1)
-    return Page(content, partial(csv_page, store, metric, fields, page.releases[-1][0], count))
+    return DownloadPage(content, partial(csv_page, store, metric, fields, page.releases[-1][0], count))
 
 
 def latest_values(metrics: Sequence[tuple[ReleaseStore, str]], limit: int) -> bytes:

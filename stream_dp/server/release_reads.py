@@ -13,7 +13,7 @@ import msgspec
 from stream_dp.errors import UsageError
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_header, csv_rows
-from stream_dp.server.heavy_work import Page
+from stream_dp.server.heavy_work import DownloadPage
 from stream_dp.server.prometheus import exposition, latest
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.ledger.releases import PAGE_BYTES, ReleaseStore
@@ -29,7 +29,7 @@ _ESTIMATES: dict[str, StoredEstimates] = {}
 
 
 @dataclass(frozen=True)
-class Source:
+class ReleaseSource:
     """A stream's releases as they were stored."""
 
     store: ReleaseStore
@@ -42,7 +42,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Estimated(Source):
+class Estimated(ReleaseSource):
     """Their estimates."""
 
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -72,7 +72,9 @@ def windows_between(store: ReleaseStore, metric: str, start: str | None, end: st
     )
 
 
-def listing(source: Source, metric: str | None, ranges: dict[str, range] | None, after: int, limit: int) -> bytes:
+def listing(
+    source: ReleaseSource, metric: str | None, ranges: dict[str, range] | None, after: int, limit: int
+) -> bytes:
     """A page of releases in the order in which they were published: of one metric or all, or of these windows."""
     if ranges is None:
         wanted = source.store.sequences(after, limit + 1, metric)
@@ -89,11 +91,11 @@ def listing(source: Source, metric: str | None, ranges: dict[str, range] | None,
     return msgspec.json.encode({"releases": documents, "next": wanted[len(documents) - 1] if more else None})
 
 
-def converted(source: Source, documents: Sequence[bytes]) -> list[bytes]:
+def converted(source: ReleaseSource, documents: Sequence[bytes]) -> list[bytes]:
     return [source.convert(document) for document in documents]
 
 
-def recent(source: Source, metric: str, windows: range | None, after: int, limit: int) -> bytes:
+def recent(source: ReleaseSource, metric: str, windows: range | None, after: int, limit: int) -> bytes:
     """The latest windows, of all or of a range. `earlier` says whether older ones were left out."""
     store, documents, size = source.store, [], 0
     if windows is None:
@@ -109,19 +111,21 @@ def recent(source: Source, metric: str, windows: range | None, after: int, limit
     return msgspec.json.encode({"releases": releases, "earlier": len(sequences) > limit or len(releases) < len(wanted)})
 
 
-def csv_of_range(source: Source, metric: str, fields: Sequence[str], windows: range, header: bool = True) -> Page:
+def csv_of_range(
+    source: ReleaseSource, metric: str, fields: Sequence[str], windows: range, header: bool = True
+) -> DownloadPage:
     """The range's first windows, and the work for the rest."""
     lines, size = [csv_header(fields)] if header else [], 0
     for window, sequence in sorted(source.store.released_windows(metric, windows).items()):
         if size > _CSV_PAGE_BYTES:
             rest = partial(csv_of_range, source, metric, fields, range(window, windows.stop), header=False)
-            return Page("".join(lines).encode(), rest)
+            return DownloadPage("".join(lines).encode(), rest)
         lines.append(csv_rows(Release.from_json(source.get(sequence)), fields))
         size += len(lines[-1])
-    return Page("".join(lines).encode(), None)
+    return DownloadPage("".join(lines).encode(), None)
 
 
-def latest_estimates(metrics: Sequence[tuple[Source, str]], limit: int) -> bytes:
+def latest_estimates(metrics: Sequence[tuple[ReleaseSource, str]], limit: int) -> bytes:
     page = exposition.Page()
     documents = [source.get(n) for source, name in metrics for n in source.store.last_sequences(name, 1)]
     latest.add_estimates(page, documents, limit)

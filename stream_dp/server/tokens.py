@@ -57,7 +57,7 @@ def _read(path: Path) -> frozenset[bytes]:
 
 
 @dataclass
-class Source:
+class TokenSource:
     """A variable or a file of tokens. `path` is set if it can be read again, which a pipe cannot."""
 
     role: Role
@@ -66,32 +66,32 @@ class Source:
     path: Path | None = None
 
     @classmethod
-    def file(cls, setting: str, path: Path, role: Role, reach: Reach) -> Source:
+    def file(cls, setting: str, path: Path, role: Role, reach: Reach) -> TokenSource:
         if not (digests := _read(path)):
             raise UsageError(f"{setting} names {path}, which cannot be read or holds no token")
         return cls(role, reach, digests, path.absolute() if path.is_file() else None)
 
 
-def service_sources(environment: Mapping[str, str]) -> Iterable[Source]:
+def service_sources(environment: Mapping[str, str]) -> Iterable[TokenSource]:
     """Tokens for every stream."""
     for role in ROLES:
         name = f"STREAM_DP_{role.upper()}_TOKENS"
         if digests := _digests(environment.get(name, "")):
-            yield Source(role, Reach(), digests)
+            yield TokenSource(role, Reach(), digests)
         if path := environment.get(f"{name}_FILE"):
-            yield Source.file(f"{name}_FILE", Path(path), role, Reach())
+            yield TokenSource.file(f"{name}_FILE", Path(path), role, Reach())
 
 
-def stream_sources(spec: Spec) -> Iterable[Source]:
+def stream_sources(spec: Spec) -> Iterable[TokenSource]:
     """Tokens for this stream alone."""
     for role in ROLES:
         if path := spec.token_files.get(role):
             setting = f"{spec.source}: access.{role}_tokens_file"
-            yield Source.file(setting, Path(path), role, Reach(frozenset([spec.stream.name])))
+            yield TokenSource.file(setting, Path(path), role, Reach(frozenset([spec.stream.name])))
 
 
 class Tokens:
-    def __init__(self, sources: Sequence[Source] = ()) -> None:
+    def __init__(self, sources: Sequence[TokenSource] = ()) -> None:
         self.sources = sources
         self._grants = _grants(sources)
         self._looked = time.monotonic()
@@ -118,7 +118,7 @@ class Tokens:
             self._looked = time.monotonic()
 
 
-def _grants(sources: Sequence[Source]) -> dict[bytes, dict[Role, Reach]]:
+def _grants(sources: Sequence[TokenSource]) -> dict[bytes, dict[Role, Reach]]:
     """The admin role includes the others. A token that is listed in several places has the reach of them all."""
     grants: dict[bytes, dict[Role, Reach]] = {}
     for source in sources:

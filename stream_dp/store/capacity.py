@@ -57,7 +57,7 @@ class Space:
 
 
 @dataclass(frozen=True)
-class Reading:
+class CapacityReading:
     """`storage_fault` is why a write to storage failed in the last seconds, in any process."""
 
     spaces: Sequence[Space] = ()
@@ -79,10 +79,10 @@ class Capacity:
     def __init__(self, ledger: Ledger, log_servers: Sequence[Server] = ()) -> None:
         self._ledger = ledger
         self._servers = {server.address: server for server in (*log_servers, ledger.server)}.values()
-        self._latest = Reading()
+        self._latest = CapacityReading()
         self._warnings: dict[str, int] = {}
 
-    def read(self) -> Reading:
+    def read(self) -> CapacityReading:
         storage = self._ledger.storage()
         folders = [
             self._ledger.server.folder,
@@ -92,7 +92,7 @@ class Capacity:
         spaces += [Space(DISK, str(folder), *use) for folder in folders if folder and (use := disk_use(folder))]
         with self._ledger.server.commands() as client:
             fault = client.get(STORAGE_FAULT)
-        self._latest = reading = Reading(spaces, fault.decode() if fault else None)
+        self._latest = reading = CapacityReading(spaces, fault.decode() if fault else None)
         return reading
 
     def watch(self) -> None:

@@ -35,7 +35,7 @@ _YEAR = 365 * DAY
 
 
 @dataclass(frozen=True, repr=False)
-class Rows:
+class ScoredRows:
     """The (window, key) pairs that have events and share one noise scale. `empty` more pairs have none.
 
     `step` is the window's place in the period if they are running totals.
@@ -78,18 +78,18 @@ class Sample:
         self.rows = self._running_rows() if self._accumulates else [self._window_rows()]
         self._cells: tuple[object, list[tuple[Integers, Integers, Integers]]] = None, []
 
-    def _rows(self, step: int, pairs: int, events: Batch, row: Integers) -> Rows:
+    def _rows(self, step: int, pairs: int, events: Batch, row: Integers) -> ScoredRows:
         counts = np.bincount(row)
         truth = {stat: true_statistic(stat, self._metric, events, row) for stat in self._metric.stats}
-        return Rows(step, 0 if self._level.discover else pairs - len(counts), counts, truth)
+        return ScoredRows(step, 0 if self._level.discover else pairs - len(counts), counts, truth)
 
-    def _window_rows(self) -> Rows:
+    def _window_rows(self) -> ScoredRows:
         self._scored = {window: np.unique(batch.key).astype(np.int64) for window, batch in self._batches.items()}
         place = np.searchsorted(list(self._batches), self.events.window)
         _, row = np.unique(place * self.keys + self.events.key, return_inverse=True)
         return self._rows(0, self.windows * self.keys, self.events, row)
 
-    def _running_rows(self) -> list[Rows]:
+    def _running_rows(self) -> list[ScoredRows]:
         windows, rows = list(self._batches), []
         for place in sorted({(i * len(windows) - 1) // SCORED_TOTALS for i in range(1, SCORED_TOTALS + 1)}):
             window, step = windows[place], windows[place] % self.scheduled

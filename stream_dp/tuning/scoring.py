@@ -18,7 +18,7 @@ from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.spec.metric import Level, Metric
 from stream_dp.spec.model import Budget
-from stream_dp.tuning.sample import Rows, Sample
+from stream_dp.tuning.sample import Sample, ScoredRows
 
 # These are sums with known noise, so their error has a formula. That of the others is simulated.
 _LINEAR = ("count", "users", "sum", "histogram")
@@ -42,7 +42,7 @@ class Error:
 class _Expected:
     """Some rows before noise. `shortfall` is how many standard deviations each is below the threshold."""
 
-    rows: Rows
+    rows: ScoredRows
     exact: NoisyParts
     gate: str | None
     shortfall: Floats
@@ -84,7 +84,7 @@ class Scorer:
             errors[stat] = Error(*np.sqrt(np.maximum(squares, 0)).tolist())
         return errors
 
-    def _expected(self, level: Level, mechanism: Mechanism, rows: Rows, totals: NDArray[np.int64]) -> _Expected:
+    def _expected(self, level: Level, mechanism: Mechanism, rows: ScoredRows, totals: NDArray[np.int64]) -> _Expected:
         parts = parts_of(level)
         steps = {part: totals[:, part.columns].astype(np.float64) * self._scale for part in parts.values()}
         exact = in_units(level, mechanism, steps)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stream_dp import Release, RollupError, rollup
-from stream_dp.analysis.rollup import Selection
+from stream_dp.analysis.rollup import RollupChoice
 from tests.privacy.driving import NOISES, SeededNoise, keyed_spec, released
 from tests.support.specs import make_spec
 
@@ -128,7 +128,7 @@ REFUSALS = {
     "an unknown field": (lambda: rollup(days(), by=["regoin"]), "did you mean region"),
     "an empty filter": (lambda: rollup(days(), by=[], where={"os": []}), "filter on os is empty"),
     "a statistic without its parts": (lambda: rollup(days(), stats=["median"]), "'median' cannot be had"),
-    "a filter without a value": (lambda: Selection.parse(None, None, ["os"]), "FIELD=VALUE"),
+    "a filter without a value": (lambda: RollupChoice.parse(None, None, ["os"]), "FIELD=VALUE"),
 }
 
 
@@ -140,6 +140,6 @@ def test_what_does_not_add_up_is_refused_with_the_reason(case):
 
 
 def test_options_take_commas_repeats_and_an_empty_by():
-    assert Selection.parse([""], ["count, mean", "sum"], ["os=a=b", "os=c"]) == Selection(
+    assert RollupChoice.parse([""], ["count, mean", "sum"], ["os=a=b", "os=c"]) == RollupChoice(
         [], ["count", "mean", "sum"], {"os": ["a=b", "c"]}
     )

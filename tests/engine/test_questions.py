@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import stream_dp
-from stream_dp.cli.output import Format, Printer
+from stream_dp.cli.output import OutputFormat, Printer
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
 from stream_dp.ingest.events import EventReader
@@ -161,7 +161,7 @@ def test_no_list_moves_a_level_by_more_than_its_sensitivity():
 def test_a_table_shows_a_funnel_in_numbers(capsys):
     metric = {"value": "v", "per_user": "max", "max_events": None, "buckets": [1, 2, 3], "stats": ["histogram"]}
     rows = [{"user": f"u{user}", "time": START, "v": step} for step in (1, 2) for user in range(900 // step**2)]
-    Printer(Format.TABLE).print(run(served_spec({"m": metric}, epsilon=1), rows)[0])
+    Printer(OutputFormat.TABLE).print(run(served_spec({"m": metric}, epsilon=1), rows)[0])
     assert "675 | 225 ±" in capsys.readouterr().out
 
 

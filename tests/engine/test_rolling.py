@@ -3,7 +3,7 @@
 import pytest
 
 import stream_dp
-from stream_dp.analysis.rollup import Selection
+from stream_dp.analysis.rollup import RollupChoice
 from stream_dp.ingest.events import EventReader
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.report import Report
@@ -124,9 +124,9 @@ def test_overlapping_windows_do_not_roll_up_but_those_side_by_side_do():
     with pytest.raises(stream_dp.RollupError, match="overlap"):
         stream_dp.rollup(releases[4:])
     store, end = ReleaseStore(ledger, "s"), "2024-01-01T00:01:00Z"
-    assert stored_rollup(store, "m", "2024-01-01T00:00:30Z", end, Selection())["stats"]["count"]["value"] == [3]
+    assert stored_rollup(store, "m", "2024-01-01T00:00:30Z", end, RollupChoice())["stats"]["count"]["value"] == [3]
     with pytest.raises(stream_dp.RollupError, match="rolling, and overlap"):
-        stored_rollup(store, "m", "2024-01-01T00:00:50Z", end, Selection())
+        stored_rollup(store, "m", "2024-01-01T00:00:50Z", end, RollupChoice())
 
 
 @pytest.mark.parametrize(("way", "budgets"), [({}, 1.6), ({"max_windows": 8}, 1.75), ({"max_windows": 2}, 2)])

@@ -14,6 +14,8 @@ from examples.flights.run import HERE, flights_file
 from tests.support.processes import stream_dp
 from tests.support.reference import bounded
 
+pytestmark = pytest.mark.long
+
 # Two parts at sensitivity 4, over 53 windows of (4, 9e-7), from the exact Gaussian curve.
 PLANNED = 49.36
 

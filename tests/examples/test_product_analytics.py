@@ -22,6 +22,8 @@ from stream_dp.store.redis.connection import Server
 from tests.support.processes import stream_dp
 from tests.support.specs import NoNoise
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).parents[2]
 HERE = ROOT / "examples" / "product_analytics"
 SPEC = tomllib.loads((HERE / "analytics.toml").read_text())

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_dp.ingest import raw_rows, rows
+from stream_dp.ingest import rows
 from stream_dp.ingest.formats import record_batches
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.sources.inputs import file_pieces
@@ -47,10 +47,18 @@ def test_a_column_with_a_long_entry_stays_a_dictionary_though_its_writer_gave_th
     assert [pa.types.is_dictionary(cells.type) for cells in piece.rows(wanted).columns.values()] == [True, False]
 
 
-def test_a_row_that_is_too_large_once_written_out_is_rejected_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw_rows, "MAX_ROW_BYTES", 2**20)
-    lists = pa.ListArray.from_arrays([0, 1, ROWS - 1, ROWS], shared(LONG))
+def test_a_row_that_is_too_large_once_written_out_is_rejected_alone(tmp_path):
+    lists = pa.ListArray.from_arrays([0, 1, ROWS - 1, ROWS], shared(2 * LONG))
     (path := tmp_path / "a.arrows").write_bytes(as_arrow(pa.table({"user": ["a", "b", "c"], "tags": lists})))
     fields = fields_of(make_spec(stream={"time": None}, where="tags[1] is not null"))
     for outcome in (read_file(path, fields), sent(path, fields)):
         assert (outcome.rows, [line for line, _, _ in outcome.errors]) == ([("a",), ("c",)], [2])
+
+
+def test_rows_that_share_a_long_entry_of_fixed_length_are_read_a_few_at_a_time(tmp_path):
+    entry = pa.array([LONG.encode()] * 100, pa.binary(len(LONG)))
+    table = pa.table({"user": ["a"] * 20_000, "a": pa.chunked_array([entry] * 200)})
+    (path := tmp_path / "a.parquet").write_bytes(as_parquet(table))
+    wanted = fields_of(make_spec(stream={"time": None}, where="a is not null")).wanted
+    sizes = [len(piece.rows(wanted)) for piece in file_pieces(path, wanted)]
+    assert (sum(sizes), max(sizes) * len(LONG) < 2**27) == (20_000, True)

@@ -6,13 +6,12 @@ With the real sampler, each test fails by chance at most once in 1e8 runs. The o
 import numpy as np
 import pytest
 
-from benchmarks import audit_attacks as attacks
-from benchmarks import audit_auto as auto
-from benchmarks import audit_periods as periods
-from benchmarks import audit_questions as questions
-from benchmarks.audit_bounds import gaussian_epsilon, least_epsilon, least_rate
+from benchmarks.audit import attacks, auto, periods, questions
+from benchmarks.audit.bounds import gaussian_epsilon, least_epsilon, least_rate
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
 from tests.privacy.driving import NOISES, SeededNoise
+
+pytestmark = pytest.mark.long
 
 ERROR = 1e-8
 

@@ -15,6 +15,7 @@ TOKENS = {
     "STREAM_DP_ADMIN_TOKENS": "admin",
 }
 ROLES = {
+    "/v1/streams/{stream}/input": "ingest",
     "/v1/streams/{stream}/events": "ingest",
     "/v1/streams/{stream}/otlp/v1/logs": "ingest",
     "/v1/streams/{stream}/releases": "read",

@@ -1,6 +1,7 @@
 """A Redis's contents as JSON that any version of Redis can take back. Bytes that are not text are in base64."""
 
 import base64
+import json
 
 
 def _encode(value):
@@ -42,3 +43,8 @@ def restore(client, dumped):
         else:
             for entry, fields in value.items():
                 client.xadd(key, _decode_fields(fields), id=entry)
+
+
+def to_nine_digits(documents):
+    """The last digits of a logarithm or power differ between processors, and so do those of automatic noise."""
+    return json.loads(json.dumps(documents), parse_float=lambda text: float(f"{float(text):.9g}"))

@@ -27,7 +27,7 @@ from stream_dp.ingest.events import EventReader
 from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import LATE, PARTLY_LATE, Report
 from stream_dp.ingest.rows import read_pieces, read_rows
-from stream_dp.ingest.small import Rows
+from stream_dp.ingest.small import SmallRows
 from stream_dp.ingest.timing import Admission
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.spec.times import SECOND
@@ -57,7 +57,7 @@ class Request:
     pieces: Callable[[Wanted], Iterable[Piece]]
     arrived: int
     key: str | None = None
-    cut: Callable[[Wanted], Rows | None] = lambda _: None
+    cut: Callable[[Wanted], SmallRows | None] = lambda _: None
 
 
 @dataclass(slots=True)
@@ -67,7 +67,7 @@ class _Member:
     arrived: int
     key: bytes
     body: bytes
-    rows: Rows
+    rows: SmallRows
     outcome: Outcome = None
 
 
@@ -148,7 +148,7 @@ class Intake:
                     member.outcome = member.outcome or error
         return [member.outcome if member else None for member in members]
 
-    def _cut(self, request: Request) -> Rows | None:
+    def _cut(self, request: Request) -> SmallRows | None:
         try:
             return request.cut(self.wanted)
         except Exception:

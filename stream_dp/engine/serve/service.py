@@ -18,7 +18,7 @@ from stream_dp.engine.serve.deadlines import Deadlines
 from stream_dp.engine.serve.intake import Intake
 from stream_dp.engine.serve.presence import Presence
 from stream_dp.engine.serve.sealer import Sealer
-from stream_dp.engine.serve.watch import Watch
+from stream_dp.engine.serve.watch import RedisMonitor
 from stream_dp.engine.warm_up import warm_up, warm_up_samplers
 from stream_dp.errors import ServiceError, StreamDPError, UnavailableError, UsageError
 from stream_dp.privacy.schedule import Schedule
@@ -73,7 +73,7 @@ class Service:
         self._presence = presence
         self._failures: queue.SimpleQueue[StreamDPError] = queue.SimpleQueue()
 
-    def start(self, worker: Coordinator | Sealer | Watch, stack: ExitStack) -> None:
+    def start(self, worker: Coordinator | Sealer | RedisMonitor, stack: ExitStack) -> None:
         """Run it in a thread until the stack is closed."""
         role = type(worker).__name__.lower()
 
@@ -146,7 +146,7 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
         presence = Presence(ledger, registrations, settings.elapsed)
         service = Service(ledger, settings, Capacity(ledger, servers), presence)
         team = Team(settings, len(specs))
-        service.start(watch := Watch(ledger.server), stack)
+        service.start(watch := RedisMonitor(ledger.server), stack)
         for registration in registrations:
             logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
             if settings.cluster.size > registration.partitions:

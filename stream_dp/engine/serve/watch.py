@@ -20,7 +20,7 @@ _DRIFT = SECOND // 200
 _BLOCK_SECONDS = 4
 
 
-class Watch:
+class RedisMonitor:
     """Asks each server something once a tick, whether or not anyone is sending, and however many streams there are."""
 
     def __init__(self, server: Server) -> None:

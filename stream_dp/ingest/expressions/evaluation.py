@@ -14,9 +14,9 @@ from stream_dp.ingest.arrays import Mask
 from stream_dp.ingest.expressions import numbers, texts, times, values
 from stream_dp.ingest.expressions.values import FALSE, TRUE, Numbers, Strings, Times, Value
 from stream_dp.ingest.fields import operands
-from stream_dp.ingest.fields.column import Kind, read_column
+from stream_dp.ingest.fields.column import CellKind, read_column
 from stream_dp.ingest.fields.numbers import EITHER_MARK, Number, as_floats
-from stream_dp.ingest.fields.tally import Tally
+from stream_dp.ingest.fields.tally import KeptRows
 from stream_dp.ingest.fields.texts import KEY, MAX_OPERAND, OPERAND
 from stream_dp.ingest.fields.times import Time
 from stream_dp.ingest.fields.users import user_kind
@@ -40,13 +40,13 @@ class Evaluation:
     A step is run when a result first needs it, so a row that has no user is skipped before it can be rejected.
     """
 
-    def __init__(self, program: Program, fields: Fields, rows: Tally, style: Style) -> None:
+    def __init__(self, program: Program, fields: Fields, rows: KeptRows, style: Style) -> None:
         self._program, self._fields, self._rows = program, fields, rows
         self._decimal = fields.decimal or (EITHER_MARK if style is Style.SEMICOLONS else None)
         self._nulls = () if style is Style.TYPED else operands.CSV_NULLS
         self._stream_time = Time(fields.time_format, fields.timezone)
         # By the names that a program's steps have for them.
-        self._kinds: dict[str, Kind] = {
+        self._kinds: dict[str, CellKind] = {
             "TEXT": operands.Written(self._nulls, fields.timezone),
             "CANONICAL": OPERAND,
             "KEY": KEY,
@@ -54,6 +54,7 @@ class Evaluation:
             "NUMBER": operands.Operand(self._decimal),
             "WHOLE": operands.Whole(self._decimal),
             "FLOAT": operands.Operand(self._decimal),
+            "PLAIN NUMBER": Number(self._decimal),
             "TIME": Time(fields.time_format, fields.timezone, or_usual=True)
             if fields.time_format
             else self._stream_time,
@@ -95,7 +96,7 @@ class Evaluation:
                 if miss := _spellings(listed).near_miss(found.entries.take(arrays.from_numpy(entries)).to_pylist()):
                     yield metric, miss
 
-    def _text(self, use: Use, name: str, kind: Kind) -> pa.Array:
+    def _text(self, use: Use, name: str, kind: CellKind) -> pa.Array:
         """A derived user or key is read as if the input had held it."""
         if (use, name) not in self._program.results:
             return self._rows.field(name, kind)

@@ -104,6 +104,8 @@ def usual_layout(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(kind):
         entries = usual_layout(cells.dictionary)
         return pa.DictionaryArray.from_arrays(cells.indices, entries, safe=False)
+    if pa.types.is_nested(kind) and "_view" in str(kind):
+        return cells.cast(written_out(kind))
     if kind == pa.float16():
         return cells.cast(pa.float32())
     if kind in (pa.large_string(), pa.string_view()):
@@ -170,3 +172,18 @@ def _date(days: int) -> date | Instant:
         return EPOCH.date() + timedelta(days)
     except OverflowError:
         return Instant(days * 86_400 * 10**9, local=True)
+
+
+def written_out(kind: pa.DataType) -> pa.DataType:
+    """The type without dictionaries or views, at any depth."""
+    if pa.types.is_dictionary(kind):
+        return written_out(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([member.with_type(written_out(member.type)) for member in kind])
+    if pa.types.is_large_list(kind):
+        return pa.large_list(written_out(kind.value_type))
+    if pa.types.is_map(kind):
+        return pa.map_(written_out(kind.key_type), written_out(kind.item_type))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(written_out(kind.value_type), getattr(kind, "list_size", -1))
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)

@@ -22,7 +22,7 @@ _GROUPS = {type(None): 0, str: 1, int: 2, float: 3}
 _OTHER = 4
 
 
-class Kind(Protocol):
+class CellKind(Protocol):
     @property
     def type(self) -> pa.DataType: ...
 
@@ -41,7 +41,7 @@ class Reading:
     bad: Mask
 
 
-def read_column(cells: Cells, kind: Kind) -> Reading:
+def read_column(cells: Cells, kind: CellKind) -> Reading:
     if isinstance(cells, Scattered):
         return _merge([(rows, read_column(group, kind)) for rows, group in cells.groups])
     if isinstance(cells, Shared):
@@ -67,7 +67,7 @@ def read_column(cells: Cells, kind: Kind) -> Reading:
     return Reading(values, bad)
 
 
-def cause(cells: Cells, row: int, kind: Kind) -> str:
+def cause(cells: Cells, row: int, kind: CellKind) -> str:
     """Why the cell in `row` is bad."""
     if isinstance(cells, Scattered):
         rows, group = next(each for each in cells.groups if row in each[0])
@@ -82,7 +82,7 @@ def cause(cells: Cells, row: int, kind: Kind) -> str:
     return "cannot be read"
 
 
-def _one_by_one(cells: list[Any], kind: Kind) -> Reading:
+def _one_by_one(cells: list[Any], kind: CellKind) -> Reading:
     values = []
     bad = np.zeros(len(cells), np.bool_)
     for row, cell in enumerate(cells):
@@ -94,7 +94,7 @@ def _one_by_one(cells: list[Any], kind: Kind) -> Reading:
     return Reading(arrays.from_values(values, kind.type), bad)
 
 
-def _read_distinct(cells: pa.Array, kind: Kind) -> Reading:
+def _read_distinct(cells: pa.Array, kind: CellKind) -> Reading:
     if cells.type != pa.string() and not pa.types.is_primitive(cells.type):
         return _one_by_one(python_cells(cells), kind)
     encoded = cells.dictionary_encode()
@@ -106,7 +106,7 @@ def _spread(bad: Mask, indices: pa.Array) -> Mask:
     return arrays.true(arrays.from_numpy(bad).take(indices)) if bad.any() else np.zeros(len(indices), np.bool_)
 
 
-def _read_dictionary(cells: pa.Array, kind: Kind) -> Reading:
+def _read_dictionary(cells: pa.Array, kind: CellKind) -> Reading:
     if len(cells.dictionary) > len(cells):
         return read_column(decoded(cells), kind)
     entries, indices = read_column(cells.dictionary, kind), cells.indices.cast(pa.int32())
@@ -121,7 +121,7 @@ def _read_dictionary(cells: pa.Array, kind: Kind) -> Reading:
     return Reading(pa.DictionaryArray.from_arrays(indices, values, safe=False), bad)
 
 
-def _read_shared(cells: Shared, kind: Kind) -> Reading:
+def _read_shared(cells: Shared, kind: CellKind) -> Reading:
     identities = np.fromiter(map(id, cells), np.uint64, len(cells))
     _, firsts, places = np.unique(identities, return_index=True, return_inverse=True)
     entries, indices = read_column([cells[row] for row in firsts.tolist()], kind), arrays.from_numpy(places)
@@ -129,7 +129,7 @@ def _read_shared(cells: Shared, kind: Kind) -> Reading:
     return Reading(values.take(indices), entries.bad[places])
 
 
-def _read_list(cells: list[Any], kind: Kind) -> Reading:
+def _read_list(cells: list[Any], kind: CellKind) -> Reading:
     if type(cells[0]) is str:
         with suppress(TypeError):
             return read_column(arrays.from_strings(cells), kind)
@@ -141,7 +141,7 @@ def _read_list(cells: list[Any], kind: Kind) -> Reading:
     return _merge([(at, _read_group(objects[at].tolist(), group, kind)) for group, at in rows.items()])
 
 
-def _read_group(cells: list[Any], group: int, kind: Kind) -> Reading:
+def _read_group(cells: list[Any], group: int, kind: CellKind) -> Reading:
     """Read cells that are all of one Python type."""
     if group == _GROUPS[type(None)]:
         return read_column(pa.nulls(len(cells)), kind)

@@ -28,6 +28,7 @@ from stream_dp.ingest.fields.cells import (
 from stream_dp.ingest.fields.column import read_column
 from stream_dp.ingest.fields.paths import from_json, python_texts
 from stream_dp.ingest.fields.texts import OPERAND
+from stream_dp.ingest.fields.values import plain
 
 MAX_ELEMENTS = 1000
 
@@ -54,7 +55,8 @@ def split_lists(cells: Cells) -> Split:
         )
     if not isinstance(cells, list):
         cells = decoded(usual_layout(cells))
-        cells = python_texts(cells) if cells.type in (pa.string(), pa.binary()) else cells
+        is_text = cells.type in (pa.string(), pa.binary()) or pa.types.is_fixed_size_binary(cells.type)
+        cells = python_texts(cells) if is_text else cells
     if isinstance(cells, list):
         lists = list(map(_as_list, cells))
         bad = np.array([each is None or len(each) > MAX_ELEMENTS for each in lists], np.bool_)
@@ -97,7 +99,9 @@ def _most_in(cell: Any) -> int:
 
 def _as_list(cell: Any) -> Any:
     """None for text that starts as a JSON array does, and is not one."""
-    cell = from_json(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    cell = from_json(
+        cell.tolist() if isinstance(cell, np.ndarray) else plain(cell) if isinstance(cell, bytes) else cell
+    )
     if isinstance(cell, list | tuple):
         return cell
     return None if isinstance(cell, str) and cell.lstrip().startswith("[") else (cell,)

@@ -16,6 +16,8 @@ from stream_dp.ingest.fields.paths import from_json, outer_names
 _GAPS = re.compile(r"[\s_-]+")
 _INDEXES = re.compile(r"\[-?[0-9]+\]|\.[0-9]+\b")
 _MOST_NAMES = 1000
+# A longer name is passed over. Each field inside it would repeat it, so one row could make gigabytes of names.
+LONGEST_NAME = 200
 
 
 @lru_cache(maxsize=4096)
@@ -84,7 +86,9 @@ def names_inside(records: Iterable[object]) -> list[str]:
 
 def _leaves(record: Mapping[Any, Any], prefix: str, levels: int, opening: bool = False) -> Iterator[str]:
     for key, value in record.items():
-        name, value = f"{prefix}{key}", from_json(value) if opening else value
+        if len(name := f"{prefix}{key}") > LONGEST_NAME:
+            continue
+        value = from_json(value) if opening else value
         if not isinstance(value, Mapping) or not levels or opening:
             yield name
         if opening and isinstance(value, list) and value:

@@ -19,13 +19,14 @@ from stream_dp.ingest import arrays
 from stream_dp.ingest.fields.numbers import Number
 from stream_dp.ingest.fields.texts import MAX_OPERAND, checked, doubtful, spelled
 from stream_dp.ingest.fields.values import MISSING_IN_ANY_CASE, CellError, Instant, plain
+from stream_dp.spec.expressions.functions import TRUTHS
 from stream_dp.spec.text import canonical
 
 # What databases, pandas and spreadsheets write in CSV for null. NA, N/A and None can be real values, and are text.
 CSV_NULLS = ("\\N", "NULL", "null", "NaN", "nan", "NaT", "<NA>", "#N/A")
 
-_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1) | dict.fromkeys(("false", "f", "no", "n", "0"), 0)
 _IS_DECIMAL = re.compile(r"[+-]?[0-9]{1,40}(?:\.[0-9]*)?").fullmatch
+_IS_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]{1,2})?").fullmatch
 _STARTS_WITH_A_DATE = re.compile(r"\s*[0-9]{1,4}([-/])[0-9]{1,2}\1[0-9]").match
 _LONG_INTEGER = r"-?(?:[0-9]{1,18}|[0-8][0-9]{18})"
 
@@ -75,24 +76,26 @@ class Compared(Written):
         return {_by_value(literal): literal for literal in self.literals}
 
     def _spelled(self, cell: Any, value: Any) -> str:
+        if isinstance(value, bool):
+            return next((text for text in self.literals if TRUTHS.get(text.lower()) == value), str(value).lower())
         text = _by_value(super()._spelled(cell, value))
         return self._literals_by_value.get(text, text)
 
     def many(self, cells: pa.Array) -> pa.Array | None:
         is_plain = cells.type == pa.string() or all(value == text for value, text in self._literals_by_value.items())
-        return super().many(cells) if is_plain else None
+        return super().many(cells) if is_plain and cells.type != pa.bool_() else None
 
 
 def _by_value(text: str) -> str:
     """One spelling for each number, truth and midnight."""
-    if _IS_DECIMAL(text):
+    if _IS_NUMBER(text):
         number = format(Decimal(text), "f")
         return number.rstrip("0").rstrip(".") if "." in number else number
     return text.lower() if text.lower() in ("true", "false") else re.sub(r" 00:00:00(?:[+-][0-9:]+)?$", "", text)
 
 
 @dataclass(frozen=True)
-class Presence:
+class IsPresent:
     """For a field that is only tested with `is null`. Any cell at all can be read, as 1 or as null."""
 
     nulls: tuple[str, ...]
@@ -121,8 +124,8 @@ class Truth:
             return None
         if isinstance(value, int | float | Decimal) and value in (0, 1):
             return int(value)
-        if isinstance(value, str) and ((word := canonical(value).lower()) in _TRUTHS or word in MISSING_IN_ANY_CASE):
-            return _TRUTHS.get(word)
+        if isinstance(value, str) and ((word := canonical(value).lower()) in TRUTHS or word in MISSING_IN_ANY_CASE):
+            return TRUTHS.get(word)
         raise CellError("is not true or false, t or f, yes or no, 1 or 0")
 
     def many(self, cells: pa.Array) -> pa.Array | None:

@@ -22,6 +22,7 @@ from stream_dp.ingest.fields.cells import (
     Cells,
     as_dictionary,
     decoded,
+    has_value,
     is_list,
     list_sizes,
     python_cells,
@@ -139,8 +140,8 @@ def descend(cells: Cells, name: str) -> Cells:
                 inner = pc.struct_field(cells, [outer])
                 return inner if outer == name else descend(inner, inner_name(name, outer))
     elif pa.types.is_map(cells.type):
-        offsets = arrays.to_numpy(cells.offsets, np.int32)
-        return cells.items.take(_last_with_key(cells, cells.keys, offsets, name))
+        offsets, maps = arrays.to_numpy(cells.offsets, np.int32), cells
+        return _by_key(lambda key: maps.items.take(_last_with_key(maps, maps.keys, offsets, key)), name)
     elif is_list(cells.type) and (index := _INDEX.match(name)):
         place, sizes = int(index[1]), list_sizes(cells)
         places = np.cumsum(sizes) + (place if place < 0 else place - 1 - sizes)
@@ -148,11 +149,18 @@ def descend(cells: Cells, name: str) -> Cells:
         return descend(elements, rest) if (rest := inner_name(name, index[0])) else elements
     elif _is_pairs(cells.type):
         pairs, offsets = cells.flatten(), np.append(0, np.cumsum(list_sizes(cells)))
-        places = _last_with_key(cells, pc.struct_field(pairs, ["key"]), offsets, name)
-        return _untyped_cells(pc.struct_field(pairs, ["value"]).take(places))
+        last_with = partial(_last_with_key, cells, pc.struct_field(pairs, ["key"]), offsets)
+        return _by_key(lambda key: _untyped_cells(pc.struct_field(pairs, ["value"]).take(last_with(key))), name)
     elif cells.type in (pa.string(), pa.binary()):
         return _inside(python_texts(cells), name)
     return pa.nulls(len(cells))
+
+
+def _by_key(column: Callable[[str], Cells], name: str) -> Cells:
+    """As `pluck`, for entries that are in Arrow. They stay there unless the name leads into some entry's value."""
+    if not any(has_value(column(outer)) for outer in outer_names(name)):
+        return column(name)
+    return pluck(lambda key: found if isinstance(found := column(key), list) else python_texts(found), name)
 
 
 def _last_with_key(rows: pa.Array, keys: pa.Array, offsets: Integers, key: str) -> pa.Array:

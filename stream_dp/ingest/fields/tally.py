@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from stream_dp.ingest import arrays
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.columns import MAX_ERRORS, RowError
 from stream_dp.ingest.fields.cells import Cells
-from stream_dp.ingest.fields.column import Kind, Reading, cause, read_column
+from stream_dp.ingest.fields.column import CellKind, Reading, cause, read_column
 from stream_dp.ingest.fields.elements import NOT_A_LIST, split_lists
 from stream_dp.ingest.fields.paths import descend
 
@@ -22,7 +22,7 @@ from stream_dp.ingest.fields.paths import descend
 class Rejections:
     """How many rows were rejected, and the first few. They are added in the order of their lines."""
 
-    allowance: Allowance | None = None
+    allowance: BodyAllowance | None = None
     count: int = 0
     errors: list[RowError] = field(default_factory=list)
 
@@ -34,7 +34,7 @@ class Rejections:
             self.errors.append(RowError(line, None, cause))
 
 
-class Tally:
+class KeptRows:
     """The rows still kept. Each row that leaves is counted once, for the first reason found."""
 
     def __init__(self, cells: Mapping[str, Cells], lines: Integers, broken: Rejections) -> None:
@@ -43,25 +43,25 @@ class Tally:
         self.kept = np.ones(len(lines), np.bool_)
         self.rejected = broken.count
         self.errors = list(broken.errors)
-        self._readings: dict[tuple[str, Kind], Reading] = {}
+        self._readings: dict[tuple[str, CellKind], Reading] = {}
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def reading(self, name: str, kind: Kind) -> Reading:
+    def reading(self, name: str, kind: CellKind) -> Reading:
         """A field of the input. This rejects no row."""
         if (name, kind) not in self._readings:
             self._readings[name, kind] = read_column(self.cells[name], kind)
         return self._readings[name, kind]
 
-    def field(self, name: str, kind: Kind, *, lenient: bool = False) -> pa.Array:
+    def field(self, name: str, kind: CellKind, *, lenient: bool = False) -> pa.Array:
         """A cell that cannot be read is null, and unless `lenient` it rejects its row."""
         reading = self.reading(name, kind)
         if not lenient:
             self.reject(name, reading.bad, lambda row: cause(self.cells[name], row, kind))
         return reading.values
 
-    def read(self, name: str, cells: Cells, kind: Kind) -> pa.Array:
+    def read(self, name: str, cells: Cells, kind: CellKind) -> pa.Array:
         """The same for cells that an expression has made. `name` is for the error."""
         reading = read_column(cells, kind)
         self.reject(name, reading.bad, lambda row: cause(cells, row, kind))
@@ -83,13 +83,13 @@ class Tally:
         return int(np.count_nonzero(missing))
 
 
-class ElementTally(Tally):
+class KeptElements(KeptRows):
     """One row for each distinct element of a list, beside the other fields of the row that holds it.
 
     The list's name stands for the element. An element that cannot be read rejects that whole row.
     """
 
-    def __init__(self, whole: Tally, name: str) -> None:
+    def __init__(self, whole: KeptRows, name: str) -> None:
         split = split_lists(whole.cells[name])
         whole.reject(name, split.bad, lambda _: NOT_A_LIST)
         self.rows = split.rows
@@ -97,7 +97,7 @@ class ElementTally(Tally):
         self._elements = {name: split.cells}
         super().__init__(self._elements, whole.lines[split.rows], Rejections())
 
-    def reading(self, name: str, kind: Kind) -> Reading:
+    def reading(self, name: str, kind: CellKind) -> Reading:
         if name.startswith(f"{self._name}.") and name not in self._elements:
             self._elements[name] = descend(self._elements[self._name], name[len(self._name) + 1 :])
         if name in self._elements:
@@ -107,7 +107,7 @@ class ElementTally(Tally):
         values = whole.values.dictionary_encode() if whole.values.type == pa.string() else whole.values
         return Reading(values.take(arrays.from_numpy(self.rows)), whole.bad[self.rows])
 
-    def field(self, name: str, kind: Kind, *, lenient: bool = False) -> pa.Array:
+    def field(self, name: str, kind: CellKind, *, lenient: bool = False) -> pa.Array:
         if name == self._name or name.startswith(f"{self._name}."):
             return super().field(name, kind, lenient=lenient)
         self._whole.field(name, kind, lenient=lenient)

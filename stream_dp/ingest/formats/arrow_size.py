@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.fields import sizes
 
 FILE_START = b"ARROW1"
@@ -48,7 +48,7 @@ class _Table:
             yield from struct.iter_unpack(code, self.data[start : start + size])
 
 
-def check_messages(data: bytes, allowance: Allowance) -> None:
+def check_messages(data: bytes, allowance: BodyAllowance) -> None:
     """Refuse an IPC file or stream whose buffers decompress to more than the allowance."""
     try:
         for message in _messages(data):
@@ -89,7 +89,7 @@ def _declared_size(message: pa.ipc.Message) -> int:
     return max(size, sum(length for length, _ in batch.structs(1, "<QQ")))
 
 
-def within(batches: Iterable[pa.RecordBatch], allowance: Allowance | None) -> Iterator[pa.RecordBatch]:
+def within(batches: Iterable[pa.RecordBatch], allowance: BodyAllowance | None) -> Iterator[pa.RecordBatch]:
     """Batches that are sound, and that fit the allowance with each shared value written out."""
     for batch in batches:
         # Arrow's kernels trust offsets and indices, and its readers do not check them.

@@ -14,11 +14,11 @@ import pyarrow.csv
 
 from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
-from stream_dp.ingest.allowance import MAX_MALFORMED, Allowance
+from stream_dp.ingest.allowance import MAX_MALFORMED, BodyAllowance
 from stream_dp.ingest.fields.names import locate
 from stream_dp.ingest.fields.tally import Rejections
 from stream_dp.ingest.formats.csv_header import W3C_FIELDS, Header, guess_header, read_header, w3c_names
-from stream_dp.ingest.formats.csv_records import Block, record_blocks
+from stream_dp.ingest.formats.csv_records import CsvBlock, record_blocks
 from stream_dp.ingest.formats.lines import TOO_LONG, as_utf8, line_blocks
 from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.raw_rows import RawRows, Style
@@ -79,7 +79,7 @@ def _places(header: Header, wanted: Wanted, source: str) -> dict[str, str]:
 
 
 def _parse(
-    block: Block, header: Header, has_quotes: bool, source: str, allowance: Allowance | None, wanted: Wanted
+    block: CsvBlock, header: Header, has_quotes: bool, source: str, allowance: BodyAllowance | None, wanted: Wanted
 ) -> RawRows:
     places, width, broken = _places(header, wanted, source), len(header.names), Rejections(allowance)
     labels, misfits = sorted(set(places.values())), {}

@@ -24,7 +24,7 @@ _REMEDY = 'Set stream.quoting = "backslash" if quotes are escaped as \\", or "no
 
 
 @dataclass(frozen=True)
-class Block:
+class CsvBlock:
     """Whole records. `lines` has the line on which each starts, and `too_long` the places of those over the limit.
 
     An empty line is no record.
@@ -97,7 +97,9 @@ def _quotes_matter(text: bytes, last_line_end: int, delimiter: str) -> bool:
     return not arrays.matches(lines, rf"(?:{cell}[\r\n\x{ord(delimiter):02x}])*")[0]
 
 
-def record_blocks(chunks: Iterator[bytes], delimiter: str, has_quotes: bool, line: int, source: str) -> Iterator[Block]:
+def record_blocks(
+    chunks: Iterator[bytes], delimiter: str, has_quotes: bool, line: int, source: str
+) -> Iterator[CsvBlock]:
     """`line` is that of the first chunk. A record comes out as soon as its end has come."""
     # The unfinished record, and how many of its lines were dropped if it is too long to hold.
     held, dropped = b"", None
@@ -119,7 +121,7 @@ def record_blocks(chunks: Iterator[bytes], delimiter: str, has_quotes: bool, lin
             sizes[0] += MAX_LINE * (dropped is not None)
             if (filled := sizes > 1).any():
                 whole = (quotes.unpadded(text) if quotes else text)[: ends[-1] + 1]
-                yield Block(whole, lines[:-1][filled], np.flatnonzero(sizes[filled] > MAX_LINE + 1).tolist())
+                yield CsvBlock(whole, lines[:-1][filled], np.flatnonzero(sizes[filled] > MAX_LINE + 1).tolist())
             line, dropped = int(lines[-1]), None
         held = text[ends[-1] + 1 : -1]
         if len(held) > MAX_LINE + 1 and (kept := len(text[:-1].rstrip(b'" \r')) - 1) > ends[-1] + 1:

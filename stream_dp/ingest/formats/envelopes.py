@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from stream_dp.errors import InputError
+from stream_dp.ingest.fields.names import LONGEST_NAME
 from stream_dp.ingest.fields.paths import as_object, inner_name, members, outer_names, pluck
 from stream_dp.ingest.formats.json_blocks import parts_of
 from stream_dp.ingest.formats.lines import LONG_LINE, MAX_LINE
@@ -87,7 +88,7 @@ def advice_without_user(record: object, wanted: Wanted) -> str | None:
 
 def _arrays(record: object, prefix: str, levels: int) -> Iterator[tuple[str, Mapping[Any, Any]]]:
     """The path and the first element of each array of objects."""
-    for key, value in record.items() if isinstance(record, Mapping) and levels else ():
+    for key, value in record.items() if isinstance(record, Mapping) and levels and len(prefix) < LONGEST_NAME else ():
         if isinstance(value, list) and value and isinstance(value[0], Mapping):
             yield f"{prefix}{key}", value[0]
         elif isinstance(value, Mapping):

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_dp.errors import FieldsChangedError, InputError
-from stream_dp.ingest.fields.cells import Cells, decoded, python_cells, usual_layout
+from stream_dp.ingest.fields.cells import Cells, decoded, python_cells, usual_layout, written_out
 from stream_dp.ingest.fields.tally import Rejections
 from stream_dp.ingest.formats.msgpack import CONTENT_TYPE as MSGPACK
 from stream_dp.ingest.formats.msgpack import as_array, packable
@@ -88,18 +88,4 @@ def _as_msgpack(columns: Mapping[str, Cells]) -> bytes:
 def _self_contained(cells: pa.Array) -> pa.Array:
     """The cells without anything of the rows around them, such as the other entries of a dictionary."""
     cells = pa.concat_arrays([decoded(usual_layout(cells))])
-    return cells if (kind := _written_out(cells.type)) == cells.type else cells.cast(kind)
-
-
-def _written_out(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _written_out(kind.value_type)
-    if pa.types.is_struct(kind):
-        return pa.struct([member.with_type(_written_out(member.type)) for member in kind])
-    if pa.types.is_large_list(kind):
-        return pa.large_list(_written_out(kind.value_type))
-    if pa.types.is_map(kind):
-        return pa.map_(_written_out(kind.key_type), _written_out(kind.item_type))
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(_written_out(kind.value_type), getattr(kind, "list_size", -1))
-    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
+    return cells if (kind := written_out(cells.type)) == cells.type else cells.cast(kind)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.fields.names import record_names
 from stream_dp.ingest.formats import json_lines
 from stream_dp.ingest.formats.envelopes import MAX_ENVELOPE, event_lines
@@ -56,7 +56,7 @@ def _opened(blocks: Iterator[bytes], path: str) -> Iterator[bytes]:
 
 
 def readers_of(
-    block: bytes, first_line: int, document: str | None = None, allowance: Allowance | None = None
+    block: bytes, first_line: int, document: str | None = None, allowance: BodyAllowance | None = None
 ) -> Iterator[Callable[[Wanted], RawRows]]:
     """What finds the cells of these lines: those of the ordinary ones, and then those of any OTLP requests."""
     if OTLP_MARK not in block:

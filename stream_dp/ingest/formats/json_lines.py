@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 
 from stream_dp.errors import InputError
 from stream_dp.ingest import arrays
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.arrays import Integers, Mask
 from stream_dp.ingest.fields.cells import Scattered
 from stream_dp.ingest.fields.paths import outer_names, pluck
@@ -136,7 +136,7 @@ def _runs(braced: Mask) -> Iterator[tuple[int, int]]:
 
 
 def find_cells(
-    block: bytes, first_line: int, document: str | None, allowance: Allowance | None, wanted: Wanted
+    block: bytes, first_line: int, document: str | None, allowance: BodyAllowance | None, wanted: Wanted
 ) -> RawRows:
     """`document` names the JSON document that the lines were cut from, which one syntax error spoils."""
     offsets, broken = line_offsets(block), Rejections(allowance)

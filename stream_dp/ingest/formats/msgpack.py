@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from functools import partial
@@ -13,7 +14,7 @@ import msgpack
 import numpy as np
 
 from stream_dp.errors import InputError, InputTooLargeError
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.fields.names import record_names
 from stream_dp.ingest.fields.values import Instant, plain
 from stream_dp.ingest.formats import records
@@ -92,10 +93,18 @@ _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surroga
 
 def unpacked(data: bytes) -> Any:
     """None unless `data` is one whole value."""
+    for pairs_hook in (None, _map_or_unreadable):
+        with suppress(*_FAULTS):
+            return _unpack(data, object_pairs_hook=pairs_hook)
+    return None
+
+
+def _map_or_unreadable(pairs: Iterable[tuple[Any, Any]]) -> object:
+    """A map whose key is an array spoils only itself, and not the envelope that holds it and other users' events."""
     try:
-        return _unpack(data)
-    except _FAULTS:
-        return None
+        return dict(pairs)
+    except TypeError:
+        return object()
 
 
 def _runs(source: Input) -> Iterator[list[Run]]:
@@ -135,7 +144,7 @@ def _runs(source: Input) -> Iterator[list[Run]]:
         raise InputError(f"{source.name}: the msgpack is cut short")
 
 
-def _decode(runs: list[Run], allowance: Allowance | None = None) -> list[Any]:
+def _decode(runs: list[Run], allowance: BodyAllowance | None = None) -> list[Any]:
     events: list[Any] = []
     for count, data in runs:
         run = unpacked(as_array(count, data)) or list(_decode_singly(count, data))
@@ -154,5 +163,5 @@ def _decode_singly(count: int, data: bytes) -> Iterator[Any]:
         yield unpacked(data[start : unpacker.tell()])
 
 
-def _find_cells(runs: list[Run], first_line: int, allowance: Allowance | None, wanted: Wanted) -> RawRows:
+def _find_cells(runs: list[Run], first_line: int, allowance: BodyAllowance | None, wanted: Wanted) -> RawRows:
     return records.find_cells(_decode(runs, allowance), wanted, first_line)

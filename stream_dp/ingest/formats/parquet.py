@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from stream_dp.ingest.fields import sizes
 from stream_dp.ingest.formats.arrow_size import within
-from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, Group, check_pages, largest_values, read_groups
+from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, RowGroup, check_pages, largest_values, read_groups
 from stream_dp.ingest.formats.record_batches import (
     BATCH_BYTES,
     PIECE_ROWS,
@@ -71,6 +71,9 @@ class _Run:
         rows = _ROWS_WITH_PREFIXES if any(chunk.shares_prefixes for _, chunk in self.chunks) else self.rows
         if self.values > _MAX_VALUES:
             rows = min(rows, PIECE_ROWS, self.rows * _PIECE_VALUES // self.values)
+        # Arrow writes out each value of a fixed length, also where they all share one entry of a dictionary.
+        if (fixed := sum(chunk.values * chunk.width for _, chunk in self.chunks)) > _MAX_BYTES:
+            rows = min(rows, BATCH_BYTES * self.rows // fixed)
         is_large = sum(chunk.size for _, chunk in self.chunks) > _MAX_BYTES
         largest = largest_values(file, (chunk for _, chunk in self.chunks)) if is_large or self.is_buffered else 0
         if is_large:
@@ -159,7 +162,7 @@ def _open(file: Any, **options: Any) -> pq.ParquetFile:
     )
 
 
-def _survey(file: IO[bytes], source: Input) -> tuple[pq.ParquetFile, list[Group], RowShares]:
+def _survey(file: IO[bytes], source: Input) -> tuple[pq.ParquetFile, list[RowGroup], RowShares]:
     groups = read_groups(file, source.allowance)
     parquet = _open(file)
     if any(len(group.chunks) != len(parquet.schema) for group in groups):
@@ -174,7 +177,7 @@ def _leaves(schema: pq.ParquetSchema, places: Mapping[str, Place]) -> list[int]:
     return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
 
 
-def _runs(groups: list[Group], leaves: list[int], *, always_encoded: bool) -> Iterator[_Run]:
+def _runs(groups: list[RowGroup], leaves: list[int], *, always_encoded: bool) -> Iterator[_Run]:
     run = _Run([], [], 0, always_encoded)
     for number, group in enumerate(groups):
         own = _Run([number], [(leaf, group.chunks[leaf]) for leaf in leaves], group.rows, always_encoded)

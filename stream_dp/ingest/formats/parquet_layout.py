@@ -15,7 +15,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.formats.thrift import I32, I64, LIST, STRUCT, Bytes, Struct, read_struct
 
 MAGIC = b"PAR1"
@@ -23,7 +23,7 @@ MAGIC = b"PAR1"
 # For each kind of page: the field that holds its own header, and the field of that which holds its encoding.
 _PAGES = {0: (5, 2), 2: (7, 2), 3: (8, 4)}
 _DICTIONARY_PAGE = 2
-_BYTE_ARRAY = 6
+_BYTE_ARRAY, _FIXED_LEN_BYTE_ARRAY = 6, 7
 _PLAIN, _PLAIN_DICTIONARY, _DELTA_LENGTH_BYTE_ARRAY, _DELTA_BYTE_ARRAY, _RLE_DICTIONARY = 0, 2, 6, 7, 8
 # Charged for each page and each byte of the footer, which cost far more to read than their size.
 _PAGE_COST = 256
@@ -39,7 +39,7 @@ class Chunk:
     """One column of one row group, of `stored` bytes in the file and `size` once decompressed.
 
     `can_be_dictionary` is whether Arrow can read it as one. With `shares_prefixes`, a value may repeat the one
-    before at no cost.
+    before at no cost. `width` is the bytes of each value, if the column is of bytes of one length.
     """
 
     start: int
@@ -49,10 +49,11 @@ class Chunk:
     can_be_dictionary: bool
     has_dictionary: bool
     shares_prefixes: bool
+    width: int
 
 
 @dataclass(frozen=True)
-class Group:
+class RowGroup:
     rows: int
     chunks: list[Chunk]
 
@@ -69,7 +70,7 @@ class _OnDisk:
         return self.file.read(1)[0]
 
 
-def read_groups(file: IO[bytes], allowance: Allowance | None) -> list[Group]:
+def read_groups(file: IO[bytes], allowance: BodyAllowance | None) -> list[RowGroup]:
     end = file.seek(0, os.SEEK_END)
     file.seek(max(0, end - 8))
     tail = file.read(8)
@@ -81,11 +82,14 @@ def read_groups(file: IO[bytes], allowance: Allowance | None) -> list[Group]:
     file.seek(end - 8 - size)
     try:
         footer, _ = read_struct(file.read(size), 0, max_values=size)
+        widths = [leaf.get((2, I32), 0) for leaf in footer[2, LIST][1:] if not leaf.get((5, I32))]
         groups = [
-            Group(_count(group[3, I64]), [_chunk(column[3, STRUCT]) for column in group[1, LIST]])
+            RowGroup(
+                _count(group[3, I64]), [_chunk(each[3, STRUCT], widths[at]) for at, each in enumerate(group[1, LIST])]
+            )
             for group in footer[4, LIST]
         ]
-    except (LookupError, TypeError):
+    except (LookupError, TypeError, AttributeError):
         raise pa.ArrowInvalid("its footer cannot be read") from None
     # Or each of many columns could have Arrow read the whole file.
     if sum(chunk.stored for group in groups for chunk in group.chunks) > end:
@@ -99,7 +103,7 @@ def _count(number: int) -> int:
     return number
 
 
-def _chunk(column: Struct) -> Chunk:
+def _chunk(column: Struct, width: int) -> Chunk:
     start, dictionary = _count(column[9, I64]), column.get((11, I64), 0)
     is_delta = _DELTA_LENGTH_BYTE_ARRAY in column[2, LIST] or _DELTA_BYTE_ARRAY in column[2, LIST]
     return Chunk(
@@ -110,11 +114,12 @@ def _chunk(column: Struct) -> Chunk:
         can_be_dictionary=column[1, I32] == _BYTE_ARRAY and not is_delta,
         has_dictionary=_PLAIN_DICTIONARY in column[2, LIST] or _RLE_DICTIONARY in column[2, LIST],
         shares_prefixes=_DELTA_BYTE_ARRAY in column[2, LIST],
+        width=width if column[1, I32] == _FIXED_LEN_BYTE_ARRAY else 0,
     )
 
 
 def check_pages(
-    data: bytes, groups: list[Group], schema: pq.ParquetSchema, leaves: Sequence[int], allowance: Allowance
+    data: bytes, groups: list[RowGroup], schema: pq.ParquetSchema, leaves: Sequence[int], allowance: BodyAllowance
 ) -> int:
     """Refuse a file whose pages come to more than the allowance. Returns how many rows are safe at once."""
     safe_rows = allowance.limit

@@ -29,7 +29,9 @@ def find_cells(records: Sequence[object], wanted: Wanted, first_line: int = 1, *
         for line in lines[~good].tolist():
             broken.add(line, UNOPENED_CAUSE if given[line - first_line] is UNOPENED else NOT_AN_OBJECT)
         records, lines = [record for record in records if isinstance(record, Mapping)], lines[good]
-    rows = RawRows({name: pluck(partial(members, records), name) for name in wanted.fields}, lines, broken)
+    column = partial(members, records)
+    cells = {name: column(name) if wanted.is_extracted else pluck(column, name) for name in wanted.fields}
+    rows = RawRows(cells, lines, broken)
     return with_advice(rows, wanted, lambda line, _: given[line - first_line])
 
 

@@ -129,7 +129,7 @@ def body_pieces(
         wanted = replace(wanted, encoding=codec_name(parameters.get("charset", wanted.encoding)))
     except ValueError as error:
         raise UnsupportedFormatError(f"charset {error}") from None
-    wanted = replace(wanted, records=None, user=()) if label else wanted
+    wanted = wanted.extracted if label else wanted
     pieces: list[Piece] = []
     for source in body_inputs(body, limit):
         with blaming(source.name):

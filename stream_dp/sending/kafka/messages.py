@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
 
-from stream_dp.ingest.fields.tally import Rejections
+from stream_dp.errors import InputError
 from stream_dp.ingest.formats import msgpack, records
 from stream_dp.ingest.formats.envelopes import event_lines, opened
 from stream_dp.ingest.formats.json import readers_of
 from stream_dp.ingest.formats.lines import LONG_LINE, MAX_LINE, as_utf8
 from stream_dp.ingest.raw_rows import RawRows
 from stream_dp.ingest.wanted import Wanted
-from stream_dp.sending.batches import Batch
+from stream_dp.sending.batches import SendBatch, row_ids
 
 # An offset and a value.
 Message = tuple[int, bytes]
@@ -25,7 +24,7 @@ Message = tuple[int, bytes]
 _FRAME = re.compile(rb'\A\0.{4}(?=\{\s*")', re.DOTALL)
 
 
-def message_batches(messages: Sequence[Message], wanted: Wanted, source: str) -> Iterator[tuple[str, Batch]]:
+def message_batches(messages: Sequence[Message], wanted: Wanted, source: str) -> Iterator[tuple[str, SendBatch]]:
     """A batch for each format among the messages, with the format's name."""
     lines: list[tuple[int, bytes]] = []
     events: list[tuple[int, object]] = []
@@ -45,19 +44,16 @@ def message_batches(messages: Sequence[Message], wanted: Wanted, source: str) ->
 
 
 def _lines(value: bytes, wanted: Wanted) -> list[bytes]:
-    text = b"".join(as_utf8([_FRAME.sub(b"", value)], wanted.encoding, "a message"))
+    try:
+        text = b"".join(as_utf8([_FRAME.sub(b"", value)], wanted.encoding, "a message"))
+    except InputError:
+        return [b"not in the stream's encoding"]
     # Like a line feed, a tab is space between values and an error inside a string. An empty event is skipped.
     if not (line := text.replace(b"\n", b"\t").strip()):
         return [b"{}"]
     return event_lines(line, wanted.records) if wanted.records else [line if len(line) <= MAX_LINE else LONG_LINE]
 
 
-def _batch(find_cells: Callable[[Wanted], RawRows], offsets: list[int], wanted: Wanted, source: str) -> Batch:
-    @lru_cache(maxsize=1)
-    def by_offset(wanted: Wanted) -> RawRows:
-        rows = find_cells(wanted)
-        errors = [replace(error, line=offsets[error.line]) for error in rows.broken.errors]
-        return replace(rows, lines=np.array(offsets)[rows.lines], broken=Rejections(None, rows.broken.count, errors))
-
-    rows = by_offset(wanted)
-    return Batch(source, 0, by_offset, np.arange(len(rows)), rows.broken, from_kafka=True)
+def _batch(find_cells: Callable[[Wanted], RawRows], offsets: list[int], wanted: Wanted, source: str) -> SendBatch:
+    cached = lru_cache(maxsize=1)(find_cells)
+    return SendBatch(source, 0, cached, row_ids(cached(wanted)), cached(wanted).broken, np.array(offsets))

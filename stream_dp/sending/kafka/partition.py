@@ -39,7 +39,7 @@ class Intent:
 
 
 @dataclass
-class Partition:
+class TopicProgress:
     """`position` is the offset after all that has been read. `owed` is an offset still to be committed.
 
     `known` says that the group's last commit has been looked at, and `recorded` that it holds `intent`.

@@ -21,7 +21,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from stream_dp.errors import AccessError, ServiceError, UsageError
 from stream_dp.sending.kafka.messages import Message
-from stream_dp.sending.kafka.partition import Partition
+from stream_dp.sending.kafka.partition import TopicProgress
 from stream_dp.sending.kafka.settings import without_secrets
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Topic:
         self._name = name
         self._settings = settings
         self._retry_for = retry_for
-        self._partitions: dict[int, Partition] = {}
+        self._partitions: dict[int, TopicProgress] = {}
         self._assigned = False
         # Where other members' partitions ended when this one was first done with its own.
         self._ends: dict[int, int] = {}
@@ -162,7 +162,7 @@ class Topic:
                 count, size = count - 1, size + len(value)
 
     def _gain(self, _: Consumer, partitions: list[TopicPartition]) -> None:
-        self._partitions |= {each.partition: Partition() for each in partitions}
+        self._partitions |= {each.partition: TopicProgress() for each in partitions}
         self._assigned = True
 
     def _lose(self, _: Consumer, partitions: list[TopicPartition]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from stream_dp.reports.operator_status import OperatorStatus
 from stream_dp.server.prometheus.exposition import Page
 from stream_dp.spec.times import SECOND, parse_instant
-from stream_dp.store.capacity import Reading
+from stream_dp.store.capacity import CapacityReading
 from stream_dp.store.ledger.charges import Charge
 
 # A field of the budget's status, its series, and what that means.
@@ -81,7 +81,7 @@ def add_pipeline(page: Page, pipeline: OperatorStatus) -> None:
         page.add("release_overdue_seconds", meaning, stream | {"metric": metric}, seconds)
 
 
-def add_capacity(page: Page, reading: Reading) -> None:
+def add_capacity(page: Page, reading: CapacityReading) -> None:
     for space in reading.spaces:
         labels = {"kind": space.kind, "place": space.place}
         page.add("space_used_bytes", "What is in use of a Redis's memory, or of a folder's disk.", labels, space.used)

@@ -11,7 +11,7 @@ from starlette.types import Receive
 
 from stream_dp.engine.serve.service import ServedStream
 from stream_dp.ingest.pieces import Piece
-from stream_dp.ingest.small import Rows, body_rows, may_merge
+from stream_dp.ingest.small import SmallRows, body_rows, may_merge
 from stream_dp.ingest.sources.inputs import body_pieces
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.server import faults
@@ -35,7 +35,7 @@ async def take(context: Context, stream: ServedStream, headers: Headers, receive
     def read(body: bytes, wanted: Wanted) -> list[Piece]:
         return body_pieces(body, kind, encoding, wanted, limit=limit)
 
-    def cut(body: bytes, wanted: Wanted) -> Rows | None:
+    def cut(body: bytes, wanted: Wanted) -> SmallRows | None:
         return body_rows(body, kind, encoding, wanted, limit)
 
     is_mergeable = may_merge(kind, stream.intake.wanted)

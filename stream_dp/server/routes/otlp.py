@@ -16,7 +16,7 @@ from stream_dp.errors import StreamDPError, UnsupportedFormatError
 from stream_dp.ingest.formats.otlp import json, protobuf
 from stream_dp.ingest.formats.otlp.export import Export, encoding_for
 from stream_dp.ingest.pieces import Piece
-from stream_dp.ingest.small import Rows, export_rows
+from stream_dp.ingest.small import SmallRows, export_rows
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.server import faults
 from stream_dp.server.admission import Headers, header
@@ -87,7 +87,7 @@ async def take(context: Context, stream: ServedStream, headers: Headers, receive
         export = Export(body, encoding, compression, limit)
         return export.pieces(wanted)
 
-    def cut(body: bytes, wanted: Wanted) -> Rows | None:
+    def cut(body: bytes, wanted: Wanted) -> SmallRows | None:
         return export_rows(body, encoding, compression, wanted, limit)
 
     # No idempotency key is made from the body: one user's record would then decide how others' count.

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from stream_dp.analysis.rollup import Selection
+from stream_dp.analysis.rollup import RollupChoice
 from stream_dp.errors import BacklogError, UsageError
 from stream_dp.reports.rollups import stored_rollup
 from stream_dp.server import release_reads
@@ -105,7 +105,7 @@ def routes(context: Context) -> APIRouter:
         context.check_metric(stream, metric)
         if estimates:
             raise UsageError("a roll-up adds the releases themselves, in which noise averages out; drop `estimates`")
-        selection = Selection.parse(by, stats, where)
+        selection = RollupChoice.parse(by, stats, where)
         store = context.stream(stream).releases
         return context.heavy.response(partial(as_json, stored_rollup, store, metric, start, end, selection))
 

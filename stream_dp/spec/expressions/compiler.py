@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
 from stream_dp.spec.expressions import calls
-from stream_dp.spec.expressions.functions import CHOICES, Type
+from stream_dp.spec.expressions.functions import CHOICES, TRUTHS, Type
 from stream_dp.spec.expressions.intervals import parse_interval
 from stream_dp.spec.expressions.program import Program, Step, Use
 from stream_dp.spec.expressions.tree import ARITHMETIC, COMPARISONS, FIELD, INTERVAL, LISTED, LITERAL, Node, literal
-from stream_dp.spec.expressions.types import Types, is_text, is_time_literal
+from stream_dp.spec.expressions.types import Types, is_text, is_time_literal, outcomes
 from stream_dp.spec.expressions.versions import sortable
 from stream_dp.spec.text import canonical
 from stream_dp.spec.times import parse_instant
@@ -20,6 +20,8 @@ TEXT, NUMBER, TRUTH, TIME, DATE, DURATION, VERSION = Type
 
 _NEEDS: dict[Use, Type] = {"user": TEXT, "time": TIME, "key": TEXT, "value": NUMBER, "condition": TRUTH}
 _ORDERS = ("<", "<=", ">", ">=")
+# These give one of their arguments as it is, so a cast or a comparison applies to each argument as to a lone field.
+_PICKS = ("case", "coalesce", "nullif")
 
 # From one type to another: the operations that do it. A type stands for reading the value as a cell of that type.
 # Those of the second table need a cast, or a use in the spec.
@@ -90,6 +92,10 @@ class Compiler:
             return "CANONICAL" if field is None else "USER"
         return "FLOAT" if kind is NUMBER and self._as_format_2 else kind.name
 
+    def _reading_of_made(self, kind: Type) -> str:
+        """The same for a value that the expression has made. In format 2, the text 'true' was then no number."""
+        return "PLAIN NUMBER" if kind is NUMBER and self._as_format_2 else self._reading(kind)
+
     def _cell(self, node: Node, kind: Type, lenient: bool = False, reading: str | None = None, *more: Any) -> int:
         self._read_as.setdefault(node.value, kind)
         return self._step("cell", (), (node.value, reading or self._reading(kind, node.value), lenient, *more))
@@ -124,7 +130,11 @@ class Compiler:
         if have is TEXT:
             self._text_steps.add(step)
         for op in way:
-            step = self._convert(step, self._reading(op), lenient) if isinstance(op, Type) else self._step(op, [step])
+            step = (
+                self._convert(step, self._reading_of_made(op), lenient)
+                if isinstance(op, Type)
+                else self._step(op, [step])
+            )
         return step
 
     def _operation(self, node: Node, gives: Type) -> int:
@@ -148,6 +158,8 @@ class Compiler:
         if op in ("cast", "try_cast"):
             if node.value == "integer":
                 return self._whole(args[0], op == "try_cast")
+            if gives is NUMBER and args[0].op in _PICKS and not self._as_format_2:
+                return self._cast_each(args[0], op, str(node.value))
             if gives is NUMBER and args[0].op == FIELD:
                 return self._step("cell", (), (args[0].value, "FLOAT", op == "try_cast"))
             step = self._emit(args[0], gives, cast=True, lenient=op == "try_cast")
@@ -176,9 +188,23 @@ class Compiler:
                 return self._step("round", [self._emit(node, NUMBER)])
             if self._types.of(node) is TEXT:
                 return self._convert(self._emit(node, TEXT), "WHOLE", lenient)
-            if node.op == "coalesce":
-                return self._choice(Node(node.op, tuple(Node("cast", (arg,), "integer") for arg in node.args)), NUMBER)
+            if node.op in _PICKS:
+                return self._cast_each(node, "try_cast" if lenient else "cast", "integer")
         return self._step("to_whole", [self._emit(node, NUMBER, cast=True, lenient=lenient)])
+
+    def _cast_each(self, choice: Node, cast: str, to: str) -> int:
+        def number(arg: Node) -> int:
+            return self._emit(Node(cast, (arg,), to), NUMBER)
+
+        if (choice.op, cast) != ("coalesce", "try_cast"):
+            return self._choice(choice, NUMBER, number)
+        # A cell that is there is the one chosen, also where it is no number.
+        step = number(choice.args[-1])
+        for arg in choice.args[-2::-1]:
+            there = self._step("cell", (), (arg.value, "ANY", False)) if arg.op == FIELD else None
+            is_null = self._is_null(arg) if there is None else self._step("is null", [there])
+            step = self._step("case", [is_null, step, number(arg)])
+        return step
 
     def _arithmetic(self, node: Node) -> int:
         gives, *kinds = self._types.of_sum(node) if node.op in ("+", "-") else (NUMBER, NUMBER, NUMBER)
@@ -244,7 +270,7 @@ class Compiler:
         kind = kind or (NUMBER if is_order else TEXT)
         if (kind is DATE and any(arg.op == FIELD for arg in args)) or (kind is TEXT and self._compares_times(node)):
             kind = TIME
-        if kind is TEXT and not is_order and all(arg.op in (FIELD, LITERAL) for arg in args):
+        if kind is TEXT and not is_order and all(leaf.op in (FIELD, LITERAL) for leaf in self._picked(args)):
             if self._is_user:
                 args = tuple(literal(canonical(str(arg.value))) if is_text(arg) else arg for arg in args)
             subject, *others = (self._compared(arg, args) for arg in args)
@@ -258,24 +284,35 @@ class Compiler:
 
     def _compares_times(self, node: Node) -> bool:
         """Whether fields are compared with quoted times. A date alone may be a label, so `=` takes it for text."""
-        literals = [arg for arg in node.args if self._types.of(arg)]
+        sides = self._picked(node.args)
+        literals = [arg for arg in sides if self._types.of(arg)]
         are_times = all(is_time_literal(arg, with_clock=node.op not in _ORDERS) for arg in literals)
-        return are_times and 0 < len(literals) < len(node.args) and not self._as_format_2
+        return are_times and 0 < len(literals) < len(sides) and not self._as_format_2
 
-    def _compared(self, node: Node, among: Iterable[Node]) -> int:
+    def _picked(self, nodes: Sequence[Node]) -> list[Node]:
+        """The nodes, with each choice replaced by what it may give."""
+        is_open = not self._is_user
+        return [
+            x for node in nodes for x in (self._picked(outcomes(node)) if node.op in _PICKS and is_open else [node])
+        ]
+
+    def _compared(self, node: Node, among: Sequence[Node]) -> int:
+        if node.op in _PICKS and not self._is_user:
+            return self._choice(node, TEXT, lambda arg: self._compared(arg, among))
         if node.op != FIELD or self._is_user:
             return self._emit(node, TEXT)
         # Only a literal that a typed cell could equal has a bearing on how the cell is read.
         texts = (str(each.value) for each in among if is_text(each))
-        typed = tuple(text for text in texts if text[:1] in "+-0123456789" or text.lower() in ("true", "false"))
+        typed = tuple(text for text in texts if text[:1] in "+-.0123456789" or text.lower() in TRUTHS)
         return self._cell(node, TEXT, False, "COMPARED", typed)
 
-    def _choice(self, node: Node, gives: Type) -> int:
+    def _choice(self, node: Node, gives: Type, outcome: Callable[[Node], int] | None = None) -> int:
+        outcome = outcome or (lambda arg: self._emit(arg, gives))
         if node.op == "case":
             conditions = range(0, len(node.args) - 1, 2)
-            steps = [self._emit(arg, TRUTH if at in conditions else gives) for at, arg in enumerate(node.args)]
+            steps = [self._emit(arg, TRUTH) if at in conditions else outcome(arg) for at, arg in enumerate(node.args)]
             return self._step("case", steps)
-        chosen, *others = (self._emit(arg, gives) for arg in node.args)
+        chosen, *others = map(outcome, node.args)
         if node.op == "coalesce":
             return reduce(self._first_of, others, chosen)
         if node.op == "nullif":

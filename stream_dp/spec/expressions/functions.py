@@ -60,3 +60,6 @@ ALLOWED = (
     "An expression sees one row, and may use = != < <= > >=, and, or, not, in, between, like, ilike, is null, "
     f"+ - * / %, ||, interval, case, cast, try_cast, {', '.join(FUNCTIONS)}"
 )
+
+# The words that can be read as true or false.
+TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1) | dict.fromkeys(("false", "f", "no", "n", "0"), 0)

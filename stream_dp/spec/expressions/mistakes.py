@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from stream_dp.spec.expressions.tree import FIELD, Node
-from stream_dp.spec.expressions.types import is_text, outcomes
+from stream_dp.spec.expressions.types import is_text, is_time_literal, outcomes
 from stream_dp.spec.fields import FieldError
 from stream_dp.spec.model import Spec
 from stream_dp.spec.text import KEY_SEPARATOR
 
+_NUMBER_OR_TIME = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?|[0-9]{1,4}([-/])[0-9]{1,2}\1[0-9].*")
 _OPERATORS = {
     word: sign
     for sign, words in {
@@ -44,20 +46,20 @@ def refuse_mistakes(spec: Spec) -> None:
     for name, metric in spec.metrics.items():
         _check_lists(spec, name)
         for used in (*metric.by, *metric.where, metric.value or ""):
-            _check_empty_text(f"fields.{used}", spec.derived.get(used))
-        _check_empty_text(f"metrics.{name}.where", spec.conditions.get(name))
+            _check_comparisons(spec, f"fields.{used}", spec.derived.get(used))
+        _check_comparisons(spec, f"metrics.{name}.where", spec.conditions.get(name))
 
 
 def refuse_mistakes_of_a_new_stream(spec: Spec) -> None:
     """Raises SpecError. A stream that is pinned cannot change these expressions, and keeps them."""
     try:
         for used in (spec.stream.user, spec.stream.time or ""):
-            _check_empty_text(f"fields.{used}", spec.derived.get(used))
+            _check_comparisons(spec, f"fields.{used}", spec.derived.get(used))
     except FieldError as error:
         raise spec.error(error.path, str(error)) from None
 
 
-def _check_empty_text(path: str, node: Node | None, negated: bool = False) -> None:
+def _check_comparisons(spec: Spec, path: str, node: Node | None, negated: bool = False) -> None:
     if node is None:
         return
     if node.op in ("=", "in") and not negated and any(is_text(arg) and not arg.value for arg in node.args):
@@ -67,8 +69,18 @@ def _check_empty_text(path: str, node: Node | None, negated: bool = False) -> No
                 f"`{node}` is never true of an empty cell in CSV, or of a row without the field, since both are null. "
                 f"Write coalesce({field}, '') = ''",
             )
+    if node.op in ("<", "<=", ">", ">=") and any(
+        arg.op == FIELD and arg.value != spec.stream.time for arg in node.args
+    ):
+        for text in (arg for arg in node.args if is_text(arg) and not is_time_literal(arg, with_clock=False)):
+            if _NUMBER_OR_TIME.fullmatch(str(text.value)):
+                raise FieldError(
+                    path,
+                    f"`{node}` would compare letter by letter, in which '60' comes after '500'. Write a number without "
+                    "quotes, a time as '2024-01-05 09:00:00', version(…) for a version, or cast(… as varchar)",
+                )
     for arg in node.args:
-        _check_empty_text(path, arg, node.op == "not")
+        _check_comparisons(spec, path, arg, node.op == "not")
 
 
 def _check_lists(spec: Spec, name: str) -> None:

@@ -23,7 +23,7 @@ def with_prefix(fields: Mapping[str, str], prefix: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Terms:
+class AccountTerms:
     """What a metric registered with its budget. `fixed` is a window's cost in units, if the spec fixes it.
 
     `earlier` has [until, fixed, mode, max_windows] for each earlier revision, which has the windows before `until`.
@@ -41,7 +41,7 @@ class Terms:
     def is_prepaid(self) -> bool:
         return WAYS[self.mode].prepaid
 
-    def at(self, window: int) -> Terms:
+    def at(self, window: int) -> AccountTerms:
         for until, fixed, mode, max_windows in self.earlier:
             if window < until:
                 return replace(self, fixed=fixed, mode=mode, max_windows=max_windows)
@@ -81,9 +81,9 @@ class Accounts:
         return period_grid(*self._pinned)
 
     @cached_property
-    def terms(self) -> dict[str, Terms]:
+    def terms(self) -> dict[str, AccountTerms]:
         """The accounts of the metrics that are in their stream's current spec."""
-        return {name: Terms(**json.loads(text)) for name, text in with_prefix(self.fields, "terms:").items()}
+        return {name: AccountTerms(**json.loads(text)) for name, text in with_prefix(self.fields, "terms:").items()}
 
     def schedule(self, account: str) -> Schedule:
         terms, periods = self.terms[account], self.grid

@@ -22,7 +22,7 @@ from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import IdRules, Spec
 from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import LEDGER, BudgetKeys, StreamKeys
-from stream_dp.store.ledger.accounts import Accounts, Terms, with_prefix
+from stream_dp.store.ledger.accounts import Accounts, AccountTerms, with_prefix
 from stream_dp.store.ledger.amending import MetricPinner
 from stream_dp.store.ledger.change import Change
 from stream_dp.store.ledger.journal import stored_journals
@@ -250,12 +250,12 @@ class Registrar:
             change.set(key, stored, f"units:{account}", str(each))
 
 
-def _terms(registration: Registration, name: str) -> Terms:
+def _terms(registration: Registration, name: str) -> AccountTerms:
     """What the budget is told of a metric. The terms that an amendment ends are kept beside the new ones."""
     spec, metric = registration.spec, registration.spec.metrics[name]
     revisions = registration.revisions[name][:-1]
     earlier: list[list[Any]] = [[each.windows.stop, *_pricing(spec, each.definition)] for each in revisions]
-    return Terms(metric.share, str(metric.step), spec.stream.timezone, *_pricing(spec, metric), earlier)
+    return AccountTerms(metric.share, str(metric.step), spec.stream.timezone, *_pricing(spec, metric), earlier)
 
 
 def _pricing(spec: Spec, metric: Metric) -> tuple[int | None, str | None, int | None]:

@@ -36,7 +36,7 @@ def summary_of(document: bytes) -> Summary:
 
 
 @dataclass(frozen=True)
-class Page:
+class ReleasePage:
     """(sequence, JSON) pairs. `more` says whether later releases are there already."""
 
     releases: list[tuple[int, bytes]]
@@ -102,7 +102,7 @@ class ReleaseStore:
         with self._ledger.server.commands() as client:
             return list(map(int, client.zrangebyscore(self._keys.by_sequence(metric), after + 1, latest, 0, count)))
 
-    def page(self, after: int, limit: int, metric: str | None = None) -> Page:
+    def page(self, after: int, limit: int, metric: str | None = None) -> ReleasePage:
         wanted = self.sequences(after, limit + 1, metric)
         releases, size = [], 0
         for sequence in wanted[:limit]:
@@ -110,7 +110,7 @@ class ReleaseStore:
             size += len(releases[-1][1])
             if size > PAGE_BYTES:
                 break
-        return Page(releases, len(releases) < len(wanted))
+        return ReleasePage(releases, len(releases) < len(wanted))
 
     def all(self, metric: str | None = None, after: int = 0) -> Iterator[bytes]:
         while True:

@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import replace
+from datetime import datetime
 
+import duckdb
+import pyarrow as pa
 import pytest
 
+from stream_dp.errors import SpecError
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.spec.model import IdRules
-from tests.ingest.expressions.evaluating import REJECTED, evaluated, spec_with
+from tests.ingest.expressions.evaluating import REJECTED, evaluated, fields_for, spec_with
 from tests.ingest.reading import NEW_YEAR, SECOND, read_table
 
 
@@ -137,3 +141,31 @@ def test_a_stream_that_format_2_pinned_keeps_the_users_that_it_had(expression, b
     spec = spec_with({"who": expression}, stream={"user": "who", "time": None})
     for rules, user in ((IdRules.CANONICAL, before), (IdRules.EXACT, now)):
         assert read_table([record], fields_of(replace(spec, id_rules=rules))).rows == [(user,)] * bool(user)
+
+
+@pytest.mark.parametrize(
+    ("expression", "record"),
+    [
+        ("a = '1'", {"a": True}),
+        ("a = 'f'", {"a": False}),
+        ("a = '0.00001'", {"a": 1e-5}),
+        ("coalesce(a, '0') = '500'", {"a": 500.0}),
+        ("coalesce(a, '2000-01-01') < '2024-01-01T09:00:00'", {"a": datetime(2024, 1, 1, 10)}),
+        ("cast(nullif(a, b) as integer)", {"a": "4.5", "b": "1"}),
+        ("cast(case when b then a end as integer)", {"a": "4.5", "b": True}),
+        ("try_cast(coalesce(a, b) as integer)", {"a": "x", "b": "1"}),
+        ("try_cast(coalesce(a, b) as double)", {"a": None, "b": "1.5"}),
+    ],
+)
+def test_a_choice_or_a_typed_cell_is_compared_and_cast_as_in_duckdb(expression, record):
+    table = pa.table(
+        {name: pa.array([cell], None if cell is not None else pa.string()) for name, cell in record.items()}
+    )
+    [(expected,)] = duckdb.from_arrow(table).select(f"cast(({expression}) as varchar)").fetchall()
+    assert evaluated(expression, [record]) == [expected]
+
+
+@pytest.mark.parametrize("literal", ["500", "1.9", "2024/01/01", "2024-01-01 9:00:00"])
+def test_an_order_against_a_quoted_number_or_an_odd_time_is_refused(literal):
+    with pytest.raises(SpecError, match="letter by letter"):
+        fields_for(f"a >= '{literal}'")

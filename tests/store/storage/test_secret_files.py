@@ -187,7 +187,8 @@ def test_a_journal_of_one_user_is_in_files_too_so_that_a_fault_does_not_tell_its
         served.send(events(1, at=5))
         site.seconds = 10
         served.releases(1)
-    assert len(folder.named("/journals/")) == 1
+    # A file from each of two shards, though one of them has no user.
+    assert len(folder.named("/journals/")) == 2
 
 
 def test_an_owner_that_failed_to_load_the_newer_file_cannot_put_older_state_over_it(owners, monkeypatch):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stream_dp.errors import InputError, InputTooLargeError, UnsupportedFormatError
-from stream_dp.ingest.allowance import Allowance
+from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.fields.cells import Shared
 from stream_dp.ingest.fields.tally import Rejections
 from stream_dp.ingest.formats.lines import MAX_LINE, TOO_LONG
@@ -60,7 +60,7 @@ class Export:
 
     def pieces(self, wanted: Wanted) -> Iterator[Piece]:
         """A record's `line` is its place in the whole request."""
-        allowance, rows = Allowance(self._limit), self.rows(wanted)
+        allowance, rows = BodyAllowance(self._limit), self.rows(wanted)
         line = 1
         while chunk := list(islice(rows, _CHUNK)):
             if line + len(chunk) - 1 > MAX_RECORDS:
@@ -87,7 +87,7 @@ class Export:
 
 
 def find_cells(
-    records: list[Row], wanted: Wanted, numbers: Sequence[int] = (), allowance: Allowance | None = None
+    records: list[Row], wanted: Wanted, numbers: Sequence[int] = (), allowance: BodyAllowance | None = None
 ) -> RawRows:
     """`numbers` are the records' lines, which otherwise count from 1."""
     lines, rows, broken = [], [], Rejections(allowance)
@@ -106,7 +106,7 @@ def without_requests(block: bytes) -> bytes:
     return _REQUEST_LINE.sub(b"", block)
 
 
-def find_in_lines(block: bytes, first_line: int, allowance: Allowance | None, wanted: Wanted) -> RawRows:
+def find_in_lines(block: bytes, first_line: int, allowance: BodyAllowance | None, wanted: Wanted) -> RawRows:
     """The Collector writes files with one request a line. Each record has the line of its request."""
     rows: list[Row] = []
     lines: list[int] = []
@@ -125,7 +125,7 @@ def _decompressed(body: bytes, compression: str, limit: int) -> bytes:
     if compression in ("deflate", "zlib"):
         inflater = zlib.decompressobj()
         data = inflater.decompress(body, limit + 1)
-        Allowance(limit).spend("unpacked", len(data))
+        BodyAllowance(limit).spend("unpacked", len(data))
         if not inflater.eof:
             raise InputError("request body: is cut short")
         return data

@@ -19,7 +19,7 @@ from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import STEP, Kind, value_scale
 from stream_dp.privacy.noise.noisy import Floats, Noisy, NoisyParts, Record
 from stream_dp.privacy.spending.auto import profile
-from stream_dp.privacy.spending.auto.terms import BUCKETS, SAVED, Block, Watch, blocks_of
+from stream_dp.privacy.spending.auto.terms import BUCKETS, SAVED, Block, Yardstick, blocks_of
 from stream_dp.spec.metric import Metric
 
 # The part of a charge that goes to a profile that needs sharpening, and to profiles while they have found nobody.
@@ -121,7 +121,7 @@ class Advisor:
         pairs = zip(drawn.value, self._known.users, strict=True)
         return [profile.believed(noisy, drawn.stddev, before) for noisy, before in pairs]
 
-    def watch(self) -> Watch:
+    def yardstick(self) -> Yardstick:
         """The centre moves only with a profile. If it moves far, activity around the old one is forgotten."""
         known = self._known
         if self.profile_is_due:
@@ -129,7 +129,7 @@ class Advisor:
                 centred = [block.part.kind.is_centred for block in self._blocks]
                 known.since[centred], known.signal[centred] = self._step, np.nan
             known.centre = known.mean
-        return Watch(self._step, known.centre, tuple(known.since.tolist()), known.last_profile + 1)
+        return Yardstick(self._step, known.centre, tuple(known.since.tolist()), known.last_profile + 1)
 
     def read_profile(self, drawn: Noisy, windows: int) -> None:
         """A histogram that shows nobody leaves the last one in force."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import STEP, Kind, Part, parts_of
-from stream_dp.privacy.spending.auto.terms import SAVED, Terms, Watch
+from stream_dp.privacy.spending.auto.terms import SAVED, Terms, Yardstick
 from stream_dp.privacy.spending.base import Share, Spending
 from stream_dp.privacy.spending.state import (
     DEBITS,
@@ -39,9 +39,9 @@ class AutoMechanism(Mechanism):
     needs_calibration = True
 
 
-def _survey(watch: Watch, states: States, close: Close) -> NDArray[np.int64]:
-    close(partial(states[DEBITS].observe, watch))
-    histograms: NDArray[np.int64] = states[DEBITS].profile(watch)
+def _survey(yardstick: Yardstick, states: States, close: Close) -> NDArray[np.int64]:
+    close(partial(states[DEBITS].observe, yardstick))
+    histograms: NDArray[np.int64] = states[DEBITS].profile(yardstick)
     return histograms
 
 
@@ -79,8 +79,8 @@ class AutoBounds(Spending):
     def collect(
         self, share: Share, mechanism: Mechanism, states: States, users: WindowUsers, sampler: Sampler
     ) -> Collected:
-        def survey(watch: Watch) -> NDArray[np.int64]:
-            return reduce(np.add, users.visit(partial(_survey, watch)))
+        def survey(yardstick: Yardstick) -> NDArray[np.int64]:
+            return reduce(np.add, users.visit(partial(_survey, yardstick)))
 
         terms, calibration = states[STEERING].open_window(share, mechanism, survey, sampler)
         learn = partial(states[STEERING].close_window, windows=share.windows)

@@ -17,12 +17,12 @@ from stream_dp.privacy.noise.noisy import Calibration, Record
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending.auto.advisor import Advisor
 from stream_dp.privacy.spending.auto.credit import Counters, Profile
-from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT, Terms, Watch, blocks_of
+from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT, Terms, Yardstick, blocks_of
 from stream_dp.privacy.spending.base import Share
 from stream_dp.spec.metric import Metric
 
 # Has the shards add the window to their users' activity, and returns the exact histograms of all users.
-Survey = Callable[[Watch], NDArray[np.int64]]
+Survey = Callable[[Yardstick], NDArray[np.int64]]
 
 
 class Steering:
@@ -56,9 +56,9 @@ class Steering:
         self._step, self.spent = self._step + 1, share.spent + charge
         counters.undivided = charge
         counters.save(advisor.to_save(charge, share.windows))
-        watch, profile = advisor.watch(), None
+        yardstick, profile = advisor.yardstick(), None
         if advisor.profile_is_due and counters.saved:
-            exact = survey(watch)
+            exact = survey(yardstick)
             profile = Profile.drawn(exact, mechanism.rule, counters.take_savings(), sampler)
             counters.save(advisor.to_sharpen(profile.users, counters.undivided, charge, share.windows))
             if counters.saved:
@@ -70,13 +70,13 @@ class Steering:
         # At this sensitivity in every block, the mechanism's noise makes one unit buy `SQUARED_STEPS_A_UNIT`.
         sensitivity = math.sqrt(charge * SQUARED_STEPS_A_UNIT / mechanism.parts)
         stddevs, kept = advisor.choose_noise(mechanism, max(added, counters.credit // self._step))
-        terms = Terms(watch, counters.credit, tuple(mechanism.scale(sensitivity) / stddev for stddev in stddevs))
+        terms = Terms(yardstick, counters.credit, tuple(mechanism.scale(sensitivity) / stddev for stddev in stddevs))
         parts: list[dict[Kind, Part]] = [{} for _ in self._metric.levels]
         for block, steps in zip(self._blocks, terms.steps, strict=True):
             unit = block.unit * STEP / steps
             parts[block.level][block.part.kind] = replace(block.part, unit=unit, sensitivity=sensitivity)
         longest = math.sqrt(counters.credit * SQUARED_STEPS_A_UNIT)
-        centre = watch.centre if Kind.CENTRED_SUM in parts[0] else None
+        centre = yardstick.centre if Kind.CENTRED_SUM in parts[0] else None
         return terms, Calibration(parts, longest, centre, kept, self._statement(profile))
 
     def _statement(self, profile: Profile | None) -> dict[str, Any]:

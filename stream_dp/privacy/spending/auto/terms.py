@@ -42,7 +42,7 @@ def blocks_of(metric: Metric) -> list[Block]:
 
 
 @dataclass(frozen=True)
-class Watch:
+class Yardstick:
     """How users are measured in the period's window number `step`, counted from 1.
 
     Values are centred on `centre`. A user's activity in each block is summed from the step in `since`. A profile
@@ -59,6 +59,6 @@ class Watch:
 class Terms:
     """`credit` is in units of the budget. `steps` has, for each block, the lattice steps in one of its units."""
 
-    watch: Watch
+    yardstick: Yardstick
     credit: int
     steps: tuple[float, ...]
