@@ -92,7 +92,7 @@ RetryFor = Annotated[
     float,
     typer.Option(metavar="SECONDS", min=0, help="How long to keep trying while the service is away or busy."),
 ]
-OutputFormat = Annotated[OutputFormat, typer.Option("--format", help="How to print releases.")]
+FormatOption = Annotated[OutputFormat, typer.Option("--format", help="How to print releases.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -23,7 +23,7 @@ def rollup(
     ] = None,
     stats: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Default: the metric's own.")] = None,
     where: Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Only these keys; repeatable.")] = None,
-    form: options.OutputFormat = OutputFormat.TABLE,
+    form: options.FormatOption = OutputFormat.TABLE,
     url: options.RemoteUrl = None,
     state: options.State = None,
     redis: options.Redis = None,

@@ -24,7 +24,7 @@ def subscribe(
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many releases.")] = None,
     follow: Annotated[bool, typer.Option(help="Wait for new releases, or stop at the latest.")] = True,
     estimates: Annotated[bool, typer.Option("--estimates", help="Estimate the true values; it is free.")] = False,
-    form: options.OutputFormat = OutputFormat.TABLE,
+    form: options.FormatOption = OutputFormat.TABLE,
     retry_for: options.RetryFor = 300,
 ) -> None:
     """Print a stream's releases so far, then each new one as it is published."""

@@ -32,7 +32,7 @@ _MAX_KEY_LENGTH = 256
 
 Headers = Mapping[bytes, bytes]
 Reader = Callable[[bytes, Wanted], Iterable[Piece]]
-Cutter = Callable[[bytes, Wanted], small.Rows | None]
+Cutter = Callable[[bytes, Wanted], small.SmallRows | None]
 
 
 def header(headers: Headers, name: bytes) -> str | None:

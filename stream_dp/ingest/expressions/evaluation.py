@@ -60,7 +60,7 @@ class Evaluation:
             else self._stream_time,
             "STRICT TIME": self._stream_time,
             "TRUTH": operands.Truth(),
-            "ANY": operands.Presence(self._nulls),
+            "ANY": operands.IsPresent(self._nulls),
         }
         self._values: dict[int, Any] = {}
 
