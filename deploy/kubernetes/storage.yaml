@@ -1,5 +1,5 @@
 # Old releases, checkpoints and journals. The service and Ray's workers all write here, so it needs a class of
-# volume that many nodes can mount. For S3 instead, see docs/storage.md.
+# volume that many nodes can mount. For S3 instead, see docs/operations.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

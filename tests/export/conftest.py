@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.conftest import cli  # noqa: F401
 from tests.support.postgres import PostgresProcess, initdb_path
 from tests.support.specs import write_spec
 
