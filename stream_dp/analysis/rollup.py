@@ -150,7 +150,7 @@ def roll_up(releases: Iterable[Release], selection: RollupChoice) -> Release:
         "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
         **write_content(stats, total),
     }
-    return Release(document | {name: value for name, value in first.to_dict().items() if name in _INHERITED})
+    return Release(document | {name: getattr(first, name) for name in _INHERITED if name in first.to_dict()})
 
 
 def _best_level(release: Release, selection: RollupChoice) -> Release:

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.cluster.shards import Shards
-from stream_dp.errors import ShardsRecoveringError
+from stream_dp.errors import ShardsRecoveringError, blamed_on
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noisy import Record
 from stream_dp.privacy.noise.sampler import Sampler
@@ -76,10 +76,7 @@ class CarriedState:
             for record in records:
                 state.apply(record)
         head = (self._journals.get(Lifetime.PERIOD) or self._journals[Lifetime.METRIC]).head
-        last = self._accountant.registration.revision_at(price.metric, max(head.through - 1, 0))
-        past = Past(
-            head.windows, head.through == price.through, last.profiled_since == price.revision.profiled_since, latest
-        )
+        past = Past(head.windows, head.through == price.through, head.through > price.revision.profiled_from, latest)
         if not spending.resume(price.share, past, self._own):
             self._snapshots = {each.name for each in spending.carries if each.lifetime == Lifetime.PERIOD}
             for carried in (each for each in self._own if each.name in self._snapshots):
@@ -125,7 +122,8 @@ class CarriedState:
 
     def stage(self) -> list[JournalStep]:
         """Store what the collected windows changed. It takes effect only when their releases commit."""
-        steps = {lifetime: self._stage(lifetime, journal) for lifetime, journal in self._journals.items()}
+        with blamed_on(self._label):
+            steps = {lifetime: self._stage(lifetime, journal) for lifetime, journal in self._journals.items()}
         self._heads = {lifetime: step.head for lifetime, step in steps.items()}
         self._needs_sweep = bool(self._snapshots)
         self._windows, self._snapshots = [], set()
@@ -167,6 +165,20 @@ class CarriedState:
             self._own = {}
             with contextlib.suppress(ShardsRecoveringError):
                 self._shards.ask(Shard.drop, self._label)
+
+
+def skipping_steps(accountant: Accountant, price: Price) -> list[JournalStep]:
+    """Take a prepaid period's journal past a window that is withheld, so that the later windows can go on from it.
+
+    Running totals cannot go on, since every later one would lack that window's events.
+    """
+    spending = accountant.spending[price.revision.label]
+    if not spending.prepaid or spending.accumulates:
+        return []
+    journal = accountant.journal(price.metric, price.period)
+    if not 0 < journal.head.through == price.through <= price.window:
+        return []
+    return [journal.step([price.window], {}, (), journal.head.whole_bytes, journal.small())]
 
 
 def _handed_down(record: Record, users: Partitions) -> list[Record]:

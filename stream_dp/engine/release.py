@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
-from stream_dp.engine.carried_state import CarriedState
+from stream_dp.engine.carried_state import CarriedState, skipping_steps
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.cut_off import CutOff
 from stream_dp.errors import blamed_on
@@ -41,11 +41,11 @@ class Releaser:
         while (stored := self._accountant.stored(*windows[0])) is None:
             group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0
             for metric, window in windows:
-                # 1. Price the window, from the spec and the ledger alone.
-                price = group.price(metric, window)
-                if group and (numbers > _GROUP_NUMBERS or not self._can_join(price, used)):
-                    break
                 with blamed_on(metric):
+                    # 1. Price the window, from the spec and the ledger alone.
+                    price = group.price(metric, window)
+                    if group and (numbers > _GROUP_NUMBERS or not self._can_join(price, used)):
+                        break
                     # 2. Collect the exact totals, in which the shards have bounded every user.
                     collected = self._collect(price, group, used, shards)
                     if isinstance(collected, Withheld):
@@ -71,8 +71,8 @@ class Releaser:
         """Give the window a release without numbers, unless it has one."""
         while self._accountant.stored(metric, window) is None:
             group = Group(self._accountant)
-            group.add(group.price(metric, window), Withheld(reason))
-            group.commit()
+            group.add(price := group.price(metric, window), Withheld(reason))
+            group.commit(skipping_steps(self._accountant, price))
 
     def _can_join(self, price: Price, used: dict[str, CarriedState]) -> bool:
         """State is stored once a commit, so a window that starts from other state must wait for the next."""
@@ -96,7 +96,7 @@ class Releaser:
                     state = CarriedState(accountant, price, shards, partial(group.latest_published, metric))
             except StateLostError:
                 log.warning("%s: the period's state is gone from the ledger; its windows are withheld", metric)
-                return Withheld("the record of what users have contributed in this period is lost")
+                return Withheld("the record of what users have contributed in this period is lost, or lacks a window")
             used[metric] = state
         return used[metric].collect(price, shards, self._sampler)
 

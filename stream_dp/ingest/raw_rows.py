@@ -10,10 +10,11 @@ import numpy as np
 
 from stream_dp.ingest.arrays import Integers
 from stream_dp.ingest.fields import sizes
-from stream_dp.ingest.fields.cells import Cells, taken, with_default
+from stream_dp.ingest.fields.cells import Cells, Shared, taken, with_default
 from stream_dp.ingest.fields.names import folded
 from stream_dp.ingest.fields.paths import descend, inner_name, outer_names
 from stream_dp.ingest.fields.tally import Rejections
+from stream_dp.ingest.fields.texts import MAX_OPERAND
 from stream_dp.ingest.wanted import Wanted
 
 # A few bytes of Parquet can stand for gigabytes, as when many rows share one long entry of a dictionary.
@@ -78,7 +79,9 @@ class RawRows:
 
     def slices(self, wanted: Wanted, limit: int = SLICE_BYTES, more_a_row: int = 0) -> Iterator[RawRows]:
         """Completed rows, a run at a time. The first slice has the broken rows."""
-        runs = self.runs(limit, more_a_row)
+        # A shared text is read once, and one that is too long for an expression is copied for no row.
+        copied = {name: _without_long_texts(cells) for name, cells in self.columns.items()}
+        runs = replace(self, columns=copied).runs(limit, more_a_row)
         whole = replace(self, broken=self.left_out(runs))
         for number, run in enumerate(runs):
             yield whole.take(run, with_broken=not number).completed(wanted)
@@ -99,3 +102,9 @@ class RawRows:
             if outer in self.columns:
                 return descend(self.columns[outer], inner_name(name, outer))
         return descend(self.columns[envelope], name) if envelope and envelope in self.columns else [None] * len(self)
+
+
+def _without_long_texts(cells: Cells) -> Cells:
+    if not isinstance(cells, Shared):
+        return cells
+    return [None if isinstance(cell, str | bytes) and len(cell) > MAX_OPERAND else cell for cell in cells]

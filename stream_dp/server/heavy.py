@@ -25,7 +25,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from stream_dp.errors import BacklogError, UnavailableError
-from stream_dp.server.heavy_work import DownloadPage
+from stream_dp.server.release_reads import DownloadPage
 
 WORKERS = 2
 MAX_WAITING = 64

@@ -1,19 +1,21 @@
-"""Reads of a range of releases, as stored or as estimates. They run in the child processes of `heavy`."""
+"""Reads of a range of releases, as stored or as estimates. They run in the child processes of `heavy`.
+
+This module imports little, so that those start quickly.
+"""
 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from stream_dp.errors import UsageError
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_header, csv_rows
-from stream_dp.server.heavy_work import DownloadPage
 from stream_dp.server.prometheus import exposition, latest
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.ledger.releases import PAGE_BYTES, ReleaseStore
@@ -111,22 +113,35 @@ def recent(source: ReleaseSource, metric: str, windows: range | None, after: int
     return msgspec.json.encode({"releases": releases, "earlier": len(sequences) > limit or len(releases) < len(wanted)})
 
 
-def csv_of_range(
-    source: ReleaseSource, metric: str, fields: Sequence[str], windows: range, header: bool = True
-) -> DownloadPage:
-    """The range's first windows, and the work for the rest."""
-    lines, size = [csv_header(fields)] if header else [], 0
-    for window, sequence in sorted(source.store.released_windows(metric, windows).items()):
-        if size > _CSV_PAGE_BYTES:
-            rest = partial(csv_of_range, source, metric, fields, range(window, windows.stop), header=False)
-            return DownloadPage("".join(lines).encode(), rest)
-        lines.append(csv_rows(Release.from_json(source.get(sequence)), fields))
-        size += len(lines[-1])
-    return DownloadPage("".join(lines).encode(), None)
+class DownloadPage(NamedTuple):
+    content: bytes
+    following: Callable[[], DownloadPage] | None
 
 
-def latest_estimates(metrics: Sequence[tuple[ReleaseSource, str]], limit: int) -> bytes:
+def csv_download(source: ReleaseSource, metric: str, fields: Sequence[str], windows: range | None) -> DownloadPage:
+    """The first page: of all releases as they were published, or of these windows in their order."""
+    if windows is None:
+        sequences = source.store.sequences(0, source.store.latest(), metric)
+    else:
+        sequences = [sequence for _, sequence in sorted(source.store.released_windows(metric, windows).items())]
+    return _csv_page(source, fields, sequences, csv_header(fields))
+
+
+def _csv_page(source: ReleaseSource, fields: Sequence[str], sequences: list[int], header: str = "") -> DownloadPage:
+    content = bytearray(header.encode())
+    for done, sequence in enumerate(sequences):
+        if len(content) > _CSV_PAGE_BYTES:
+            return DownloadPage(bytes(content), partial(_csv_page, source, fields, sequences[done:]))
+        content += csv_rows(Release.from_json(source.get(sequence)), fields).encode()
+    return DownloadPage(bytes(content), None)
+
+
+def latest_values(metrics: Sequence[tuple[ReleaseSource, str]], limit: int, estimates: bool) -> bytes:
     page = exposition.Page()
     documents = [source.get(n) for source, name in metrics for n in source.store.last_sequences(name, 1)]
-    latest.add_estimates(page, documents, limit)
+    (latest.add_estimates if estimates else latest.add_releases)(page, documents, limit)
     return page.encode()
+
+
+def as_json(function: Callable[..., Any], *args: Any) -> bytes:
+    return msgspec.json.encode(function(*args))

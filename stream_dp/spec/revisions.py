@@ -32,7 +32,8 @@ def metric_of(label: str) -> str:
 class Revision:
     """`spec` defines the metric for these `windows`.
 
-    Revisions from `comparable_since` on count the same thing, and those from `profiled_since` on measure users alike.
+    Revisions from `comparable_since` on count the same thing, and the windows from `profiled_from` on measure
+    users alike.
     """
 
     metric: str
@@ -40,7 +41,7 @@ class Revision:
     number: int = 1
     windows: range = range(NO_END)
     comparable_since: int = 1
-    profiled_since: int = 1
+    profiled_from: int = 0
 
     @property
     def label(self) -> str:
@@ -61,7 +62,7 @@ def revisions_of(metric: str, specs: Sequence[Spec], edges: Sequence[int]) -> li
         before = revisions.pop()
         both = metric_pin(before.spec, metric), metric_pin(spec, metric)
         comparable = number if differ_in(Decides.MEANING, *both) else before.comparable_since
-        profiled = number if differ_in(Decides.PROFILE, *both) else before.profiled_since
+        profiled = first if differ_in(Decides.PROFILE, *both) else before.profiled_from
         revisions.append(replace(before, windows=range(before.windows.start, first)))
         revisions.append(Revision(metric, spec, number, range(first, NO_END), comparable, profiled))
     return revisions

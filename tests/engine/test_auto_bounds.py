@@ -168,7 +168,7 @@ def credit_twice(counters):
 
 
 def spend_too_much(debits, terms):
-    debits._terms = type(terms)(terms.watch, 2 * terms.credit, terms.steps)
+    debits._terms = type(terms)(terms.yardstick, 2 * terms.credit, terms.steps)
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,20 @@ import pytest
 
 import stream_dp
 from stream_dp.engine.serve.coordinator import Settings
+from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending.auto.advisor import Advisor
 from stream_dp.privacy.spending.auto.debits import AutoDebits
+from stream_dp.privacy.spending.auto.steering import Steering
 from tests.support import services
 from tests.support.ledgers import stored_releases
 from tests.support.services import events, served_spec
 
 SPEC = served_spec({"faulty": {"bounds": "auto", "max_events": None}, "sound": {}})
 
+FAULTS = [(Advisor, "choose_noise"), (Steering, "take_records"), (AutoDebits, "profile"), (AutoDebits, "take_records")]
 
-@pytest.fixture(params=[(Advisor, "choose_noise"), (AutoDebits, "bound")], ids=["in the coordinator", "in a shard"])
+
+@pytest.fixture(params=FAULTS, ids=lambda place: f"{place[0].__name__}.{place[1]}")
 def mend(request):
     def fail(*_):
         raise IndexError("ann's secret")
@@ -64,3 +68,17 @@ def test_serve_withholds_the_faulty_metric_once_its_patience_is_over(site, mend,
         releases = served.releases(6)
     assert statuses(releases, "faulty") == ["withheld", "withheld", "published"]
     assert [release["stats"]["count"]["value"] for release in releases if release["metric"] == "sound"] == [[5]] * 3
+
+
+@pytest.mark.parametrize("hidden_keys", [0, 9000])
+def test_run_releases_every_window_before_the_fault_whatever_the_data(redis, ledger, monkeypatch, hidden_keys):
+    add_noise = Noiser.add_noise
+    monkeypatch.setattr(
+        Noiser, "add_noise", lambda *args: 1 / 0 if (args[1].sums == 7 * 2**20).any() else add_noise(*args)
+    )
+    spec = served_spec({"a": {}, "z": {"by": ["user2"], "discover": True}})
+    rows = events(7, 61) + [row | {"user2": row["user"]} for at in range(1, 60, 10) for row in events(hidden_keys, at)]
+    with pytest.raises(stream_dp.ServiceError, match="release of a failed"):
+        times = {"start": "2024-01-01", "end": "2024-01-01T00:01:30Z"}
+        stream_dp.run(spec, rows, redis=redis.url, new_budget=True, ray="none", allow_empty=True, **times)
+    assert [len(statuses(stored_releases(ledger), metric)) for metric in "az"] == [6, 9]

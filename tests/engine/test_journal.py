@@ -289,3 +289,38 @@ def test_nothing_about_a_user_reaches_the_coordinator(site):
     site.reach_ledger = False
     site.release(4)
     assert any(b"rows" in pickle.dumps(found) for _, found in answers)
+
+
+def test_a_commit_that_arrives_after_it_was_given_up_does_not_point_to_deleted_records(site, redis, monkeypatch):
+    site.release(0, 1)
+    server, held = site.ledger.server, []
+    run = server.script
+
+    def slow(name, keys, args):
+        if name == "publish" and is_offer(args) and not held:
+            held.append((keys, args))
+            raise UnavailableError("timed out")
+        if name == "publish" and is_offer(args) and len(held) == 1:
+            held.append(run("publish", *held[0])[0])
+        return run(name, keys, args)
+
+    monkeypatch.setattr(server, "script", slow)
+    with pytest.raises(UnavailableError):
+        site.release(2)
+    site.release(2)
+    assert held[1] == "stale"
+    site.restart()
+    site.release(*range(3, 10))
+    site.check(redis.client)
+
+
+def test_after_a_window_withheld_for_a_fault_an_allowance_goes_on_and_running_totals_do_not(site):
+    site.release(0, 1)
+    site.term.releaser.withhold("m", 2, "a fault")
+    site.release(3)
+    last = stored_releases(site.ledger)[-1]
+    if site.spec.metrics["m"].cumulative:
+        assert "lacks a window" in last["reason"]
+    else:
+        # Those who came in window 0 have a third window left, since window 2 took nothing from them.
+        assert last["stats"]["count"]["value"][0] - site.draws == pytest.approx(COUNTS[3] + 9, abs=0.01)

@@ -91,7 +91,7 @@ def test_in_serve(site, ledger, seed):
         with site.serve(spec, amend=True, shards=1 + step % 3) as served:
             for window in (2 * step, 2 * step + 1):
                 site.seconds = 10 * window + 2
-                assert served.insist(rows_in(window), str(window)).accepted == 60
+                assert served.insist(rows_in(window), str(window))["accepted"] == 60
             site.seconds += 8.5
             releases = served.releases(6 * step + 6)
     check(releases, 14, ledger)

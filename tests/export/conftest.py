@@ -25,7 +25,7 @@ def destination(request, tmp_path):
 
 
 @pytest.fixture
-def release(cli, redis, monkeypatch):  # noqa: F811
+def release(cli, redis, monkeypatch):
     """Has `run` release days of January 2024 into the ledger that commands use, and returns the releases' JSON."""
     monkeypatch.setenv("STREAM_DP_REDIS", redis.url)
 

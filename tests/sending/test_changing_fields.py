@@ -68,6 +68,10 @@ def test_a_file_is_read_for_the_fields_that_the_stream_has_now(tmp_path):
     [
         ({"encoding": "utf-16"}, ['{"user":"a"}'.encode("utf-16"), b'{"user":"eve"}']),
         ({"records": "batch"}, [msgpack.packb({"batch": [{"user": "a"}, {"user": "eve", (1,): 1}]})]),
+        (
+            {"records": "a.batch"},
+            [msgpack.packb({"a": {"batch": [{"user": "a"}, {"user": "eve", "x": None}]}})[:-1] + b"\xd4\xff\0"],
+        ),
     ],
 )
 def test_what_cannot_be_decoded_is_one_rejected_row(stream, messages):

@@ -78,8 +78,8 @@ def test_a_download_of_many_pages_has_each_release_once_and_in_order(ledger):
 
 def test_a_crowd_of_readers_takes_neither_the_health_checks_thread_nor_the_operators(ledger, monkeypatch):
     go_on, reading = threading.Event(), []
-    page = ReleaseStore.page
-    monkeypatch.setattr(ReleaseStore, "page", lambda *args: reading.append(1) or (go_on.wait(60) and page(*args)))
+    page = ReleaseStore.sequences
+    monkeypatch.setattr(ReleaseStore, "sequences", lambda *args: reading.append(1) or (go_on.wait(60) and page(*args)))
     with served(ledger, live_spec()) as service, ThreadPoolExecutor(50) as crowd:
         replies = [crowd.submit(service.http.get, "/v1/streams/s/releases") for _ in range(50)]
         try:

@@ -36,15 +36,24 @@ class Shard(ABC):
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
         """The window's totals. Its cells are kept, in case they are asked for again."""
 
+    def _catch_up(self, metric: str, window: int) -> None:  # noqa: B027
+        """Take in all of the window's events. A fault here is the shard's, and not one metric's."""
+
     def totals(self, windows: Sequence[tuple[str, int]]) -> list[Totals]:
         """For each (metric, window), of metrics whose windows stand alone."""
         assert not any(spending_for(self._layouts[label].metric).carries for label in {label for label, _ in windows})
-        return [self._totals(label, window, bound_by_window) for label, window in windows]
+        found = []
+        for label, window in windows:
+            self._catch_up(label, window)
+            with blamed_on(label):
+                found.append(self._totals(label, window, bound_by_window))
+        return found
 
     def start(self, label: str, tokens: Tokens, windows: int) -> None:
         """Begin with empty states, for a period of so many windows."""
         spending = spending_for(self._layouts[label].metric)
-        states = {each: spending.new_state(each, windows) for each in spending.carries if each.owner == Owner.SHARDS}
+        with blamed_on(label):
+            states = {one: spending.new_state(one, windows) for one in spending.carries if one.owner == Owner.SHARDS}
         self._copies[metric_of(label)] = tokens[1], states
 
     def load(
@@ -52,12 +61,13 @@ class Shard(ABC):
     ) -> None:
         """Records may be from other shards than today's, so only this one's users are taken from them."""
         is_own = np.isin(np.arange(self._users.total), self._users.own)
-        with self._changing(label, tokens) as states, blamed_on(label):
+        with self._changing(label, tokens) as states:
             for record in read(self._users):
                 rows = record["rows"]
                 states[carried].apply({"rows": rows[is_own[rows[:, 0].view(np.uint64) % np.uint64(len(is_own))]]})
 
     def visit(self, label: str, tokens: Tokens, window: int, action: Callable[[States, Close], R]) -> R:
+        self._catch_up(label, window)
         with self._changing(label, tokens) as states:
             return action(states, partial(self._totals, label, window))
 
@@ -78,5 +88,6 @@ class Shard(ABC):
         held, states = self._copies.pop(metric_of(label), (None, {}))
         if held != tokens[0]:
             raise ShardsRecoveringError("a shard was replaced, and must load its users' state again")
-        yield states
+        with blamed_on(label):
+            yield states
         self._copies[metric_of(label)] = tokens[1], states

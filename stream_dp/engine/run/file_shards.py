@@ -42,11 +42,12 @@ class FileShards(Shards):
             _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric.finest))
             for name, metric in spec.metrics.items()
         )
-        self._at_once = min(max(_FETCH_NUMBERS // largest, 1), 64)
+        self._most_at_once = min(max(_FETCH_NUMBERS // largest, 1), 64)
         self.expect(())
 
-    def expect(self, order: Iterable[tuple[str, int]]) -> None:
+    def expect(self, order: Iterable[tuple[str, int]], ahead: bool = True) -> None:
         """`order` has each (label, window) that will be released, so that totals can be fetched ahead."""
+        self._at_once = self._most_at_once if ahead else 1
         self._order = [each for each in order if each[0] in self._alone]
         self._places = {each: place for place, each in enumerate(self._order)}
         self._fetched: dict[tuple[str, int], Sequence[Totals]] = {}

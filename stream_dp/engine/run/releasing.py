@@ -28,14 +28,19 @@ def release_all(
 
     waiting, stored, withheld, faults = deque(in_release_order(registration.spec, windows)), 0, 0, []
     shards.expect(itertools.starmap(labelled, waiting))
+    at_once = _GROUP_WINDOWS
     while waiting:
         try:
-            outcomes = releaser.release(list(itertools.islice(waiting, _GROUP_WINDOWS)), shards)
+            outcomes = releaser.release(list(itertools.islice(waiting, at_once)), shards)
         except MetricFaultError as fault:
-            faults.append(fault)
-            log.warning("%s. Its remaining windows are left unreleased and uncharged", fault)
-            waiting = deque(each for each in waiting if each[0] != fault.metric)
-            shards.expect(itertools.starmap(labelled, waiting))
+            # Where a group ends depends on exact data. So windows go one by one until the fault comes again, and
+            # all before it in the public order are released.
+            if at_once == 1:
+                faults.append(fault)
+                log.warning("%s. Its remaining windows are left unreleased and uncharged", fault)
+                waiting = deque(each for each in waiting if each[0] != fault.metric)
+            at_once = _GROUP_WINDOWS if at_once == 1 else 1
+            shards.expect(itertools.starmap(labelled, waiting), ahead=at_once > 1)
             continue
         shards.forget([labelled(*waiting.popleft()) for _ in outcomes])
         for outcome in outcomes:

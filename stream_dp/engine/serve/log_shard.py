@@ -109,12 +109,11 @@ class LogShard(Shard):
     def _cells(self) -> int:
         return sum(partition.windows.cells for partition in self._partitions)
 
-    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
-        """Reads every log up to the window's seal first."""
+    def _catch_up(self, metric: str, window: int) -> None:
+        """Reads every log up to the window's seal."""
         with self._turn, self._state:
             self._check()
             heads = self._heads()
-            totals: list[Totals] = []
             for partition in self._partitions:
                 while behind := [
                     (log, head[partition.index])
@@ -122,6 +121,14 @@ class LogShard(Shard):
                     if not partition.is_sealed(log, metric, window)
                 ]:
                     partition.read(*behind[0])
+                partition.windows.settle()
+
+    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
+        with self._turn, self._state:
+            # If the follower has failed since, it may have left the partitions half changed.
+            self._check()
+            totals: list[Totals] = []
+            for partition in self._partitions:
                 totals.append(partition.windows.totals(metric, window, bound))
                 if totals[-1].texts is None:
                     totals = [Totals.merge(totals)]

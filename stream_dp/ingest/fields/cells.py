@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from itertools import pairwise, repeat
 from operator import is_
 from typing import Any, TypeAlias
@@ -104,8 +105,8 @@ def usual_layout(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(kind):
         entries = usual_layout(cells.dictionary)
         return pa.DictionaryArray.from_arrays(cells.indices, entries, safe=False)
-    if pa.types.is_nested(kind) and "_view" in str(kind):
-        return cells.cast(written_out(kind))
+    if pa.types.is_nested(kind) and written_out(kind, False, False) != (plainer := written_out(kind, False)):
+        return cells.cast(plainer)
     if kind == pa.float16():
         return cells.cast(pa.float32())
     if kind in (pa.large_string(), pa.string_view()):
@@ -174,16 +175,17 @@ def _date(days: int) -> date | Instant:
         return Instant(days * 86_400 * 10**9, local=True)
 
 
-def written_out(kind: pa.DataType) -> pa.DataType:
-    """The type without dictionaries or views, at any depth."""
+def written_out(kind: pa.DataType, dictionaries: bool = True, views: bool = True) -> pa.DataType:
+    """The type with its dictionaries, or its views of texts, replaced by plain values at any depth."""
+    inner = partial(written_out, dictionaries=dictionaries, views=views)
     if pa.types.is_dictionary(kind):
-        return written_out(kind.value_type)
+        return inner(kind.value_type) if dictionaries else pa.dictionary(kind.index_type, inner(kind.value_type))
     if pa.types.is_struct(kind):
-        return pa.struct([member.with_type(written_out(member.type)) for member in kind])
+        return pa.struct([member.with_type(inner(member.type)) for member in kind])
     if pa.types.is_large_list(kind):
-        return pa.large_list(written_out(kind.value_type))
+        return pa.large_list(inner(kind.value_type))
     if pa.types.is_map(kind):
-        return pa.map_(written_out(kind.key_type), written_out(kind.item_type))
+        return pa.map_(inner(kind.key_type), inner(kind.item_type))
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(written_out(kind.value_type), getattr(kind, "list_size", -1))
-    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
+        return pa.list_(inner(kind.value_type), getattr(kind, "list_size", -1))
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind) if views else kind

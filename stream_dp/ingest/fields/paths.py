@@ -160,7 +160,7 @@ def _by_key(column: Callable[[str], Cells], name: str) -> Cells:
     """As `pluck`, for entries that are in Arrow. They stay there unless the name leads into some entry's value."""
     if not any(has_value(column(outer)) for outer in outer_names(name)):
         return column(name)
-    return pluck(lambda key: found if isinstance(found := column(key), list) else python_texts(found), name)
+    return pluck(lambda key: found if isinstance(found := column(key), list) else python_cells(found), name)
 
 
 def _last_with_key(rows: pa.Array, keys: pa.Array, offsets: Integers, key: str) -> pa.Array:

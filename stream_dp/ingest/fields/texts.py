@@ -85,9 +85,9 @@ OPERAND = Text(KEY.missing, MAX_OPERAND)
 
 def checked(text: str, limit: int) -> str:
     """Raises CellError unless the text is valid Unicode of at most `limit` bytes."""
-    if "\0" in text or UNDECODABLE in text or _SURROGATE(text):
+    if len(text) <= limit and ("\0" in text or UNDECODABLE in text or _SURROGATE(text)):
         raise CellError(NOT_TEXT)
-    if len(text.encode()) > limit:
+    if len(text) > limit or len(text.encode()) > limit:
         raise CellError(_TOO_LONG.format(limit))
     return text
 

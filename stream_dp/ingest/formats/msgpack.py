@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -32,6 +32,8 @@ STARTS = tuple(bytes([first]) for first in _ARRAY_STARTS + MAP_STARTS)
 
 # A run of events is decoded by one call. One that fails costs a second reading of its run.
 _RUN = 512
+# How many maps deep the array of an envelope is looked for, when something in it cannot be decoded.
+_LEVELS_OF_ENVELOPE = 8
 _FAULTS = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
 
 # Extension types for the Python values that msgpack lacks, so that a table is read the same once sent.
@@ -93,18 +95,36 @@ _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surroga
 
 def unpacked(data: bytes) -> Any:
     """None unless `data` is one whole value."""
-    for pairs_hook in (None, _map_or_unreadable):
-        with suppress(*_FAULTS):
-            return _unpack(data, object_pairs_hook=pairs_hook)
+    with suppress(*_FAULTS):
+        return _unpack(data)
+    with suppress(*_FAULTS):
+        return _piece_by_piece(data, _LEVELS_OF_ENVELOPE)
     return None
 
 
-def _map_or_unreadable(pairs: Iterable[tuple[Any, Any]]) -> object:
-    """A map whose key is an array spoils only itself, and not the envelope that holds it and other users' events."""
-    try:
-        return dict(pairs)
-    except TypeError:
-        return object()
+def _piece_by_piece(data: bytes, levels: int) -> Any:
+    """So that a value that cannot be decoded spoils only its own event, and not the others of its envelope.
+
+    In an envelope, each element of an array is decoded whole or not at all.
+    """
+    reader, is_map = msgpack.Unpacker(max_buffer_size=len(data)), data[0] in MAP_STARTS
+    reader.feed(data)
+    count = 2 * reader.read_map_header() if is_map else reader.read_array_header()
+    values: list[Any] = []
+    for _ in range(count):
+        start = reader.tell()
+        reader.skip()
+        part = data[start : reader.tell()]
+        try:
+            values.append(_unpack(part))
+        except _FAULTS:
+            is_outermost_map = levels == _LEVELS_OF_ENVELOPE and part[0] in MAP_STARTS
+            opens = (is_map and levels and part.startswith(STARTS)) or is_outermost_map
+            values.append(_piece_by_piece(part, levels - is_map) if opens else object())
+    if reader.tell() != len(data):
+        raise ValueError
+    pairs = zip(values[::2], values[1::2], strict=False)
+    return {key: value for key, value in pairs if isinstance(key, str)} if is_map else values
 
 
 def _runs(source: Input) -> Iterator[list[Run]]:
@@ -147,20 +167,11 @@ def _runs(source: Input) -> Iterator[list[Run]]:
 def _decode(runs: list[Run], allowance: BodyAllowance | None = None) -> list[Any]:
     events: list[Any] = []
     for count, data in runs:
-        run = unpacked(as_array(count, data)) or list(_decode_singly(count, data))
+        run = unpacked(as_array(count, data)) or [None] * count
         if allowance:
             allowance.malformed(records.NOT_AN_OBJECT, count - list(map(type, run)).count(dict))
         events += run
     return events
-
-
-def _decode_singly(count: int, data: bytes) -> Iterator[Any]:
-    unpacker = msgpack.Unpacker(max_buffer_size=len(data))
-    unpacker.feed(data)
-    for _ in range(count):
-        start = unpacker.tell()
-        unpacker.skip()
-        yield unpacked(data[start : unpacker.tell()])
 
 
 def _find_cells(runs: list[Run], first_line: int, allowance: BodyAllowance | None, wanted: Wanted) -> RawRows:

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from stream_dp.ingest import arrays
 from stream_dp.ingest.fields import sizes
-from stream_dp.ingest.fields.cells import decoded, is_list, list_sizes, usual_layout
-from stream_dp.ingest.fields.names import columns_needed, locate
+from stream_dp.ingest.fields.cells import Cells, decoded, is_list, list_sizes, usual_layout
+from stream_dp.ingest.fields.names import LONGEST_NAME, columns_needed, locate
 from stream_dp.ingest.fields.paths import descend, may_hold_fields
 from stream_dp.ingest.fields.tally import Rejections
 from stream_dp.ingest.formats.envelopes import UNOPENED_CAUSE
@@ -43,23 +43,27 @@ class Place:
         return cells if self.key is None else descend(cells, self.key)
 
 
-def _columns(members: Iterable[pa.Field], above: tuple[str, ...] = ()) -> Iterator[tuple[Place, pa.DataType]]:
+def _columns(
+    members: Iterable[pa.Field], longest: int, above: tuple[str, ...] = ()
+) -> Iterator[tuple[Place, pa.DataType]]:
+    """A struct whose dotted name is past `longest` is not opened, since each member's name would repeat it."""
     for member in members:
-        if pa.types.is_struct(member.type):
-            yield from _columns(member.type, (*above, member.name))
+        if pa.types.is_struct(member.type) and len(member.name) < longest:
+            yield from _columns(member.type, longest - len(member.name) - 1, (*above, member.name))
         else:
             yield Place((*above, member.name)), member.type
 
 
-def schema_names(schema: pa.Schema) -> list[str]:
-    return [".".join(place.path) for place, _ in _columns(schema)]
+def schema_names(schema: pa.Schema, longest: int = LONGEST_NAME) -> list[str]:
+    return [".".join(place.path) for place, _ in _columns(schema, longest)]
 
 
 def find_places(schema: pa.Schema, wanted: Wanted, optional: Collection[str], source: str) -> dict[str, Place]:
     """`optional` has the folded names of the fields that the schema may lack."""
     if schema.names == list(wanted.fields) and not wanted.records:
         return {name: Place((name,)) for name in wanted.fields}
-    columns, names = list(_columns(schema)), schema_names(schema)
+    longest = LONGEST_NAME + max(map(len, (*wanted.fields, wanted.records or "")))
+    columns, names = list(_columns(schema, longest)), schema_names(schema, longest)
     for name, (place, kind) in zip(names, columns, strict=True):
         if name == wanted.records and is_list(kind):
             return {name: Place(place.path, envelope=True)}
@@ -131,14 +135,17 @@ def batch_pieces(
     for table in _regroup(batch.select(columns) for batch in batches):
         rows = table_rows(table, places, first_line)
         # A copy, because a slice is pickled with all of the array that it is a slice of.
-        copies = {name: pa.concat_arrays([_compact(cells)]) for name, cells in rows.columns.items()}
+        copies = {name: _copy(cells) for name, cells in rows.columns.items()}
         yield Piece(source, size_of(table), partial(held, replace(rows, columns=copies), wanted))
         first_line += len(rows)
 
 
-def _compact(cells: pa.Array) -> pa.Array:
+def _copy(cells: Cells) -> Cells:
+    if isinstance(cells, list):
+        return cells
     cells = usual_layout(cells)
-    return decoded(cells) if pa.types.is_dictionary(cells.type) and len(cells.dictionary) > len(cells) else cells
+    is_sparse = pa.types.is_dictionary(cells.type) and len(cells.dictionary) > len(cells)
+    return pa.concat_arrays([decoded(cells) if is_sparse else cells])
 
 
 class RowShares:

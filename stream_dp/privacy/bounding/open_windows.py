@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from stream_dp.errors import blamed_on
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import EventTable, View
 from stream_dp.privacy.bounding.rolling_state import RollingState
@@ -108,10 +107,9 @@ class OpenWindows:
         self.settle()
         layout = self._layouts[metric]
         if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), RollingState):
-            with self._reweighing(rolling), blamed_on(metric):
+            with self._reweighing(rolling):
                 return close_window(layout, rolling.window(window), bound)
-        with blamed_on(metric):
-            return close_window(layout, (self._windows.get((metric, window)) or WindowState(layout)).snapshot(), bound)
+        return close_window(layout, (self._windows.get((metric, window)) or WindowState(layout)).snapshot(), bound)
 
     @contextmanager
     def _reweighing(self, state: WindowState | RollingState) -> Iterator[None]:

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 
 from stream_dp.reports.verification import verify_budget
 from stream_dp.server.context import Context, reach_of
-from stream_dp.server.heavy_work import as_json
+from stream_dp.server.release_reads import as_json
 from stream_dp.store.ledger.charges import PAGE, charges_after, statement_line
 
 

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from stream_dp.reports.budgets import budget_statuses
 from stream_dp.reports.operator_status import OperatorStatus, read_operator_status
-from stream_dp.server import heavy_work, release_reads
+from stream_dp.server import release_reads
 from stream_dp.server.context import Context
 from stream_dp.server.prometheus import exposition, service
 
@@ -54,10 +54,7 @@ def routes(context: Context) -> APIRouter:
         ]
         if metric is not None and not chosen:
             raise HTTPException(404, f"no metric {metric[:64]!r} is served here; /v1/streams lists those that are")
-        if estimates:
-            work = partial(release_reads.latest_estimates, chosen, limit)
-        else:
-            work = partial(heavy_work.latest_values, [(source.store, name) for source, name in chosen], limit)
+        work = partial(release_reads.latest_values, chosen, limit, estimates)
         return context.reader(estimates).response(work, exposition.CONTENT_TYPE)
 
     router = APIRouter()

@@ -13,7 +13,7 @@ from stream_dp.errors import BacklogError, UsageError
 from stream_dp.reports.rollups import stored_rollup
 from stream_dp.server import release_reads
 from stream_dp.server.context import Context
-from stream_dp.server.heavy_work import as_json
+from stream_dp.server.release_reads import as_json
 
 Sequence = Annotated[int, Query(ge=0, lt=2**53, description="Only releases with a higher sequence number.")]
 Names = Annotated[list[str] | None, Query()]

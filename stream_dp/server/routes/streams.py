@@ -10,8 +10,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from stream_dp.engine.serve.service import ServedStream
 from stream_dp.server.context import Context
-from stream_dp.server.heavy_work import csv_page
-from stream_dp.server.release_reads import csv_of_range, recent, windows_between
+from stream_dp.server.release_reads import csv_download, recent, windows_between
 from stream_dp.server.routes.releases import End, Estimates, Sequence, Start
 from stream_dp.spec.pins import Pin, digest
 from stream_dp.store.ledger.accounts import with_prefix
@@ -80,10 +79,9 @@ def routes(context: Context) -> APIRouter:
         fields = list(dict.fromkeys(name for pin in revisions for name in pin["by"]))
         name = f"{stream}-{metric}{'-estimates' if estimates else ''}.csv"
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-        if estimates or start is not None or end is not None:
-            windows = windows_between(served.releases, metric, start, end)
-            work = partial(csv_of_range, context.source(stream, estimates), metric, fields, windows)
-            return context.reader(estimates).download(work, "text/csv", headers)
-        return context.heavy.download(partial(csv_page, served.releases, metric, fields), "text/csv", headers)
+        in_range = estimates or start is not None or end is not None
+        windows = windows_between(served.releases, metric, start, end) if in_range else None
+        work = partial(csv_download, context.source(stream, estimates), metric, fields, windows)
+        return context.reader(estimates).download(work, "text/csv", headers)
 
     return router

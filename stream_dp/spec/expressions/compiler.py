@@ -11,7 +11,7 @@ from stream_dp.spec.expressions.functions import CHOICES, TRUTHS, Type
 from stream_dp.spec.expressions.intervals import parse_interval
 from stream_dp.spec.expressions.program import Program, Step, Use
 from stream_dp.spec.expressions.tree import ARITHMETIC, COMPARISONS, FIELD, INTERVAL, LISTED, LITERAL, Node, literal
-from stream_dp.spec.expressions.types import Types, is_text, is_time_literal, outcomes
+from stream_dp.spec.expressions.types import PICKS, Types, is_text, is_time_literal, picked
 from stream_dp.spec.expressions.versions import sortable
 from stream_dp.spec.text import canonical
 from stream_dp.spec.times import parse_instant
@@ -20,8 +20,6 @@ TEXT, NUMBER, TRUTH, TIME, DATE, DURATION, VERSION = Type
 
 _NEEDS: dict[Use, Type] = {"user": TEXT, "time": TIME, "key": TEXT, "value": NUMBER, "condition": TRUTH}
 _ORDERS = ("<", "<=", ">", ">=")
-# These give one of their arguments as it is, so a cast or a comparison applies to each argument as to a lone field.
-_PICKS = ("case", "coalesce", "nullif")
 
 # From one type to another: the operations that do it. A type stands for reading the value as a cell of that type.
 # Those of the second table need a cast, or a use in the spec.
@@ -158,7 +156,12 @@ class Compiler:
         if op in ("cast", "try_cast"):
             if node.value == "integer":
                 return self._whole(args[0], op == "try_cast")
-            if gives is NUMBER and args[0].op in _PICKS and not self._as_format_2:
+            if (
+                gives is NUMBER
+                and args[0].op in PICKS
+                and self._types.of(args[0]) is not TEXT
+                and not self._as_format_2
+            ):
                 return self._cast_each(args[0], op, str(node.value))
             if gives is NUMBER and args[0].op == FIELD:
                 return self._step("cell", (), (args[0].value, "FLOAT", op == "try_cast"))
@@ -188,7 +191,7 @@ class Compiler:
                 return self._step("round", [self._emit(node, NUMBER)])
             if self._types.of(node) is TEXT:
                 return self._convert(self._emit(node, TEXT), "WHOLE", lenient)
-            if node.op in _PICKS:
+            if node.op in PICKS:
                 return self._cast_each(node, "try_cast" if lenient else "cast", "integer")
         return self._step("to_whole", [self._emit(node, NUMBER, cast=True, lenient=lenient)])
 
@@ -289,15 +292,11 @@ class Compiler:
         are_times = all(is_time_literal(arg, with_clock=node.op not in _ORDERS) for arg in literals)
         return are_times and 0 < len(literals) < len(sides) and not self._as_format_2
 
-    def _picked(self, nodes: Sequence[Node]) -> list[Node]:
-        """The nodes, with each choice replaced by what it may give."""
-        is_open = not self._is_user
-        return [
-            x for node in nodes for x in (self._picked(outcomes(node)) if node.op in _PICKS and is_open else [node])
-        ]
+    def _picked(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        return nodes if self._is_user else picked(nodes)
 
     def _compared(self, node: Node, among: Sequence[Node]) -> int:
-        if node.op in _PICKS and not self._is_user:
+        if node.op in PICKS and not self._is_user:
             return self._choice(node, TEXT, lambda arg: self._compared(arg, among))
         if node.op != FIELD or self._is_user:
             return self._emit(node, TEXT)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from stream_dp.spec.expressions.tree import FIELD, Node
-from stream_dp.spec.expressions.types import is_text, is_time_literal, outcomes
+from stream_dp.spec.expressions.types import is_text, is_time_literal, outcomes, picked
 from stream_dp.spec.fields import FieldError
 from stream_dp.spec.model import Spec
 from stream_dp.spec.text import KEY_SEPARATOR
@@ -70,7 +70,7 @@ def _check_comparisons(spec: Spec, path: str, node: Node | None, negated: bool =
                 f"Write coalesce({field}, '') = ''",
             )
     if node.op in ("<", "<=", ">", ">=") and any(
-        arg.op == FIELD and arg.value != spec.stream.time for arg in node.args
+        arg.op == FIELD and arg.value != spec.stream.time for arg in picked(node.args)
     ):
         for text in (arg for arg in node.args if is_text(arg) and not is_time_literal(arg, with_clock=False)):
             if _NUMBER_OR_TIME.fullmatch(str(text.value)):

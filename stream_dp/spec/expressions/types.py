@@ -12,6 +12,9 @@ from stream_dp.spec.expressions.tree import ARITHMETIC, FIELD, INTERVAL, LITERAL
 
 TEXT, NUMBER, TRUTH, TIME, DATE, DURATION, VERSION = Type
 
+# These give one of their arguments as it is, so a cast or a comparison applies to each argument as to a lone field.
+PICKS = ("case", "coalesce", "nullif")
+
 _LITERALS = {str: TEXT, float: NUMBER, bool: TRUTH}
 _OTHERS = {"concat": TEXT, "||": TEXT, "date_trunc": DATE, INTERVAL: DURATION}
 _TIME_LITERAL = re.compile(r"\d{4}-\d\d-\d\d(?P<clock>[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?")
@@ -32,6 +35,14 @@ def is_text(node: Node) -> bool:
 def outcomes(choice: Node) -> Sequence[Node]:
     """The arguments of a `case` or one of CHOICES that are not its conditions."""
     return (*choice.args[1::2], choice.args[-1]) if choice.op == "case" else choice.args
+
+
+def picked(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes, with each choice replaced by what it may give."""
+    found = []
+    for node in nodes:
+        found += picked(node.args[:1] if node.op == "nullif" else outcomes(node)) if node.op in PICKS else [node]
+    return found
 
 
 def is_time_literal(node: Node, *, with_clock: bool) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -73,6 +74,8 @@ class Accountant:
 
     def stored(self, metric: str, window: int) -> Outcome | None:
         """The window's release, if it has one."""
+        if not 0 <= window < self.schedules[metric].stop:
+            raise LedgerError(f"window {window} of {metric} is outside the budget's period")
         verdict, reply = self._call("", 0, [Offer(metric, window)], (), ())
         return Outcome(self.releases.get(int(reply[0])), fresh=False) if verdict == "stored" else None
 
@@ -81,8 +84,8 @@ class Accountant:
         # What users have used up in a period is deleted with its last release, or with any of a later period.
         over: dict[str, int] = {}
         for offer in offers:
-            schedule, revisions = self.schedules[offer.metric], self.registration.revisions[offer.metric]
-            if any(self.spending[each.label].carries for each in revisions):
+            schedule, own = self.schedules[offer.metric], self.registration.revision_at(offer.metric, offer.window)
+            if own.number > 1 or self.spending[own.label].carries:
                 period = schedule.period_of(offer.window)
                 over[offer.metric] = period + (offer.window == schedule.in_period(period)[-1])
         ended = {(name, period) for name, period in (self._journals if over else ()) if 0 <= period < over.get(name, 0)}
@@ -105,14 +108,14 @@ class Accountant:
         args: list[Any] = [*self._term, int(self.serving), revision, sequence, UNITS, len(offers)]
         for offer in offers:
             metric, schedule = offer.metric, self.schedules[offer.metric]
-            if not 0 <= offer.window < schedule.stop:
-                raise LedgerError(f"window {offer.window} of {metric} is outside the budget's period")
             period = schedule.period_of(offer.window)
             keys += [budget.period(period), stream.by_window(metric), stream.by_sequence(metric)]
             args += [metric, offer.window, account_name(stream.name, metric), period, *vars(offer.cost).values()]
             args += [offer.charge, offer.document]
         keys += [stream.journal(step.metric, step.period) for step in steps]
-        args += [len(steps), *(each for step in steps for each in astuple(step))]
+        args.append(len(steps))
+        for step in steps:
+            args += [step.metric, step.period, step.was, step.head, step.number, step.entry, json.dumps(step.staged)]
         verdict, reply = self.ledger.script("publish", [*keys, *(stream.journal(*each) for each in ended)], args)
         if verdict in _REFUSALS:
             raise LedgerError(f"the ledger refused {_REFUSALS[verdict]} budget {budget.name}")

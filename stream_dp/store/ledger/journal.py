@@ -34,7 +34,10 @@ _LEAST_BYTES = 2**16
 
 @dataclass(frozen=True)
 class JournalStep:
-    """Moves a journal's head from `was` to `head`, and adds step `number`. A period's last step has no new head."""
+    """Moves a journal's head from `was` to `head`, and adds step `number`. A period's last step has no new head.
+
+    `staged` has the journal's fields that the step points to.
+    """
 
     metric: str
     period: int
@@ -42,6 +45,7 @@ class JournalStep:
     head: bytes = b""
     number: int = 0
     entry: bytes = b""
+    staged: tuple[str, ...] = ()
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -118,8 +122,9 @@ class Journal:
             sizes[state] += sum(pointer.size + _RECORD_BYTES for pointer in pointers)
         packed, grouped = b"" if small is None else zlib.compress(pack(small)), head.grouped + len(windows) - 1
         moved = Head(head.steps + 1, windows[-1] + 1, first, sizes, dict(snapshot_bytes), packed, grouped)
-        entry = msgspec.json.encode(_Step(dict(staged)))
-        return JournalStep(records.metric, records.period, records.head, msgspec.json.encode(moved), head.steps, entry)
+        now, entry = msgspec.json.encode(moved), msgspec.json.encode(_Step(dict(staged)))
+        fields = tuple(field for pointers in staged.values() for pointer in pointers for field in pointer.fields)
+        return JournalStep(records.metric, records.period, records.head, now, head.steps, entry, fields)
 
     def last_step(self) -> JournalStep:
         """A period's last window stores nothing, but its release is still valid only on this head."""

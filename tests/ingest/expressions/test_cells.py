@@ -153,6 +153,8 @@ def test_a_stream_that_format_2_pinned_keeps_the_users_that_it_had(expression, b
         ("coalesce(a, '2000-01-01') < '2024-01-01T09:00:00'", {"a": datetime(2024, 1, 1, 10)}),
         ("cast(nullif(a, b) as integer)", {"a": "4.5", "b": "1"}),
         ("cast(case when b then a end as integer)", {"a": "4.5", "b": True}),
+        ("cast(nullif(a, 'unknown') as double)", {"a": "unknown"}),
+        ("nullif(a, '') >= '2024-01-01'", {"a": ""}),
         ("try_cast(coalesce(a, b) as integer)", {"a": "x", "b": "1"}),
         ("try_cast(coalesce(a, b) as double)", {"a": None, "b": "1.5"}),
     ],

@@ -19,7 +19,10 @@ for i = 1, tonumber(arg()) do
   }
 end
 for i = 1, tonumber(arg()) do
-  steps[i] = {journal = key(), metric = arg(), period = arg(), was = arg(), head = arg(), number = arg(), entry = arg()}
+  steps[i] = {
+    journal = key(), metric = arg(), period = arg(), was = arg(), head = arg(), number = arg(), entry = arg(),
+    staged = cjson.decode(arg()),
+  }
 end
 
 local function move_on(offer)
@@ -53,6 +56,10 @@ if number(stream, 'sequence') ~= sequence then return {'stale'} end
 local head_was = {}
 for _, step in ipairs(steps) do
   if (redis.call('HGET', step.journal, 'head') or '') ~= step.was then return {'deposed'} end
+  -- A call that was held up on its way may come after its caller has given it up, and deleted its records.
+  for _, field in ipairs(step.staged) do
+    if redis.call('HEXISTS', step.journal, field) == 0 then return {'stale'} end
+  end
   head_was[step.metric .. ' ' .. step.period] = step.was
 end
 

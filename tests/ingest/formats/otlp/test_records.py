@@ -151,7 +151,8 @@ def test_a_large_resource_is_not_copied_for_each_record(kind):
     columns = list(columns_in(export, Fields("u", texts=("k",), vectors={"v": 1000})))
     assert sum(len(each.lines) for each in columns) == 20_000
     assert sum(each.user.nbytes + each.texts["k"].nbytes + each.vectors["v"].values.nbytes for each in columns) < 10**6
-    assert sum(each.rejected for each in columns_in(export, Fields("huge"))) == 20_000
+    rejected = [each.rejected for each in columns_in(export, Fields("huge"))]
+    assert (sum(rejected), len(rejected)) == (20_000, 3)
 
 
 def test_a_request_of_too_many_records_is_refused(kind, monkeypatch):
