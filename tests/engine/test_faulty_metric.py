@@ -19,7 +19,7 @@ FAULTS = [(Advisor, "choose_noise"), (Steering, "take_records"), (AutoDebits, "p
 
 @pytest.fixture(params=FAULTS, ids=lambda place: f"{place[0].__name__}.{place[1]}")
 def mend(request):
-    def fail(*_):
+    def fail(*_, **__):
         raise IndexError("ann's secret")
 
     with pytest.MonkeyPatch.context() as patch:

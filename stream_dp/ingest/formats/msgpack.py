@@ -123,8 +123,10 @@ def _piece_by_piece(data: bytes, levels: int) -> Any:
             values.append(_piece_by_piece(part, levels - is_map) if opens else object())
     if reader.tell() != len(data):
         raise ValueError
-    pairs = zip(values[::2], values[1::2], strict=False)
-    return {key: value for key, value in pairs if isinstance(key, str)} if is_map else values
+    try:
+        return dict(zip(values[::2], values[1::2], strict=True)) if is_map else values
+    except TypeError:
+        return None
 
 
 def _runs(source: Input) -> Iterator[list[Run]]:
