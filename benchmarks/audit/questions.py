@@ -5,7 +5,6 @@ A trial is one value of the key field `trial`, with a user of its own. The attac
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 
 from benchmarks.audit.attacks import DELTA, EPSILON, FAR, NO_CLIPPING, NUMBER, Scaled, faulty
 from benchmarks.audit.bounds import Floats, least_epsilon
-from stream_dp import load_spec
+from stream_dp import Release, load_spec
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
@@ -60,7 +59,7 @@ def audit_question(name: str, trials: int, error: float, sampler: Sampler, fault
         spec = load_spec({"stream": stream, "budget": budget, "metrics": {"m": metric | {"keys": keys}}, **fields})
         job = Job(spec, Ledger(Server(None)), _START, _START + _DAYS * DAY, sampler)
         pieces = table_pieces(_rows(trials, events, fault == NO_CLIPPING), fields_of(spec).wanted)
-        releases = map(json.loads, job.run(pieces, Cluster(NO_RAY, 2), Checks(allow_empty=True)))
+        releases = map(Release.from_json, job.run(pieces, Cluster(NO_RAY, 2), Checks(allow_empty=True)))
         parts = [part for each in releases for level in each.levels for part in read_content(level).parts.values()]
         return np.hstack([part.value.reshape(trials, -1) / part.stddev for part in parts])
 

@@ -173,12 +173,12 @@ def skipping_steps(accountant: Accountant, price: Price) -> list[JournalStep]:
     Running totals cannot go on, since every later one would lack that window's events.
     """
     spending = accountant.spending[price.revision.label]
-    if not spending.prepaid or spending.accumulates:
-        return []
-    journal = accountant.journal(price.metric, price.period)
-    if not 0 < journal.head.through == price.through <= price.window:
-        return []
-    return [journal.step([price.window], {}, (), journal.head.whole_bytes, journal.small())]
+    if spending.prepaid and not spending.accumulates:
+        with contextlib.suppress(StateLostError):
+            journal = accountant.journal(price.metric, price.period)
+            if 0 < journal.head.through == price.through <= price.window:
+                return [journal.step([price.window], {}, (), journal.head.whole_bytes, None)]
+    return []
 
 
 def _handed_down(record: Record, users: Partitions) -> list[Record]:

@@ -71,7 +71,7 @@ class Releaser:
         """Give the window a release without numbers, unless it has one."""
         while self._accountant.stored(metric, window) is None:
             group = Group(self._accountant)
-            group.add(price := group.price(metric, window), Withheld(reason))
+            group.add(price := group.price(metric, window, with_noise=False), Withheld(reason))
             group.commit(skipping_steps(self._accountant, price))
 
     def _can_join(self, price: Price, used: dict[str, CarriedState]) -> bool:

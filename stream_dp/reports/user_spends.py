@@ -18,10 +18,10 @@ def check_spends(ledger: Ledger, stream: str, metric: str, period: int, charged:
     """
     label = f"period {period} of {stream}/{metric}"
     for _ in range(_TRIES):
-        journal = Journal(ledger, stream, metric, period)
-        if (record := journal.small()) is None:
-            return []
         try:
+            journal = Journal(ledger, stream, metric, period)
+            if (record := journal.small()) is None:
+                return []
             records = journal.records.read(journal.pointers(DEBITS.name))
             most = max((int(each["rows"][:, 1].max(initial=0)) for each in records), default=0)
         except StateLostError:

@@ -143,3 +143,15 @@ def test_options_take_commas_repeats_and_an_empty_by():
     assert RollupChoice.parse([""], ["count, mean", "sum"], ["os=a=b", "os=c"]) == RollupChoice(
         [], ["count", "mean", "sum"], {"os": ["a=b", "c"]}
     )
+
+
+@pytest.mark.parametrize("stat", ["count", "sum", "mean", "variance", "median", "histogram"])
+def test_each_group_has_the_interval_that_it_would_have_alone(tmp_path, stat):
+    (tmp_path / "keys.csv").write_text("region,os\neu,a\neu,b\neu,c\neu,d\nus,a\n")
+    table = {"by": ["region", "os"], "keys_file": str(tmp_path / "keys.csv"), "stats": [stat], **NUMBER}
+    release = released(make_spec(budget={"epsilon": 5}, **table), [(u, u % 5, u % 11) for u in range(3000)])
+    together = rollup([release], by=["region"]).stats[stat]
+    for row, region in enumerate(["eu", "us"]):
+        alone = rollup([release], by=["region"], where={"region": region}).stats[stat]
+        for column in ("value", "low", "high"):
+            assert together[column][row] == pytest.approx(alone[column][0], abs=0.05 * alone.get("stddev", 1e-3))

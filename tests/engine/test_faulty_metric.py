@@ -4,6 +4,7 @@ import pytest
 
 import stream_dp
 from stream_dp.engine.serve.coordinator import Settings
+from stream_dp.engine.serve.log_shard import LogShard
 from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending.auto.advisor import Advisor
 from stream_dp.privacy.spending.auto.debits import AutoDebits
@@ -82,3 +83,15 @@ def test_run_releases_every_window_before_the_fault_whatever_the_data(redis, led
         times = {"start": "2024-01-01", "end": "2024-01-01T00:01:30Z"}
         stream_dp.run(spec, rows, redis=redis.url, new_budget=True, ray="none", allow_empty=True, **times)
     assert [len(statuses(stored_releases(ledger), metric)) for metric in "az"] == [6, 9]
+
+
+def test_the_follower_is_kept_out_from_reading_up_to_the_seal_until_the_totals_are_taken(site, monkeypatch):
+    """It may take a partition back to its checkpoint, and the totals would then lack events."""
+    totals, locked = LogShard._totals, []
+    monkeypatch.setattr(
+        LogShard, "_totals", lambda shard, *args: locked.append(shard._state.locked()) or totals(shard, *args)
+    )
+    with site.serve(SPEC) as served:
+        site.seconds = 11
+        served.releases(2)
+    assert set(locked) == {True}

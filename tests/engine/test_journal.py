@@ -324,3 +324,13 @@ def test_after_a_window_withheld_for_a_fault_an_allowance_goes_on_and_running_to
     else:
         # Those who came in window 0 have a third window left, since window 2 took nothing from them.
         assert last["stats"]["count"]["value"][0] - site.draws == pytest.approx(COUNTS[3] + 9, abs=0.01)
+
+
+def test_a_window_can_be_withheld_though_its_price_and_its_journal_cannot_be_worked_out(site, redis, monkeypatch):
+    site.release(0)
+    redis.client.hset(JOURNAL, "head", "not JSON")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(site.term.accountant.spending["m"]), "mechanism", lambda *_: 1 / 0)
+        site.term.releaser.withhold("m", 1, "a fault")
+    site.release(2)
+    assert [release["reason"][-7:] for release in stored_releases(site.ledger)[1:]] == ["a fault", " window"]

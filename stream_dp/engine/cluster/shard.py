@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -36,16 +36,16 @@ class Shard(ABC):
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
         """The window's totals. Its cells are kept, in case they are asked for again."""
 
-    def _catch_up(self, metric: str, window: int) -> None:  # noqa: B027
-        """Take in all of the window's events. A fault here is the shard's, and not one metric's."""
+    def _holding(self, metric: str, window: int) -> AbstractContextManager[None]:
+        """Meanwhile the shard has all of the window's events. A fault in getting them is not one metric's."""
+        return nullcontext()
 
     def totals(self, windows: Sequence[tuple[str, int]]) -> list[Totals]:
         """For each (metric, window), of metrics whose windows stand alone."""
         assert not any(spending_for(self._layouts[label].metric).carries for label in {label for label, _ in windows})
         found = []
         for label, window in windows:
-            self._catch_up(label, window)
-            with blamed_on(label):
+            with self._holding(label, window), blamed_on(label):
                 found.append(self._totals(label, window, bound_by_window))
         return found
 
@@ -67,8 +67,7 @@ class Shard(ABC):
                 states[carried].apply({"rows": rows[is_own[rows[:, 0].view(np.uint64) % np.uint64(len(is_own))]]})
 
     def visit(self, label: str, tokens: Tokens, window: int, action: Callable[[States, Close], R]) -> R:
-        self._catch_up(label, window)
-        with self._changing(label, tokens) as states:
+        with self._holding(label, window), self._changing(label, tokens) as states:
             return action(states, partial(self._totals, label, window))
 
     def record(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from stream_dp.engine.cluster.shard import Shard
@@ -109,8 +110,9 @@ class LogShard(Shard):
     def _cells(self) -> int:
         return sum(partition.windows.cells for partition in self._partitions)
 
-    def _catch_up(self, metric: str, window: int) -> None:
-        """Reads every log up to the window's seal."""
+    @contextmanager
+    def _holding(self, metric: str, window: int) -> Iterator[None]:
+        """Reads every log up to the window's seal, and keeps out the follower, which may go back to a checkpoint."""
         with self._turn, self._state:
             self._check()
             heads = self._heads()
@@ -122,17 +124,15 @@ class LogShard(Shard):
                 ]:
                     partition.read(*behind[0])
                 partition.windows.settle()
+            yield
 
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
-        with self._turn, self._state:
-            # If the follower has failed since, it may have left the partitions half changed.
-            self._check()
-            totals: list[Totals] = []
-            for partition in self._partitions:
-                totals.append(partition.windows.totals(metric, window, bound))
-                if totals[-1].texts is None:
-                    totals = [Totals.merge(totals)]
-            return Totals.merge(totals)
+        totals: list[Totals] = []
+        for partition in self._partitions:
+            totals.append(partition.windows.totals(metric, window, bound))
+            if totals[-1].texts is None:
+                totals = [Totals.merge(totals)]
+        return Totals.merge(totals)
 
     def stop(self) -> None:
         self._stopped.set()

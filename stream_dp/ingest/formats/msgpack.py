@@ -16,6 +16,7 @@ import numpy as np
 from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.fields.names import record_names
+from stream_dp.ingest.fields.paths import inner_name, outer_names
 from stream_dp.ingest.fields.values import Instant, plain
 from stream_dp.ingest.formats import records
 from stream_dp.ingest.formats.json import SAMPLE
@@ -32,8 +33,6 @@ STARTS = tuple(bytes([first]) for first in _ARRAY_STARTS + MAP_STARTS)
 
 # A run of events is decoded by one call. One that fails costs a second reading of its run.
 _RUN = 512
-# How many maps deep the array of an envelope is looked for, when something in it cannot be decoded.
-_LEVELS_OF_ENVELOPE = 8
 _FAULTS = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
 
 # Extension types for the Python values that msgpack lacks, so that a table is read the same once sent.
@@ -93,40 +92,34 @@ def _extension(code: int, data: bytes) -> object:
 _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogateescape", ext_hook=_extension)
 
 
-def unpacked(data: bytes) -> Any:
-    """None unless `data` is one whole value."""
+def unpacked(data: bytes, path: str | None = None, allowance: BodyAllowance | None = None) -> Any:
+    """None unless `data` is one whole value. In an envelope, an event that cannot be decoded spoils no other."""
     with suppress(*_FAULTS):
         return _unpack(data)
     with suppress(*_FAULTS):
-        return _piece_by_piece(data, _LEVELS_OF_ENVELOPE)
+        return {path: _decode(_runs_at(data, path), allowance)} if path else None
     return None
 
 
-def _piece_by_piece(data: bytes, levels: int) -> Any:
-    """So that a value that cannot be decoded spoils only its own event, and not the others of its envelope.
-
-    In an envelope, each element of an array is decoded whole or not at all.
-    """
-    reader, is_map = msgpack.Unpacker(max_buffer_size=len(data)), data[0] in MAP_STARTS
-    reader.feed(data)
-    count = 2 * reader.read_map_header() if is_map else reader.read_array_header()
-    values: list[Any] = []
-    for _ in range(count):
-        start = reader.tell()
-        reader.skip()
-        part = data[start : reader.tell()]
-        try:
-            values.append(_unpack(part))
-        except _FAULTS:
-            is_outermost_map = levels == _LEVELS_OF_ENVELOPE and part[0] in MAP_STARTS
-            opens = (is_map and levels and part.startswith(STARTS)) or is_outermost_map
-            values.append(_piece_by_piece(part, levels - is_map) if opens else object())
-    if reader.tell() != len(data):
-        raise ValueError
-    try:
-        return dict(zip(values[::2], values[1::2], strict=True)) if is_map else values
-    except TypeError:
-        return None
+def _runs_at(envelope: bytes, path: str) -> list[Run]:
+    """The elements of the array that a dotted name leads to, without decoding any."""
+    reader = msgpack.Unpacker(max_buffer_size=len(envelope), max_array_len=2**32 - 1)
+    reader.feed(envelope)
+    while path:
+        for _ in range(reader.read_map_header()):
+            if (key := reader.unpack()) in (path, *outer_names(path)):
+                path = inner_name(path, key)
+                break
+            reader.skip()
+        else:
+            raise ValueError(path)
+    runs, left = [], reader.read_array_header()
+    while count := min(left, _RUN):
+        start, left = reader.tell(), left - count
+        for _ in range(count):
+            reader.skip()
+        runs.append((count, envelope[start : reader.tell()]))
+    return runs
 
 
 def _runs(source: Input) -> Iterator[list[Run]]:
@@ -166,15 +159,25 @@ def _runs(source: Input) -> Iterator[list[Run]]:
         raise InputError(f"{source.name}: the msgpack is cut short")
 
 
-def _decode(runs: list[Run], allowance: BodyAllowance | None = None) -> list[Any]:
+def _decode(runs: list[Run], allowance: BodyAllowance | None = None, path: str | None = None) -> list[Any]:
+    """With a `path`, each value is an envelope."""
     events: list[Any] = []
     for count, data in runs:
-        run = unpacked(as_array(count, data)) or [None] * count
+        run = unpacked(as_array(count, data)) or [unpacked(each, path, allowance) for each in _singly(count, data)]
         if allowance:
             allowance.malformed(records.NOT_AN_OBJECT, count - list(map(type, run)).count(dict))
         events += run
     return events
 
 
+def _singly(count: int, data: bytes) -> Iterator[bytes]:
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data))
+    unpacker.feed(data)
+    for _ in range(count):
+        start = unpacker.tell()
+        unpacker.skip()
+        yield data[start : unpacker.tell()]
+
+
 def _find_cells(runs: list[Run], first_line: int, allowance: BodyAllowance | None, wanted: Wanted) -> RawRows:
-    return records.find_cells(_decode(runs, allowance), wanted, first_line)
+    return records.find_cells(_decode(runs, allowance, wanted.records), wanted, first_line)

@@ -30,7 +30,7 @@ def message_batches(messages: Sequence[Message], wanted: Wanted, source: str) ->
     events: list[tuple[int, object]] = []
     for offset, value in messages:
         if value and value[0] in msgpack.MAP_STARTS:
-            found = [msgpack.unpacked(value)]
+            found = [msgpack.unpacked(value, wanted.records)]
             events += [(offset, event) for event in (opened(found, wanted.records) if wanted.records else found)]
         else:
             lines += [(offset, line) for line in _lines(value, wanted)]

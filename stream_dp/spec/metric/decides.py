@@ -21,7 +21,7 @@ class Decides(Flag):
     PROFILE = auto()
 
 
-# The combinations that fields have. A field with none of them would be a fault, which `fields_that` reports.
+# The usual combinations. Every field of a metric must be annotated with exactly one value of `Decides`.
 NOTHING_STORED = Decides(0)
 NOISE = Decides.PIN
 SCHEDULE = Decides.PIN | Decides.SCHEDULE

@@ -9,13 +9,7 @@ from pydantic import PlainValidator, model_validator
 
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
-from stream_dp.spec.metric.decides import (
-    KEY_LIST,
-    NOISE,
-    QUESTION,
-    SHAPE,
-    Decides,
-)
+from stream_dp.spec.metric.decides import KEY_LIST, NOISE, QUESTION, SHAPE, Decides
 
 MAX_TOTALS = 15
 

@@ -10,11 +10,7 @@ from pydantic import PlainValidator, model_validator
 
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
-from stream_dp.spec.metric.decides import (
-    QUESTION,
-    SHAPE,
-    Decides,
-)
+from stream_dp.spec.metric.decides import QUESTION, SHAPE, Decides
 
 MAX_BUCKETS = 10_000
 DEFAULT_BUCKETS = 50

@@ -8,9 +8,7 @@ from pydantic import Field
 
 from stream_dp.spec import fields
 from stream_dp.spec.fields import Table
-from stream_dp.spec.metric.decides import (
-    QUESTION,
-)
+from stream_dp.spec.metric.decides import QUESTION
 
 
 class Rows(Table):

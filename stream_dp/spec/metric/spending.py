@@ -9,11 +9,7 @@ from pydantic import model_validator
 from stream_dp.privacy.accounting.cost import Noise
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
-from stream_dp.spec.metric.decides import (
-    NOISE,
-    NOTHING_STORED,
-    Decides,
-)
+from stream_dp.spec.metric.decides import NOISE, NOTHING_STORED, Decides
 
 
 class WayOfSpending(Table):

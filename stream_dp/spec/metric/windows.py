@@ -8,9 +8,7 @@ from pydantic import model_validator
 
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
-from stream_dp.spec.metric.decides import (
-    SCHEDULE,
-)
+from stream_dp.spec.metric.decides import SCHEDULE
 from stream_dp.spec.times import Span
 
 # The most steps in a rolling window.

@@ -74,8 +74,6 @@ class Accountant:
 
     def stored(self, metric: str, window: int) -> Outcome | None:
         """The window's release, if it has one."""
-        if not 0 <= window < self.schedules[metric].stop:
-            raise LedgerError(f"window {window} of {metric} is outside the budget's period")
         verdict, reply = self._call("", 0, [Offer(metric, window)], (), ())
         return Outcome(self.releases.get(int(reply[0])), fresh=False) if verdict == "stored" else None
 
@@ -108,6 +106,8 @@ class Accountant:
         args: list[Any] = [*self._term, int(self.serving), revision, sequence, UNITS, len(offers)]
         for offer in offers:
             metric, schedule = offer.metric, self.schedules[offer.metric]
+            if not 0 <= offer.window < schedule.stop:
+                raise LedgerError(f"window {offer.window} of {metric} is outside the budget's period")
             period = schedule.period_of(offer.window)
             keys += [budget.period(period), stream.by_window(metric), stream.by_sequence(metric)]
             args += [metric, offer.window, account_name(stream.name, metric), period, *vars(offer.cost).values()]

@@ -90,7 +90,8 @@ class Group:
             [self._periods[period]] = self._accountant.ledger.read([self._keys.period(period)])
         return self._accounts.spent(period, account) + self._added[period, account]
 
-    def price(self, metric: str, window: int) -> Price:
+    def price(self, metric: str, window: int, with_noise: bool = True) -> Price:
+        """Without noise, it is the price of a window that is to be withheld whatever its metric says."""
         schedule, accounts = self._accountant.schedules[metric], self._accounts
         period, account = schedule.period_of(window), account_name(self._registration.name, metric)
         own, total, windows = self._spent(period, account), self._spent(period), schedule.in_period(period)
@@ -98,7 +99,7 @@ class Group:
         share = Share(self._budget, len(windows), reserved, per_window, own.loss)
         revision = self._registration.revision_at(metric, window)
         spending = self._accountant.spending[revision.label]
-        mechanism = spending.mechanism(share)
+        mechanism = spending.mechanism(share) if with_noise else Mechanism(self._budget.rule(), "gaussian", Cost(), 0)
         fits = (own + mechanism.charge).largest <= reserved and (total + mechanism.charge).largest <= UNITS
         return Price(
             metric,
@@ -108,7 +109,7 @@ class Group:
             is_last=window == windows[-1],
             share=share,
             mechanism=mechanism,
-            affordable=fits and spending.can_draw(mechanism),
+            affordable=with_noise and fits and spending.can_draw(mechanism),
             through=max(accounts.through(period, account), self._through.get((period, account), 0)),
             first_step=int(self._stream.get(f"first_step:{metric}", 0)) if self._accountant.serving else 0,
         )
@@ -162,7 +163,8 @@ class Group:
             # If only another stream was charged meanwhile, the same releases stand, but must state another spend.
             before, group = group._position, Group(accountant)
             for entry in self._entries:
-                if group._position == before or group.price(entry.price.metric, entry.price.window) != entry.price:
+                was = entry.price
+                if group._position == before or group.price(was.metric, was.window, was.mechanism.parts > 0) != was:
                     return []
                 group._append(entry)
         return [Outcome(offer.document, fresh=True) for offer in group._offers]

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import msgspec
 
 from stream_dp.privacy.noise.noisy import Record
+from stream_dp.privacy.spending.state import StateLostError
 from stream_dp.store.keys import StreamKeys
 from stream_dp.store.ledger.journal_files import field_of
 from stream_dp.store.ledger.journal_records import RecordPointer, Records, pack, unpack
@@ -95,7 +96,10 @@ class Journal:
         with ledger.server.commands() as client:
             stored = client.hget(StreamKeys(stream).journal(metric, period), "head") or b""
         self.records = Records(ledger, stream, metric, period, term, stored)
-        self.head = msgspec.json.decode(stored, type=Head) if stored else Head()
+        try:
+            self.head = msgspec.json.decode(stored or b"{}", type=Head)
+        except msgspec.DecodeError:
+            raise StateLostError from None
 
     def pointers(self, state: str) -> list[RecordPointer]:
         """To the state's latest snapshot, and the changes since."""

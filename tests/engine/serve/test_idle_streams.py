@@ -74,7 +74,7 @@ def test_an_outage_extends_every_sleeping_streams_deadlines(ledger, redis):
 
 
 def test_a_shard_that_hangs_or_fails_holds_up_no_other_stream_in_its_actor(ledger, monkeypatch):
-    catch_up, go_on = LogShard._catch_up, threading.Event()
+    holding, go_on = LogShard._holding, threading.Event()
 
     def troubled(shard, *args):
         name = shard._logs[0].keys.name
@@ -82,9 +82,9 @@ def test_a_shard_that_hangs_or_fails_holds_up_no_other_stream_in_its_actor(ledge
             go_on.wait(90)
         if name == "u" and not go_on.is_set():
             raise ZeroDivisionError
-        return catch_up(shard, *args)
+        return holding(shard, *args)
 
-    monkeypatch.setattr(LogShard, "_catch_up", troubled)
+    monkeypatch.setattr(LogShard, "_holding", troubled)
     with served(ledger, *specs("1s")) as service:
         others = [service.service.streams[name].releases for name in "tu"]
         try:

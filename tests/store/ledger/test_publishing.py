@@ -146,6 +146,13 @@ def test_no_window_outside_the_period_is_published(ledger, window):
         Term(ledger, make_spec()).outcome(window)
 
 
+def test_a_group_that_reaches_past_the_period_is_refused_whole(ledger, redis):
+    term = Term(ledger, make_spec())
+    with pytest.raises(LedgerError, match="outside the budget's period"):
+        term.releaser.release([("m", 9), ("m", 10)], NoEvents())
+    assert spent(redis.client) == 0
+
+
 def test_noise_drawn_for_a_price_that_has_since_changed_is_dropped(ledger, redis):
     class Interrupted(CountingNoise):
         def draw(self, noise, scale, size):
