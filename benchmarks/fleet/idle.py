@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.speed import show
 from benchmarks.speed.service import Service
+from benchmarks.speed.showing import show
 from benchmarks.speed.workload import WORK
 from tests.support.nodes import descendants
 from tests.support.processes import RedisProcess, ServeProcess, wait_for

@@ -15,8 +15,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmarks.fleet.load import EVENTS, json_bodies, wrk
-from benchmarks.speed import show
 from benchmarks.speed.service import NDJSON, Service, subscriber_delays
+from benchmarks.speed.showing import show
 from benchmarks.speed.workload import WORK, Workload
 from stream_dp.engine.limits import Limits
 from tests.support.processes import RedisProcess, ServeProcess, stream_dp

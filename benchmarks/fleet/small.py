@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.fleet.load import LOGS, json_bodies, otlp_bodies, wrk
-from benchmarks.speed import service, show, show_costs
+from benchmarks.speed import service
+from benchmarks.speed.showing import show, show_costs
 from benchmarks.speed.workload import WORK, Workload
 from stream_dp.store.keys import StreamKeys
 from stream_dp.store.log.log import Append, Log

@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.speed import show
 from benchmarks.speed.files import resident
 from benchmarks.speed.service import Service
+from benchmarks.speed.showing import show
 from benchmarks.speed.whole_run import run_process
 from benchmarks.speed.workload import START, WORK
 from stream_dp.store.keys import StreamKeys

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.speed import files, service, whole_run
 from benchmarks.speed.peers.environments import peer_seconds
+from benchmarks.speed.showing import show, show_costs
 from benchmarks.speed.workload import WORK, Workload
 from stream_dp.privacy.noise.sampler import ExactSampler, OpenDPSampler
 
@@ -26,14 +27,6 @@ TURNS, WHOLE_TURNS = 5, 3
 BATCH = 50_000
 
 rates: dict[str, float] = {}
-
-
-def show(name: str, figure: str, target: str = "") -> None:
-    print(f"{name:<52}{figure:<58}{f'target: {target}' if target else ''}".rstrip(), flush=True)
-
-
-def show_costs(costs: dict[str, float]) -> None:
-    show("  processor µs an event", ", ".join(f"{role} {seconds * 1e6:.2f}" for role, seconds in sorted(costs.items())))
 
 
 def whole() -> None:

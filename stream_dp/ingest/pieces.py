@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from stream_dp.errors import InputError
+from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.raw_rows import RawRows
 from stream_dp.ingest.wanted import Wanted
 
@@ -58,8 +58,8 @@ def blaming(source: str) -> Iterator[None]:
     """Turn what the system and the libraries raise about unreadable bytes into an InputError."""
     try:
         yield
-    except pa.ArrowMemoryError:
-        raise
+    except pa.ArrowMemoryError as error:
+        raise InputTooLargeError(f"{source}: needs more memory than there is, or is damaged") from error
     except _FAULTS as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{source}: cannot be read: {error.strerror}") from error

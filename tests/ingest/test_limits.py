@@ -84,3 +84,12 @@ def test_a_vector_may_have_a_hundred_thousand_dimensions(line):
 def test_msgpack_that_promises_more_than_it_holds_is_refused(body):
     with pytest.raises(InputError):
         posted(body)
+
+
+def test_a_compressed_arrow_file_that_declares_an_impossible_size_is_named(tmp_path):
+    data = as_arrow(pa.table({"user": ["a" * 1000]}), compression="zstd")
+    (path := tmp_path / "a.arrows").write_bytes(
+        data.replace((1000).to_bytes(8, "little"), (2**61).to_bytes(8, "little"))
+    )
+    with pytest.raises(InputTooLargeError, match=r"a\.arrows: needs more memory than there is, or is damaged"):
+        read_file(path, Fields("user"))
