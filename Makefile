@@ -12,7 +12,7 @@ demo: $(READY) redis
 test: $(READY) redis
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not long' $(ARGS)
 
-# The privacy audit, faults in real processes, and the examples from end to end.
+# The privacy audit, long statistical tests, faults in real processes, and whatever runs from end to end.
 test-long: $(READY) redis
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m long $(ARGS)
 

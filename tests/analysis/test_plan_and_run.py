@@ -121,6 +121,7 @@ def test_a_metric_that_cannot_be_released_safely_is_a_spec_error(settings, reaso
         stream_dp.plan(document(**settings))
 
 
+@pytest.mark.long
 def test_the_gradient_descent_example_beats_the_majority_class_and_spends_one_budget(tool):
     """Noise moves the accuracy by about 0.1 points, and 6 are allowed."""
     tool("redis-server")

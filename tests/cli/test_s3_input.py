@@ -70,6 +70,7 @@ def test_run_reads_them(cli, events):
     assert counts(cli, events) == [3, 1]
 
 
+@pytest.mark.long
 def test_also_on_a_ray_cluster(cli, events):
     with Nodes(1) as cluster:
         assert counts(cli, events, "--ray", cluster.address, "--shards", 1) == [3, 1]

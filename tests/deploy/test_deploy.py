@@ -13,6 +13,8 @@ from stream_dp import plan
 from stream_dp.store.redis.connection import Server
 from tests.support.processes import free_port, stream_dp, wait_for
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 MANIFESTS = [

@@ -131,6 +131,7 @@ main()
 
 
 @into("folder", "sqlite", "postgres")
+@pytest.mark.long
 def test_an_exporter_that_is_killed_in_mid_write_leaves_whole_releases_and_resumes(cli, release, destination):
     metrics = {"a": METRICS["cells"], "b": {}}
     documents, sizes = release(1, 10, metrics=metrics), []
@@ -149,6 +150,7 @@ def test_an_exporter_that_is_killed_in_mid_write_leaves_whole_releases_and_resum
 
 
 @into("postgres")
+@pytest.mark.long
 def test_two_followers_of_a_service_ride_out_a_restart_of_the_database(ledger, postgres, destination):
     def latest():
         if query(destination, "SELECT 1 FROM pg_tables WHERE tablename = 's_m'"):

@@ -19,10 +19,10 @@ PROGRAM = [sys.executable, "-m", "stream_dp"]
 
 def wait_for(condition, seconds=90, what="the condition"):
     """The first true result. The limit only ends a hung test; nothing is asserted about speed."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.004
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause := min(1.5 * pause, 0.05))
     return found
 
 

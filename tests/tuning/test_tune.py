@@ -134,6 +134,7 @@ def test_a_bad_sample_is_refused_with_its_cause(cli, sample, args, message):
 
 
 @pytest.mark.parametrize(("days", "target"), [(7, 28.5), (1, 13)])
+@pytest.mark.long
 def test_the_tuned_flights_reach_their_error_in_real_releases(cli, days, target):
     """Each target is more than 5 standard errors above the expected RMSE: a false alarm in under 3e-7 of runs."""
     Path("spec.toml").write_text(tomlkit.dumps(counts_spec(days)))

@@ -8,6 +8,8 @@ import pytest
 from stream_dp import estimate
 from tests.support.series import count_releases, coverage, noisy, rmse, table
 
+pytestmark = pytest.mark.long
+
 NOISES = pytest.mark.parametrize("noise", ["gaussian", "laplace"])
 
 

@@ -13,6 +13,8 @@ from tests.support.processes import ServeProcess, wait_for
 from tests.support.services import events, ndjson, served_spec
 from tests.support.specs import write_spec
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("fault", ["restart", "stall"])
 def test_while_redis_is_away_senders_get_503_and_afterwards_work_resumes_unaided(site, fault):

@@ -9,6 +9,8 @@ from scipy import stats
 from stream_dp.privacy.noise.bulk_sampler import draw_bulk
 from stream_dp.privacy.noise.sampler import OpenDPSampler
 
+pytestmark = pytest.mark.long
+
 FALSE_ALARM = 1e-8
 
 

@@ -1,11 +1,14 @@
 import re
 from datetime import UTC, datetime
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.processes import free_port
 from tests.support.services import START, events, served_spec
 from tests.support.stepped import TOKENS, stepped
+
+pytestmark = pytest.mark.long
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(1)>"
 

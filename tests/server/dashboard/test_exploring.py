@@ -11,6 +11,8 @@ from tests.support.services import START, events, served_spec
 from tests.support.specs import NoNoise, make_spec
 from tests.support.stepped import stepped
 
+pytestmark = pytest.mark.long
+
 DAY = 86_400
 
 

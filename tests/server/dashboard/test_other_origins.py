@@ -11,6 +11,8 @@ from stream_dp import UsageError
 from stream_dp.server.access import Access
 from tests.support.served import live_spec, served
 
+pytestmark = pytest.mark.long
+
 FETCH = """async ([url, body]) => {
   const headers = { Authorization: "Bearer admin", "Content-Type": "application/json", "Idempotency-Key": url };
   const request = body ? { method: "POST", headers, body, keepalive: true } : { headers };

@@ -188,6 +188,7 @@ def test_stored_ids_are_sequence_numbers_and_not_times(ledger, redis):
     assert [entry for entry, _ in redis.client.xrange("stream-dp:stream:s:releases")] == [b"1-0", b"2-0", b"3-0"]
 
 
+@pytest.mark.long
 def test_racing_processes_never_overspend_and_never_publish_a_window_twice(ledger, redis):
     """Two streams share a budget that pays for 20 of each one's 60 windows. Three processes race for each."""
     budget = {"name": "b", "epsilon": 4, "delta": 0, "period": "60d"}
