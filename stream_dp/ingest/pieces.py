@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from stream_dp.errors import InputError, InputTooLargeError
+from stream_dp.errors import BacklogError, InputError, InputTooLargeError
 from stream_dp.ingest.raw_rows import RawRows
 from stream_dp.ingest.wanted import Wanted
 
@@ -59,6 +59,9 @@ def blaming(source: str) -> Iterator[None]:
     try:
         yield
     except pa.ArrowMemoryError as error:
+        if source == "request body":
+            # A body's size is known to be within its allowance, so its sender must try again, and not drop it.
+            raise BacklogError("the service is short of memory; try again") from error
         raise InputTooLargeError(f"{source}: needs more memory than there is, or is damaged") from error
     except _FAULTS as error:
         if isinstance(error, OSError) and error.strerror:

@@ -97,29 +97,40 @@ def unpacked(data: bytes, path: str | None = None, allowance: BodyAllowance | No
     with suppress(*_FAULTS):
         return _unpack(data)
     with suppress(*_FAULTS):
-        return {path: _decode(_runs_at(data, path), allowance)} if path else None
+        return _salvaged(data, path, allowance) if path else None
     return None
 
 
-def _runs_at(envelope: bytes, path: str) -> list[Run]:
-    """The elements of the array that a dotted name leads to, without decoding any."""
-    reader = msgpack.Unpacker(max_buffer_size=len(envelope), max_array_len=2**32 - 1)
-    reader.feed(envelope)
-    while path:
-        for _ in range(reader.read_map_header()):
-            if (key := reader.unpack()) in (path, *outer_names(path)):
-                path = inner_name(path, key)
-                break
-            reader.skip()
-        else:
-            raise ValueError(path)
-    runs, left = [], reader.read_array_header()
-    while count := min(left, _RUN):
-        start, left = reader.tell(), left - count
+def _salvaged(data: bytes, path: str, allowance: BodyAllowance | None) -> Any:
+    """A map or array with only what `path` may lead to, and with None for each event there that cannot be decoded."""
+    reader = msgpack.Unpacker(max_buffer_size=len(data), max_array_len=2**32 - 1)
+    reader.feed(data)
+
+    def next_values(count: int) -> bytes:
+        start = reader.tell()
         for _ in range(count):
             reader.skip()
-        runs.append((count, envelope[start : reader.tell()]))
-    return runs
+        return data[start : reader.tell()]
+
+    def inside(value: bytes, outer: str) -> Any:
+        return _salvaged(value, inner_name(path, outer), allowance) if value.startswith(STARTS) else None
+
+    found: Any
+    if data[0] in MAP_STARTS:
+        members = [(next_values(1), next_values(1)) for _ in range(reader.read_map_header())]
+        named = {name: value for key, value in members if (name := unpacked(key)) in (path, *outer_names(path))}
+        found = {name: inside(value, name) for name, value in named.items() if path}
+    elif path:
+        index = path[: path.find("]") + 1]
+        elements = [next_values(1) for _ in range(reader.read_array_header())]
+        found = [inside(element, index) for element in elements if index]
+    else:
+        total = reader.read_array_header()
+        counts = (min(_RUN, total - done) for done in range(0, total, _RUN))
+        found = _decode([(count, next_values(count)) for count in counts], allowance)
+    if reader.tell() < len(data):
+        raise ValueError("more follows the value")
+    return found
 
 
 def _runs(source: Input) -> Iterator[list[Run]]:

@@ -11,7 +11,8 @@ from stream_dp.spec.fields import FieldError
 from stream_dp.spec.model import Spec
 from stream_dp.spec.text import KEY_SEPARATOR
 
-_NUMBER_OR_TIME = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?|[0-9]{1,4}([-/])[0-9]{1,2}\1[0-9].*")
+# With a zero at the end of its fraction, as in '17.0', a text is a label and no number.
+_NUMBER_OR_TIME = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*[1-9])?|[0-9]{1,4}([-/])[0-9]{1,2}\1[0-9].*")
 _OPERATORS = {
     word: sign
     for sign, words in {

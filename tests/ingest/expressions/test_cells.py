@@ -171,3 +171,7 @@ def test_a_choice_or_a_typed_cell_is_compared_and_cast_as_in_duckdb(expression, 
 def test_an_order_against_a_quoted_number_or_an_odd_time_is_refused(literal):
     with pytest.raises(SpecError, match="letter by letter"):
         fields_for(f"a >= '{literal}'")
+
+
+def test_a_label_that_ends_in_a_zero_is_compared_as_text():
+    assert evaluated("a >= '17.0'", [{"a": "17.0"}, {"a": "17"}, {"a": "17.1"}]) == ["true", "false", "true"]

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.ingest.formats.envelopes import event_lines
+from stream_dp.ingest.formats.msgpack import unpacked
 from stream_dp.ingest.small import body_rows
 from tests.ingest.reading import USER_AND_KEY, as_parquet, posted, read_table, sent
 
@@ -105,3 +106,21 @@ def test_a_small_request_is_cut_into_the_same_elements():
 @pytest.mark.parametrize("body", [b'{"user": "a"}{"user": "b"}', b'{"resourceLogs": []}'])
 def test_a_small_request_whose_line_is_not_one_row_is_read_alone(body):
     assert body_rows(body, "application/json", None, USER_AND_KEY.wanted, 2**20) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "around"),
+    [
+        ("a.b", lambda events: {"a": {"z": 1}, "a.b": events}),
+        ("a.b", lambda events: {"a.b": None, "a": {"b": events}}),
+        ("a.b", lambda events: {"a": {"b": EVENTS[:1]}, "a.b": events}),
+        ("a[2].b", lambda events: {"a": [7, {"b": events}]}),
+    ],
+)
+def test_a_msgpack_event_that_cannot_be_decoded_changes_no_other_wherever_the_array_is(path, around):
+    outcome = posted(msgpack.packb(around([*EVENTS, {(1,): 1}])), replace(BATCH, records=path))
+    assert (outcome.rows, len(outcome.errors)) == (ROWS, 1)
+
+
+def test_a_message_with_more_after_its_envelope_is_not_taken_for_that_envelope():
+    assert unpacked(msgpack.packb(ENVELOPES[0]) * 2, "batch") is None
