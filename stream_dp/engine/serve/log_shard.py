@@ -73,7 +73,7 @@ class LogShard(Shard):
         for partition in self._partitions:
             with self._turn:
                 pass
-            with self._state:
+            with self._state, self._failing_for_good():
                 for log, head in zip(self._logs, heads, strict=True):
                     if head[partition.index] > partition.offset(log):
                         partition.read(log, head[partition.index])
@@ -93,6 +93,18 @@ class LogShard(Shard):
     def _check(self) -> None:
         if self._fault is not None:
             raise self._fault
+
+    @contextmanager
+    def _failing_for_good(self) -> Iterator[None]:
+        """After a fault halfway through some entries, nobody may read them again, or store what they left."""
+        self._check()
+        try:
+            yield
+        except UnavailableError:
+            raise
+        except Exception as error:
+            self._fault = error
+            raise
 
     def status(self, first_unreleased: Mapping[str, int]) -> ShardStatus:
         """Also learns which windows are released, and so may be forgotten."""
@@ -114,16 +126,16 @@ class LogShard(Shard):
     def _holding(self, metric: str, window: int) -> Iterator[None]:
         """Reads every log up to the window's seal, and keeps out the follower, which may go back to a checkpoint."""
         with self._turn, self._state:
-            self._check()
-            heads = self._heads()
-            for partition in self._partitions:
-                while behind := [
-                    (log, head[partition.index])
-                    for log, head in zip(self._logs, heads, strict=True)
-                    if not partition.is_sealed(log, metric, window)
-                ]:
-                    partition.read(*behind[0])
-                partition.windows.settle()
+            with self._failing_for_good():
+                heads = self._heads()
+                for partition in self._partitions:
+                    while behind := [
+                        (log, head[partition.index])
+                        for log, head in zip(self._logs, heads, strict=True)
+                        if not partition.is_sealed(log, metric, window)
+                    ]:
+                        partition.read(*behind[0])
+                    partition.windows.settle()
             yield
 
     def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:

@@ -3,6 +3,7 @@
 import pytest
 
 from stream_dp.errors import LedgerError, ServiceError, UnavailableError
+from stream_dp.privacy.bounding.open_windows import OpenWindows
 from tests.support.ledgers import WHOLE, CountingNoise, charges, is_offer, lose_reply, spent
 from tests.support.services import events, served_spec
 
@@ -98,3 +99,18 @@ def test_a_service_whose_ledger_is_wiped_stops_and_takes_no_events(site):
             served.send(events(1, at=5))
         with pytest.raises(LedgerError, match="wiped"):
             served.service.check()
+
+
+def test_a_shard_that_fails_halfway_through_some_entries_counts_none_of_them_twice(site, monkeypatch):
+    add_table, faults = OpenWindows.add_table, [MemoryError()]
+
+    def fail_once(windows, table):
+        add_table(windows, table)
+        if faults:
+            raise faults.pop()
+
+    monkeypatch.setattr(OpenWindows, "add_table", fail_once)
+    with site.serve(served_spec({"m": {"max_events": 3}})) as served:
+        served.send(events(50, at=5))
+        site.seconds = 10
+        assert (served.counts(1), faults) == ([50], [])
