@@ -69,12 +69,11 @@ class CarriedState:
         for carried in (each for each in spending.carries if each.owner != Owner.SHARDS):
             state = self._own[carried] = spending.new_state(carried, price.share.windows)
             journal = self._journals[carried.lifetime]
-            if carried.owner == Owner.HEAD:
-                records = filter(None, [journal.small()])
-            else:
-                records = filter(None, journal.records.read(journal.pointers(carried.name)))
-            for record in records:
-                state.apply(record)
+            if carried.owner == Owner.COORDINATOR:
+                for record in journal.records.read(journal.pointers(carried.name)):
+                    state.apply(record)
+            elif small := journal.small():
+                state.apply(small)
         head = (self._journals.get(Lifetime.PERIOD) or self._journals[Lifetime.METRIC]).head
         past = Past(head.windows, head.through == price.through, head.through > price.revision.profiled_from, latest)
         if not spending.resume(price.share, past, self._own):
@@ -84,15 +83,13 @@ class CarriedState:
         self._change(Shard.start, price.share.windows)
         for carried in spending.carries:
             if carried.owner == Owner.SHARDS and carried.name not in self._snapshots:
-                records_of, pointers = self._journals[carried.lifetime].records, self._pointers(carried)
+                journal = self._journals[carried.lifetime]
+                records_of, pointers = journal.records, journal.pointers(carried.name)
                 if self._shards.reach_ledger:
                     self._change(Shard.load, carried, partial(records_of.read, pointers))
                 else:
                     for record in records_of.read(pointers):
                         self._change(Shard.load, carried, partial(_handed_down, record))
-
-    def _pointers(self, carried: Carried) -> list[RecordPointer]:
-        return self._journals[carried.lifetime].pointers(carried.name)
 
     def _change(self, method: Callable[..., R], *args: object) -> list[R]:
         was, self._token = self._token, secrets.token_hex(8)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 
 from stream_dp.engine.carried_state import CarriedState, skipping_steps
 from stream_dp.engine.cluster.shards import Shards
@@ -39,12 +40,14 @@ class Releaser:
     def release(self, windows: Sequence[tuple[str, int]], shards: Shards) -> list[Outcome]:
         """The one release of the first (metric, window), and of as many of the next as can share its commit."""
         while (stored := self._accountant.stored(*windows[0])) is None:
+            windows = self._up_to_a_released_one(windows)
             group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0
             for metric, window in windows:
                 with blamed_on(metric):
                     # 1. Price the window, from the spec and the ledger alone.
                     price = group.price(metric, window)
-                    if group and (numbers > _GROUP_NUMBERS or not self._can_join(price, used)):
+                    # State is stored once a commit, so a window that starts from other state waits for the next.
+                    if numbers > _GROUP_NUMBERS or (metric in used and not used[metric].leads_to(price)):
                         break
                     # 2. Collect the exact totals, in which the shards have bounded every user.
                     collected = self._collect(price, group, used, shards)
@@ -74,11 +77,11 @@ class Releaser:
             group.add(price := group.price(metric, window, with_noise=False), Withheld(reason))
             group.commit(skipping_steps(self._accountant, price))
 
-    def _can_join(self, price: Price, used: dict[str, CarriedState]) -> bool:
-        """State is stored once a commit, so a window that starts from other state must wait for the next."""
-        if price.metric in used and not used[price.metric].leads_to(price):
-            return False
-        return not self._accountant.releases.released_windows(price.metric, range(price.window, price.window + 1))
+    def _up_to_a_released_one(self, windows: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
+        """The first, which is known to have no release, and those after it as far as they have none."""
+        firsts, lasts, store = dict(reversed(windows[1:])), dict(windows[1:]), self._accountant.releases
+        released = {name: store.released_windows(name, range(firsts[name], last + 1)) for name, last in lasts.items()}
+        return [windows[0], *takewhile(lambda each: each[1] not in released[each[0]], windows[1:])]
 
     def _collect(
         self, price: Price, group: Group, used: dict[str, CarriedState], shards: Shards

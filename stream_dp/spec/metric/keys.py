@@ -58,7 +58,7 @@ class Keys(Table):
     @property
     def product_size(self) -> int:
         """How many keys the lists in `keys` multiply to."""
-        return math.prod(len(values) for values in (self.keys or {}).values())
+        return self.key_count(self.listed_by) or 1
 
     def key_count(self, by: tuple[str, ...]) -> int | None:
         """How many keys some listed fields have together. None if they are listed in a file."""

@@ -45,6 +45,7 @@ class Price:
     affordable: bool
     through: int
     first_step: int
+    with_noise: bool
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ class Group:
             affordable=with_noise and fits and spending.can_draw(mechanism),
             through=max(accounts.through(period, account), self._through.get((period, account), 0)),
             first_step=int(self._stream.get(f"first_step:{metric}", 0)) if self._accountant.serving else 0,
+            with_noise=with_noise,
         )
 
     def latest_published(self, metric: str) -> Release | None:
@@ -164,7 +166,7 @@ class Group:
             before, group = group._position, Group(accountant)
             for entry in self._entries:
                 was = entry.price
-                if group._position == before or group.price(was.metric, was.window, was.mechanism.parts > 0) != was:
+                if group._position == before or group.price(was.metric, was.window, was.with_noise) != was:
                     return []
                 group._append(entry)
         return [Outcome(offer.document, fresh=True) for offer in group._offers]
