@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,17 @@ from stream_dp.spec.metric import Level
 Floats = NDArray[np.float64]
 # A change to carried state, as the journal stores it.
 Record = Mapping[str, NDArray[Any]]
+
+
+class Caveat(StrEnum):
+    """Why a part may be further from the truth than its noise. Each follows from public or paid-for facts."""
+
+    # Too few users were found to learn how much they send.
+    UNPROFILED = "unprofiled"
+    # Bounding took far more than was planned, and it was too late to widen the bounds.
+    CUT = "cut"
+    # The service was away for much of the window, so events may be missing.
+    INTERRUPTED = "interrupted"
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,8 @@ class NoisyParts:
     automatic: bool = False
     centre: float | None = None
     kept: float | None = None
+    # Only for the parts that have any.
+    caveats: Mapping[Kind, frozenset[Caveat]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
