@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # The fields that each level of a release has for itself.
-_OF_ONE_LEVEL = ("windows_under_threshold", "keys", "stats", "parts", "range", "threshold", "totals")
+_OF_ONE_LEVEL = ("windows_under_threshold", "keys", "stats", "parts", "range", "threshold", "caveats", "totals")
 
 
 class Release:
@@ -32,6 +32,10 @@ class Release:
     status: str
     reason: str | None = None
     budget: dict[str, Any] | None = None
+    # True if no lasting ledger was charged, as with `--state memory`.
+    trial: bool = False
+    # Why some numbers may be further from the truth than their noise. Each statistic lists its own.
+    caveats: list[str]
 
     # What the metric was defined as.
     revision: int = 1
@@ -61,7 +65,7 @@ class Release:
     note: str | None = None
 
     def __init__(self, document: dict[str, Any]) -> None:
-        self.keys, self.stats, self.parts = {}, {}, {}
+        self.keys, self.stats, self.parts, self.caveats = {}, {}, {}, []
         vars(self).update({name: document[name] for name in document.keys() & Release.__annotations__})
         self._document = document
         # As they were written, since a `datetime` drops nanoseconds.
@@ -82,6 +86,11 @@ class Release:
     @property
     def levels(self) -> list[Release]:
         return [self, *self.totals]
+
+    @property
+    def kept(self) -> float | None:
+        """With automatic bounds, about what fraction of events bounding kept."""
+        return min((each["kept"] for each in self.stats.values() if each.get("kept") is not None), default=None)
 
     @property
     def key_rows(self) -> list[tuple[str, ...]]:

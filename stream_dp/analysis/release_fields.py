@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from stream_dp.analysis.statistics import estimate
+from stream_dp.analysis.statistics.caveats import caveats_of
 from stream_dp.analysis.statistics.intervals import tidy
 from stream_dp.analysis.statistics.linear import PRECISION
 from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noiser import NoisyRelease
-from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
+from stream_dp.privacy.noise.noisy import Caveat, Noisy, NoisyParts
 from stream_dp.privacy.spending import spending_for
 from stream_dp.release import Release
 
@@ -21,7 +22,7 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
     """All of a release's JSON object but its identity and the budget, which the accountant adds."""
     metric = release.level.metric
     fields = {"status": "published", "noise": metric.noise, **_level_fields(release)}
-    stated = {
+    stated: dict[str, Any] = {
         "dimensions": metric.dimensions,
         "cumulative": spending_for(metric).accumulates,
         "per_user": metric.per_user,
@@ -30,6 +31,7 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
     fields |= {"bounds": release.calibration.stated} if release.calibration else {}
     stated["every"] = str(metric.every or "")
     totals = [{"by": list(each.level.by), **_level_fields(each)} for each in release.coarser]
+    stated["caveats"] = sorted({caveat for level in (fields, *totals) for caveat in level.get("caveats", ())})
     return fields | {name: each for name, each in {**stated, "totals": totals}.items() if each}
 
 
@@ -51,6 +53,11 @@ def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:
     }
     if "histogram" in unshown:
         unshown["histogram"]["edges"] = list(noisy.edges)
+    for name, part in unshown.items():
+        if caveats := caveats_of([Kind(name)], noisy):
+            part["caveats"] = caveats
+    if caveats := caveats_of(noisy.parts, noisy):
+        content["caveats"] = caveats
     if noisy.automatic:
         for each in (*content["stats"].values(), *unshown.values()):
             each["kept"] = noisy.kept
@@ -76,6 +83,7 @@ def read_content(release: Release) -> NoisyParts:
     }
     low, high = release.range or (-1.0, 1.0)
     any_part = next(iter(found.values()), {})
+    caveats = {kind: frozenset(map(Caveat, part["caveats"])) for kind, part in found.items() if "caveats" in part}
     return NoisyParts(
-        parts, release.noise, (low, high), edges, "kept" in any_part, release.centre, any_part.get("kept")
+        parts, release.noise, (low, high), edges, "kept" in any_part, release.centre, any_part.get("kept"), caveats
     )

@@ -67,7 +67,9 @@ def roll_up(releases: Iterable[Release], selection: RollupChoice) -> Release:
     keys: list[Key] = []
     total: NoisyParts | None = None
     spans, windows, amended, listed, lists_differ = [], 0, False, None, False
+    trial = False
     for whole in releases:
+        trial |= whole.trial
         release = _best_level(whole, selection)
         first = first or release
         amended |= not are_of_one_revision(first, release)
@@ -149,6 +151,7 @@ def roll_up(releases: Iterable[Release], selection: RollupChoice) -> Release:
         "windows": windows,
         "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
         **write_content(stats, total),
+        **({"trial": True} if trial else {}),
     }
     return Release(document | {name: getattr(first, name) for name in _INHERITED if name in first.to_dict()})
 
@@ -228,7 +231,8 @@ def _add(one: NoisyParts, other: NoisyParts, windows: int, other_windows: int) -
         name: Noisy(part.value + other.parts[name].value, math.hypot(part.stddev, other.parts[name].stddev))
         for name, part in one.parts.items()
     }
-    return replace(one, parts=parts, kept=kept)
+    caveats = {name: one.caveats.get(name, frozenset()) | other.caveats.get(name, frozenset()) for name in parts}
+    return replace(one, parts=parts, kept=kept, caveats={name: each for name, each in caveats.items() if each})
 
 
 def _group(keys: list[Key], kept: list[int], noisy: NoisyParts) -> tuple[list[Key], NoisyParts]:

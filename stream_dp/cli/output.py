@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -19,6 +19,13 @@ _CHANGES = {1: "▲ ", 0: "", -1: "▼ "}
 # A histogram of up to this many buckets, such as a funnel, is shown in numbers too.
 _NUMBERED_BUCKETS = 6
 _SPARKS = " ▁▂▃▄▅▆▇█"
+_CAVEATS = {
+    "unprofiled": "too few users to learn how much they send, so bounding may have taken any part of it",
+    "cut": "bounding took far more than was planned, and it was too late to widen the bounds",
+    "interrupted": "the service was away for much of the time, so events may be missing",
+}
+# A table says how much bounding kept if it is less than this.
+_LITTLE_KEPT = 0.9
 
 
 class OutputFormat(StrEnum):
@@ -61,22 +68,47 @@ def rounded(value: float, margin: float) -> str:
     return _all_rounded([value], margin)[0]
 
 
+def _decimals(margin: float) -> int:
+    return min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3
+
+
 def _all_rounded(values: Sequence[float], margin: float) -> list[str]:
-    form = f",.{min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3}f"
+    form = f",.{_decimals(margin)}f"
     return [f"{value:{form}}" if -1e15 < value < 1e15 else f"{value:.4g}" for value in values]
 
 
-def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
+def _at_least(lows: Sequence[float], margin: float) -> list[str]:
+    """Limits are rounded down, so that they still hold."""
+    scale = 10 ** _decimals(margin)
+    return _all_rounded([max(math.floor(low * scale), 0) / scale for low in lows], margin)
+
+
+def _histogram_cells(columns: Mapping[str, Any], rows: int) -> list[str]:
     values, lows, highs = (columns[name][:rows] for name in ("value", "low", "high"))
-    if "edges" in columns:
-        sparks = ["".join(_SPARKS[round(8 * max(n, 0) / max(*row, 1))] for n in row[:60]) for row in values]
-        if not values or len(values[0]) > _NUMBERED_BUCKETS:
-            return sparks
+    sparks = ["".join(_SPARKS[round(8 * max(n, 0) / max(*row, 1))] for n in row[:60]) for row in values]
+    if not values or len(values[0]) > _NUMBERED_BUCKETS:
+        return sparks
+    if highs[0][0] is None:
+        numbers = [f"at least {' | '.join(_at_least(row, 2 * columns['stddev']))}" for row in lows]
+    else:
         margin = (highs[0][0] - lows[0][0]) / 2
         numbers = [f"{' | '.join(_all_rounded(row, margin))} ± {rounded(margin, margin)}" for row in values]
-        return [f"{row} {spark}" for row, spark in zip(numbers, sparks, strict=True)]
+    return [f"{row} {spark}" for row, spark in zip(numbers, sparks, strict=True)]
+
+
+def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
+    if "edges" in columns:
+        return _histogram_cells(columns, rows)
+    values, lows, highs = (columns[name][:rows] for name in ("value", "low", "high"))
     if values and isinstance(values[0], list):
         return [f"[{', '.join(f'{x:.4g}' for x in row[:4])}{', …' if len(row) > 4 else ''}]" for row in values]
+    marks = [_CHANGES[sign] for sign in columns["change"][:rows]] if "change" in columns else [""] * len(values)
+    if None in lows:
+        return [f"{value} [?, ?]" for value in _all_rounded(values, 2 * columns["stddev"])]
+    if None in highs:
+        return [
+            f"{mark}at least {low}" for mark, low in zip(marks, _at_least(lows, 2 * columns["stddev"]), strict=True)
+        ]
     margins = [(high - low) / 2 for low, high in zip(lows, highs, strict=True)]
     margin = sorted(margins)[len(margins) // 2] if margins else 0
     if "stddev" in columns and "change" not in columns:
@@ -85,8 +117,17 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
     values, lows, highs = (_all_rounded(column, margin) for column in (values, lows, highs))
     spans = [f"[{low}, {high}]" for low, high in zip(lows, highs, strict=True)]
     width = max(map(len, spans), default=0)
-    marks = [_CHANGES[sign] for sign in columns["change"][:rows]] if "change" in columns else [""] * len(values)
     return [f"{mark}{value} {span.ljust(width)}" for mark, value, span in zip(marks, values, spans, strict=True)]
+
+
+def _warnings(release: Release) -> Iterator[str]:
+    stats = [(stat, columns) for level in release.levels for stat, columns in level.stats.items()]
+    for caveat in release.caveats:
+        if affected := dict.fromkeys(stat for stat, columns in stats if caveat in columns.get("caveats", ())):
+            yield f"{caveat} ({', '.join(affected)}): {_CAVEATS.get(caveat, 'see the manual')}"
+    if release.kept is not None and release.kept < _LITTLE_KEPT:
+        effect = "estimates allow for that" if release.estimated else "counts and sums are lower than the truth"
+        yield f"bounding kept about {math.floor(release.kept * 100)}% of events; {effect}"
 
 
 def _level(release: Release) -> None:
@@ -104,6 +145,7 @@ def _level(release: Release) -> None:
 
 def _table(release: Release) -> None:
     title = f"{release.stream}/{release.metric}  {release.start_text} to {release.end_text}"
+    title += "  trial" if release.trial else ""
     if release.status != "published":
         terminal.show(f"{title}  withheld: {release.reason}", "bold yellow")
     else:
@@ -114,6 +156,8 @@ def _table(release: Release) -> None:
         for level in release.totals:
             terminal.show(f"  total by {', '.join(level.keys)}" if level.keys else "  total", "dim")
             _level(level)
+        for warning in _warnings(release):
+            terminal.show(f"  {warning}", "yellow")
     if budget := release.budget:
         left = budget["fraction_left"]
         spent = f"ε {budget['epsilon_spent']:.3g} of {budget['epsilon']:g} spent"

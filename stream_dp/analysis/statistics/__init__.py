@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from stream_dp.analysis.statistics import linear, mean, quantile, variance
+from stream_dp.analysis.statistics.caveats import widened
 from stream_dp.analysis.statistics.intervals import Estimate
 from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import NoisyParts
@@ -23,4 +24,4 @@ _STATISTICS: dict[str, Callable[[NoisyParts], Estimate]] = {
 
 def estimate(stat: str, parts: NoisyParts) -> Estimate:
     level = quantile_level(stat)
-    return _STATISTICS[stat](parts) if level is None else quantile.estimate(level, parts)
+    return widened(stat, _STATISTICS[stat](parts) if level is None else quantile.estimate(level, parts), parts)

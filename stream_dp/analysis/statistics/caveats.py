@@ -1,0 +1,50 @@
+"""What is left of an interval when a part may be further from the truth than its noise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from stream_dp.analysis.statistics.intervals import Estimate
+from stream_dp.privacy.bounding.parts import Kind, centre
+from stream_dp.privacy.noise.noisy import Caveat, NoisyParts
+
+_SUMS = (Kind.SUM, Kind.VECTOR, Kind.CENTRED_SUM)
+
+
+def parts_behind(stat: str, parts: NoisyParts) -> list[Kind]:
+    """The parts that a statistic is computed from."""
+    if stat in ("count", "users"):
+        return [Kind(stat)]
+    if stat not in ("sum", "mean", "variance"):
+        return [Kind.HISTOGRAM]
+    kinds = [kind for kind in _SUMS if kind in parts.parts]
+    if Kind.CENTRED_SUM in kinds:
+        return [*kinds, Kind.COUNT, *([Kind.CENTRED_SQUARES] if stat == "variance" else [])]
+    return [*kinds, *([Kind.USERS] if stat == "mean" else [])]
+
+
+def caveats_of(kinds: Iterable[Kind], parts: NoisyParts) -> list[str]:
+    return sorted({caveat.value for kind in kinds for caveat in parts.caveats.get(kind, ())})
+
+
+def widened(stat: str, estimate: Estimate, parts: NoisyParts) -> Estimate:
+    """The estimate with its caveats, and with only those ends of its interval that still hold."""
+    caveats = caveats_of(parts_behind(stat, parts), parts)
+    if not caveats:
+        return estimate
+    only_interrupted = caveats == [Caveat.INTERRUPTED]
+    ends: dict[str, float | None]
+    if stat in ("count", "users", "histogram"):
+        ends = {"high": None}
+    elif stat == "sum":
+        # Missing events can only have lowered a sum of values that are never negative. Bounding pulls either way.
+        ends = {"high": None} if only_interrupted and parts.bounds[0] >= 0 else {"low": None, "high": None}
+    elif only_interrupted:
+        ends = {}
+    else:
+        low, high = (0.0, centre(parts.bounds)[1] ** 2) if stat == "variance" else parts.bounds
+        ends = {"low": low, "high": high}
+    shape = np.shape(estimate["value"])
+    return estimate | {name: np.full(shape, end).tolist() for name, end in ends.items()} | {"caveats": caveats}

@@ -1,0 +1,98 @@
+"""What is left of each interval under a caveat, in releases and in roll-ups."""
+
+import numpy as np
+import pytest
+
+from stream_dp import rollup
+from stream_dp.analysis.release_fields import read_content
+from stream_dp.cli.output import OutputFormat, Printer
+from stream_dp.privacy.bounding.parts import Kind
+from stream_dp.privacy.noise.noisy import Caveat, Noisy, NoisyParts
+from tests.analysis.caveated import VALUES, caveated, release_from
+
+UNKNOWN = [None, None]
+PLAIN = caveated().stats
+
+
+def ends(release, stat):
+    return release.stats[stat]["low"], release.stats[stat]["high"]
+
+
+def table(release, capsys):
+    Printer(OutputFormat.TABLE).print(release)
+    return capsys.readouterr().out
+
+
+def test_a_release_without_caveats_does_not_mention_them():
+    assert (caveated().caveats, "caveats" in caveated().to_json()) == ([], False)
+
+
+@pytest.mark.parametrize("caveats", [["cut"], ["unprofiled"], ["cut", "interrupted"]])
+def test_bounding_that_went_wrong_leaves_only_the_lower_limits_of_counts(caveats):
+    release = caveated(*caveats)
+    assert release.caveats == caveats
+    assert all(each["caveats"] == caveats for each in (*release.stats.values(), *release.parts.values()))
+    assert [each["value"] for each in release.stats.values()] == [each["value"] for each in PLAIN.values()]
+    assert ends(release, "count") == (pytest.approx([980.4, 480.4], abs=0.02), UNKNOWN)
+    assert ends(release, "users") == (PLAIN["users"]["low"], UNKNOWN)
+    assert ends(release, "histogram") == (PLAIN["histogram"]["low"], [UNKNOWN, UNKNOWN])
+    assert ends(release, "sum") == (UNKNOWN, UNKNOWN)
+    assert ends(release, "mean") == ends(release, "median") == ([0, 0], [10, 10])
+    assert ends(release, "variance") == ([0, 0], [25, 25])
+
+
+def test_an_outage_takes_the_upper_limits_of_counts_and_sums():
+    release = caveated("interrupted")
+    for stat in ("count", "users", "sum"):
+        assert ends(release, stat) == (PLAIN[stat]["low"], UNKNOWN)
+    for stat in ("mean", "variance", "median"):
+        assert release.stats[stat] == PLAIN[stat] | {"caveats": ["interrupted"]}
+    assert ends(caveated("interrupted", bounds=(-1.0, 10.0)), "sum") == (UNKNOWN, UNKNOWN)
+
+
+@pytest.mark.parametrize(
+    ("parts", "affected"),
+    [
+        (VALUES, {"sum", "mean", "variance"}),
+        ([Kind.CENTRED_SQUARES], {"variance"}),
+        ([Kind.COUNT], {"count", "sum", "mean", "variance"}),
+        ([Kind.USERS], {"users"}),
+        ([Kind.HISTOGRAM], {"histogram", "median"}),
+    ],
+)
+def test_a_statistic_has_the_caveats_of_the_parts_that_it_is_made_from(parts, affected):
+    release = caveated("cut", of=parts)
+    assert {stat for stat, columns in release.stats.items() if columns != PLAIN[stat]} == affected
+    assert read_content(release).caveats == dict.fromkeys(parts, frozenset([Caveat.CUT]))
+    assert read_content(caveated("cut", of=parts, stats=["mean"])).caveats == read_content(release).caveats
+
+
+def test_a_vector_has_a_missing_end_for_each_entry():
+    parts = {Kind.USERS: Noisy(np.array([90.0]), 1.0), Kind.VECTOR: Noisy(np.array([[10.0, 20.0]]), 1.0)}
+    noisy = NoisyParts(parts, "gaussian", (-3.0, 3.0), caveats={Kind.VECTOR: frozenset([Caveat.CUT])})
+    release = release_from(noisy, ["sum", "mean"], keys=["a"], dimensions=2)
+    assert (ends(release, "sum"), ends(release, "mean")) == (([UNKNOWN], [UNKNOWN]), ([[-3, -3]], [[3, 3]]))
+    assert read_content(release).caveats == noisy.caveats
+
+
+def test_a_rollup_inherits_the_caveats_of_any_window_and_being_a_trial():
+    days = [caveated(), caveated("cut", of=VALUES, day=1, trial=True), caveated(day=2)]
+    rolled = rollup(days, by=[], stats=["count", "sum"])
+    assert (rolled.caveats, rolled.trial, ends(rolled, "sum")) == (["cut"], True, ([None], [None]))
+    assert rolled.stats["count"]["high"] == [pytest.approx(4500 + 19.6 * 6**0.5, abs=0.1)]
+    again = rollup([rollup(days, stats=["count"]), caveated("interrupted", day=3)], stats=["count"])
+    assert (again.caveats, again.stats["count"]["caveats"]) == (["cut", "interrupted"], ["interrupted"])
+    assert not rollup(days[::2], stats=["count"]).trial
+
+
+def test_a_table_gives_limits_and_explains_them(capsys):
+    title, _, first, _, explanation, *_ = table(caveated("cut", trial=True), capsys).splitlines()
+    assert title.endswith("  trial")
+    assert " ".join(first.split()).startswith("a at least 980 at least 780 5,000 [?, ?] 5.0 [0.0, 10.0]")
+    assert "at least 480 | 480" in first
+    assert explanation.startswith("  cut (count, users, sum, mean, variance, histogram, median): bounding took")
+
+
+def test_a_table_says_when_bounding_kept_little(capsys):
+    assert "bounding kept about 89% of events" in table(caveated(kept=0.899), capsys)
+    assert "kept" not in table(caveated(kept=0.9), capsys)
