@@ -1,4 +1,4 @@
-// What is shown is kept after the # of the page's address, so that a view can be shared. It never holds a token.
+// What is shown is kept after the # of the page's address, so that a view can be shared.
 
 const read = () => new URLSearchParams(location.hash.slice(1));
 
@@ -17,6 +17,14 @@ function written(parameters, changes) {
 /** Changes the view in place, so that Back leaves the view and does not undo each keystroke. */
 export function set(changes) {
   history.replaceState(null, "", written(read(), changes));
+}
+
+/** A link may bring a token, which leaves the address at once, so that it is neither shared nor kept in the history. */
+export function takeToken() {
+  // A token may hold a plus sign, which is no space here.
+  const token = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
+  if (token !== null) set({ token: null });
+  return token;
 }
 
 export const showsEstimates = () => get("values") !== "released";

@@ -14,6 +14,7 @@ export class Refusal extends Error {
   }
 }
 
+export const mayBeToken = (text) => /^[!-~]+$/.test(text);
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 export const forgetToken = () => sessionStorage.removeItem(TOKEN);

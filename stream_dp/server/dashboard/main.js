@@ -1,6 +1,7 @@
 // Asks the service for news every second. Short requests, unlike a subscription for each stream, cannot use up
 // the six connections that a browser allows to one host, and they resume by themselves.
 
+import * as address from "./address.js";
 import * as api from "./api.js";
 import { BudgetCard } from "./budget.js";
 import { Cards, byId } from "./dom.js";
@@ -91,7 +92,7 @@ byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   const token = byId("token").value.trim();
   byId("token").value = "";
-  if (!/^[!-~]+$/.test(token)) {
+  if (!api.mayBeToken(token)) {
     byId("refusal").textContent = "This has characters that no token has. Copy it again.";
     return;
   }
@@ -103,6 +104,14 @@ byId("sign-out").addEventListener("click", () => {
   api.forgetToken();
   location.reload();
 });
+function signInByAddress() {
+  const token = address.takeToken();
+  if (api.mayBeToken(token ?? "")) api.keepToken(token);
+  return token !== null;
+}
+
+addEventListener("hashchange", () => signInByAddress() && location.reload());
+signInByAddress();
 setUpTheme(byId("theme"));
 setUpViews();
 poll();
