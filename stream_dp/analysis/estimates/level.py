@@ -13,6 +13,8 @@ from stream_dp.analysis.estimates.columns import Belief, Positions, moved
 from stream_dp.analysis.estimates.parts import MAX_SERIES, Followed, PartFilter, Window
 from stream_dp.analysis.estimates.small_counts import shrunk
 from stream_dp.analysis.release_fields import read_content
+from stream_dp.analysis.statistics.caveats import caveats_of, parts_behind
+from stream_dp.analysis.statistics.intervals import centre_of
 from stream_dp.privacy.bounding.parts import Kind, centre
 from stream_dp.privacy.noise.noisy import Floats, NoisyParts
 from stream_dp.release import Release
@@ -69,15 +71,15 @@ class LevelFilter:
         }
         beliefs = {name: each.belief for name, each in followed.items()}
         beliefs |= {name: shrunk(beliefs[name]) for name in ("count", "users") if name in beliefs}
-        beliefs = {name: self._unclipped(belief, _kept(level, Kind(name))) for name, belief in beliefs.items()}
+        beliefs = {name: self._unclipped(belief, level, Kind(name)) for name, belief in beliefs.items()}
         if "vector" in followed:
             followed["sum"], beliefs["sum"] = followed["vector"], beliefs.pop("vector")
         elif parts.keys() & {Kind.CENTRED_SUM, Kind.VECTOR}:
             bottom = Kind.USERS if Kind.VECTOR in parts else Kind.COUNT
             ratios = self._ratios(level, bottom, followed[bottom].belief)
-            followed |= ratios | {"sum": _product(ratios["mean"], followed[bottom])}
+            followed |= ratios | {"sum": _product(ratios["mean"], followed[bottom], self._noise_of_sum(bottom))}
             beliefs |= {name: each.belief for name, each in ratios.items()}
-            beliefs["sum"] = self._unclipped(followed["sum"].belief, _kept(level, bottom))
+            beliefs["sum"] = self._unclipped(followed["sum"].belief, level, bottom)
         changes = {stat: self._judge(stat, followed)[self._shown] for stat in level.stats}
         beliefs = {name: belief[self._shown] for name, belief in beliefs.items()}
         return LevelEstimate(level, self._noisy, beliefs, changes, {}, self._passed_through)
@@ -119,6 +121,9 @@ class LevelFilter:
         released, parts = self._released(name), self._noisy.parts
         if (part := self._filter(name, released.mean)) is None:
             return Followed.raw(released.mean, released.variance)
+        if self._noisy.caveats.get(name):
+            is_lower_limit = name.counts or self._noisy.bounds[0] >= 0
+            return part.limited_total(self._window, released.mean, parts[name].stddev, is_lower_limit)
         threshold = level.threshold if name == (Kind.USERS if Kind.USERS in parts else Kind.COUNT) else None
         return part.total(self._window, released.mean, parts[name].stddev, _kept(level, name), threshold)
 
@@ -126,7 +131,7 @@ class LevelFilter:
         self, name: str, top: Belief, bottom: Belief, count: Belief, offset: Floats | float, bounds: Sequence[float]
     ) -> Followed:
         if part := self._filter(name, top.mean):
-            return part.ratio(self._window, top, bottom, count, offset, bounds)
+            return part.ratio(self._window, top, bottom, count, offset, bounds, self._has_caveat(name))
         size = np.maximum(count.mean, 2 * np.sqrt(bottom.variance))
         ratio = top.mean / size
         return Followed.raw(offset + ratio, (top.variance + ratio**2 * bottom.variance) / size**2)
@@ -147,11 +152,21 @@ class LevelFilter:
             ratios["variance"] = self._ratio("variance", top, counted, count, offset, (0, half**2))
         return ratios
 
-    def _unclipped(self, belief: Belief, kept: float | None) -> Belief:
-        """What there was before bounding kept only this fraction.
+    def _noise_of_sum(self, bottom: Kind) -> float:
+        """The variance of a sum that is made from a centred sum and a count, or is a vector."""
+        parts = self._noisy.parts
+        top = parts[Kind.VECTOR if Kind.VECTOR in parts else Kind.CENTRED_SUM]
+        return top.stddev**2 + (centre_of(self._noisy)[0] * parts[bottom].stddev) ** 2
+
+    def _has_caveat(self, stat: str) -> bool:
+        return bool(caveats_of(parts_behind(stat, self._noisy), self._noisy))
+
+    def _unclipped(self, belief: Belief, level: Release, part: Kind) -> Belief:
+        """What there was before bounding kept only a fraction. Under a caveat, that of the earlier releases counts.
 
         `kept` is itself noisy, most of all at first. A loss that is no larger than that error is only partly put back.
         """
+        kept = self._parts[part].kept if part in self._parts else _kept(level, part)
         if not kept:
             return belief
         loss, error = 1 - kept, max(0.15 / math.sqrt(self._window.number), 0.03)
@@ -169,11 +184,11 @@ class LevelFilter:
         score = largest(scores(each.error, each.noise, each.age), noise) * self._window.shown
         if stat not in self._changes:
             self._changes[stat] = Changes(noise, len(score))
-        return self._changes[stat].judge(score)
+        return self._changes[stat].judge(np.maximum(score, 0) if self._has_caveat(stat) else score)
 
 
-def _product(mean: Followed, count: Followed) -> Followed:
-    """The sum, as the mean times the count."""
+def _product(mean: Followed, count: Followed, noise: float) -> Followed:
+    """The sum, as the mean times the count. `noise` is the variance of the released sum."""
     m, n = mean.belief.mean, np.maximum(count.belief.mean, 0)
 
     def variance(of_mean: Floats, of_count: Floats) -> Floats:
@@ -181,12 +196,10 @@ def _product(mean: Followed, count: Followed) -> Followed:
         return total
 
     error = n * mean.error.mean + (m - mean.error.mean.clip(-np.abs(m), np.abs(m))) * count.error.mean
-    # The mean's noise holds some of the count's, with either sign.
-    noise = (n * np.sqrt(mean.noise) + np.abs(m) * np.sqrt(count.noise)) ** 2
     return Followed(
         Belief(m * n, variance(mean.belief.variance, count.belief.variance)),
         Belief(error, variance(mean.error.variance, count.error.variance)),
-        noise,
+        np.full(error.shape, noise),
         np.minimum(mean.age, count.age),
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import erfcx
@@ -20,6 +20,10 @@ MAX_SERIES = 250_000
 _MAX_SEASON_PLACES = 2_000_000
 # From this many standard deviations on, a histogram that has changed its shape starts to forget the old one.
 _RESHAPED = 3.8
+# A lower limit that is this many standard deviations above its prediction shows a rise, and is learned from.
+_CLEARLY_ABOVE = 3
+# Under a caveat the prediction stands in for the release, but only for this many releases in a row.
+_LONGEST_STAND_IN = 8
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,9 @@ class PartFilter:
         own = [period for period in seasons if period * keys * width <= _MAX_SEASON_PLACES]
         self._tracker, self._width = Tracker(noise, own, seasons), width
         self._last = np.zeros(0)
-        self._kept: float | None = None
+        # The latest `kept` of a release without a caveat, and how many with one have followed.
+        self.kept: float | None = None
+        self._caveats_in_a_row = 0
         self.rearrange(np.full(keys, -1))
 
     def rearrange(self, sources: Positions) -> None:
@@ -67,11 +73,12 @@ class PartFilter:
         self, window: Window, value: Floats, stddev: float, kept: float | None, threshold: float | None = None
     ) -> Followed:
         """A count or a sum. With a threshold, a key that is not shown is known to have been below it."""
-        if kept and self._kept and kept != self._kept:
+        half = (kept / self.kept - 1) / 2 if kept and self.kept else 0
+        moved_by = (half * self._last).reshape(value.shape)
+        if half:
             # Bounding now keeps another fraction, or has only measured it anew.
-            half = (kept / self._kept - 1) / 2
-            self._tracker.disturb(1 + half, (half * self._last) ** 2)
-        self._kept = kept
+            self._tracker.disturb(1 + half, moved_by.ravel() ** 2)
+        self.kept = kept
         predicted, noise, seen = self._predict(window), np.full(value.shape, stddev**2), window.shown
         if threshold is not None:
             spread = np.sqrt(predicted.variance + noise)
@@ -82,7 +89,13 @@ class PartFilter:
             clarity = reshaped((value - predicted.mean) / np.sqrt(predicted.variance + noise))
             loosened = seen * np.clip(clarity - _RESHAPED, 0, 1) * 9 * stddev**2
             self._tracker.disturb(1, np.repeat(loosened, self._width))
-        return self._observe(predicted, value, noise, seen)
+        followed = self._observe(predicted, value, noise, seen)
+        return replace(followed, error=_past_either(followed.error, moved_by)) if half else followed
+
+    def limited_total(self, window: Window, value: Floats, stddev: float, is_lower_limit: bool) -> Followed:
+        """A count or a sum under a caveat."""
+        noise = np.full(value.shape, stddev**2)
+        return self._observe_limits(self._predict(window), value, noise, window.shown, is_lower_limit)
 
     def ratio(
         self,
@@ -92,6 +105,7 @@ class PartFilter:
         count: Belief,
         offset: Floats | float,
         bounds: Sequence[float],
+        has_caveat: bool,
     ) -> Followed:
         """`offset` + top/bottom, within bounds. Both are given as released, and `count` is the true bottom.
 
@@ -105,7 +119,11 @@ class PartFilter:
         size = np.maximum(count.mean, stddev / 4)
         value = guess + (top.mean - (guess - offset) * bottom.mean) / size
         noise = (top.variance + (guess - offset) ** 2 * bottom.variance) / size**2
-        followed = self._observe(predicted, value, noise, window.shown)
+        if has_caveat:
+            # Bounding pulls values toward the offset, so a ratio that is above the offset is a lower limit.
+            followed = self._observe_limits(predicted, value, noise, window.shown, value > offset)
+        else:
+            followed = self._observe(predicted, value, noise, window.shown)
         mean, variance = followed.belief.mean, followed.belief.variance
         belief = Belief(np.clip(mean, bounds[0], bounds[1]), variance + (mean - guess) ** 2 * count.variance / size**2)
         return Followed(belief, followed.error, noise, followed.age)
@@ -116,8 +134,30 @@ class PartFilter:
     def _observe(self, predicted: Belief, value: Floats, noise: Floats, seen: Flags) -> Followed:
         age = self._tracker.age.reshape(value.shape) * seen[:, None]
         belief = self._tracker.observe(value.ravel(), noise.ravel(), np.repeat(seen, self._width))
-        self._last = belief.mean
+        self._last, self._caveats_in_a_row = belief.mean, 0
         return Followed(self._shaped(belief), Belief(value - predicted.mean, predicted.variance), noise, age)
+
+    def _observe_limits(
+        self, predicted: Belief, value: Floats, noise: Floats, shown: Flags, is_lower_limit: Flags | bool
+    ) -> Followed:
+        """Only a lower limit that shows a rise is learned from, or counts as an error of the prediction."""
+        age, error = self._tracker.age.reshape(value.shape) * shown[:, None], value - predicted.mean
+        risen = (age > 0) & is_lower_limit & (error > _CLEARLY_ABOVE * np.sqrt(predicted.variance + noise))
+        self._tracker.observe(value.ravel(), noise.ravel(), risen.ravel())
+        self._caveats_in_a_row += 1
+        stands_in = (age > 0) & ~(is_lower_limit & (error > 0)) & (self._caveats_in_a_row <= _LONGEST_STAND_IN)
+        belief = Belief(np.where(stands_in, predicted.mean, value), noise + stands_in * predicted.variance)
+        return Followed(belief, Belief(error * risen, predicted.variance), noise, age)
 
     def _shaped(self, belief: Belief) -> Belief:
         return Belief(belief.mean.reshape(-1, self._width), belief.variance.reshape(-1, self._width))
+
+
+def _past_either(error: Belief, moved_by: Floats) -> Belief:
+    """The error of a prediction that was moved halfway to where a new `kept` would put it.
+
+    Keys lose unequally, so one may have moved much further that way. But `kept` moves none the other way, and there
+    the error is the distance from the old prediction, which is as sure as it was.
+    """
+    other_way = (error.mean + moved_by) * moved_by < 0
+    return Belief(error.mean + other_way * moved_by, np.maximum(error.variance - other_way * moved_by**2, 0))

@@ -23,16 +23,26 @@ _NEVER_NEGATIVE = [kind for kind in Kind if kind.counts]
 def estimated_fields(level: LevelEstimate) -> dict[str, Any]:
     """The level's `stats` and `parts`. `stddev` and `kept` stay as they were: they describe the release."""
     stats = {
-        stat: released | _statistic(level, stat) | {"change": level.changes[stat].tolist()}
+        stat: _over(released, _statistic(level, stat)) | {"change": level.changes[stat].tolist()}
         for stat, released in level.level.stats.items()
     }
     for stat in stats.keys() & level.remainders.keys():
         stats[stat]["remainder"] = tidy(level.remainders[stat], stats[stat]["stddev"] * _PRECISION).tolist()
     parts = {
-        name: released | _total(level, name, released["stddev"]) if name in level.beliefs else released
+        name: _over(released, _total(level, name, released["stddev"])) if name in level.beliefs else released
         for name, released in level.level.parts.items()
     }
     return {"stats": stats} | ({"parts": parts} if parts else {})
+
+
+def _over(released: Estimate, estimate: Estimate) -> Estimate:
+    """Under a caveat, something is amiss that the model knows nothing of. The interval is then the release's."""
+    if "caveats" not in released:
+        return released | estimate
+    # An end that is unknown becomes NaN, which `fmax` and `fmin` pass over.
+    low, high = (np.array(released.get(end), np.float64) for end in ("low", "high"))
+    value = np.fmin(np.fmax(estimate["value"], low), high).tolist()
+    return released | {"value": value}
 
 
 def _statistic(level: LevelEstimate, stat: str) -> Estimate:
