@@ -131,8 +131,10 @@ class Release:
     def to_arrow(self) -> pa.Table:
         """A row a key: `start`, `end`, the key's fields, then `count`, `count_low`, `count_high` and so on.
 
-        A histogram or vector is a list column. A key field whose name is taken gets the prefix `key_`. A
-        withheld release has no rows. The rows of `totals` come last, with null in the fields that they add up.
+        A histogram or vector is a list column, and an end that is unknown is null. With automatic bounds each
+        statistic has a column such as `count_kept`. The last column, `caveats`, has those of the row, joined by spaces,
+        or null. A key field whose name is taken gets the prefix `key_`. A withheld release has no rows. The rows of
+        `totals` come last, with null in the fields that they add up.
         """
         import pyarrow as pa
 
@@ -147,6 +149,11 @@ class Release:
             for name, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):
                 numbers[stat + suffix] = pa.array(columns[name], pa.list_(pa.float64()) if is_list else pa.float64())
         rows = len(next(iter(numbers.values()), ()))
+        for stat, columns in self.stats.items():
+            if "kept" in columns:
+                numbers[f"{stat}_kept"] = pa.repeat(pa.scalar(columns["kept"], pa.float64()), rows)
+        caveats = sorted({caveat for columns in self.stats.values() for caveat in columns.get("caveats", ())})
+        numbers["caveats"] = pa.repeat(pa.scalar(" ".join(caveats) or None, pa.string()), rows)
         times = {
             name: pa.repeat(pa.scalar(moment, pa.timestamp("us", "UTC")), rows)
             for name, moment in (("start", self.start), ("end", self.end))

@@ -11,7 +11,7 @@ from stream_dp.escaping import spreadsheet_text
 from stream_dp.release import Release
 
 _BEFORE = ("stream", "metric", "start", "end", "status")
-_AFTER = ("stat", "index", "value", "low", "high")
+_AFTER = ("stat", "index", "value", "low", "high", "kept", "caveats")
 
 
 def _lines(rows: Iterable[Sequence[Any]]) -> str:
@@ -38,5 +38,6 @@ def _rows(release: Release, key_fields: Sequence[str]) -> Iterator[list[Any]]:
     if not release.stats:
         yield before + [""] * (len(key_fields) + len(_AFTER))
     columns = [list(map(spreadsheet_text, release.keys[name])) if name in release.keys else None for name in key_fields]
+    after = {stat: (each.get("kept"), " ".join(each.get("caveats", ()))) for stat, each in release.stats.items()}
     for row, stat, index, numbers in release.entries():
-        yield [*before, *(column[row] if column else "" for column in columns), stat, index, *numbers]
+        yield [*before, *(column[row] if column else "" for column in columns), stat, index, *numbers, *after[stat]]

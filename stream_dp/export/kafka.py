@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from stream_dp.errors import AccessError, ServiceError, UnavailableError, UsageError
 from stream_dp.export.cursor import Cursor
 from stream_dp.export.target import Item, Position
+from stream_dp.release import Release
 from stream_dp.sending.kafka.settings import without_secrets
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ _ADDRESS = re.compile(r"kafka://([^/@]+)/([\w.-]+)")
 _DEFAULTS = {
     "client.id": "stream-dp",
     "enable.idempotence": "true",
+    "linger.ms": "0",
     "compression.type": "gzip",
     # The broker judges a message once it is compressed, and this client would judge it before.
     "message.max.bytes": "1000000000",
@@ -47,23 +49,32 @@ class KafkaTarget:
         return self._cursor.read()
 
     def write(self, items: Sequence[Item]) -> None:
+        """One at a time: a broker may refuse one message and take the next, which would then come before it."""
+        delivered = None
+        try:
+            for item in items:
+                self._deliver(item.release)
+                delivered = item.position
+        finally:
+            if delivered:
+                self._cursor.write(delivered)
+
+    def _deliver(self, release: Release) -> None:
         faults: list[KafkaError | None] = []
         try:
-            for release in (item.release for item in items):
-                self._producer.produce(
-                    self._topic,
-                    release.to_json().encode(),
-                    f"{self._name}/{release.metric}".encode(),
-                    headers={"sequence": str(release.sequence)},
-                    on_delivery=lambda fault, _: faults.append(fault),
-                )
+            self._producer.produce(
+                self._topic,
+                release.to_json().encode(),
+                f"{self._name}/{release.metric}".encode(),
+                headers={"sequence": str(release.sequence)},
+                on_delivery=lambda fault, _: faults.append(fault),
+            )
             while self._producer.flush(0.2):
                 pass
         except KafkaException as error:
             faults.append(error.args[0])
         if fault := next(filter(None, faults), None):
             raise self._explained(fault)
-        self._cursor.write(items[-1].position)
 
     def start_over(self) -> str:
         return self._cursor.start_over()

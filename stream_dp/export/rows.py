@@ -32,9 +32,6 @@ def rows_of(release: Release, labels: Mapping[str, str] = {}) -> pa.Table:
         if "change" in columns:
             changes = [change for level in levels for change in level.stats[stat]["change"]]
             after[f"{stat}_change"] = pa.array(changes, pa.int64())
-        if "kept" in columns:
-            kept = [level.stats[stat]["kept"] for level in levels for _ in level.stats[stat]["value"]]
-            after[f"{stat}_kept"] = pa.array(kept, pa.float64())
     after["revision"] = same(release.revision, pa.int64())
     own: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -62,15 +59,22 @@ def labelled_rows(release: Release) -> pa.Table:
     return rows_of(release, labels)
 
 
+def without_clashes(table: pa.Table, kinds: dict[str, str]) -> pa.Table:
+    """Renames the columns whose names stand for another kind in `kinds`, and adds the table's columns to `kinds`.
+
+    Its names are in lower case, since DuckDB and SQLite ignore case.
+    """
+    names: list[str] = []
+    for field in table.schema:
+        name, kind = field.name, kind_of(field.type)
+        while kinds.setdefault(name.lower(), kind) != kind or name in names:
+            name = f"{name}_{kind}"
+        names.append(name)
+    return table.rename_columns(names)
+
+
 def one_table(tables: Iterable[pa.Table]) -> pa.Table:
     """With the columns of all, and null where a table lacks one."""
     kinds: dict[str, str] = {}
-
-    def name_for(field: pa.Field) -> str:
-        name, kind = field.name, kind_of(field.type)
-        while kinds.setdefault(name, kind) != kind:
-            name = f"{name}_{kind}"
-        return str(name)
-
-    renamed = [table.rename_columns([name_for(field) for field in table.schema]) for table in tables]
+    renamed = [without_clashes(table, kinds) for table in tables]
     return pa.concat_tables(renamed, promote_options="default") if renamed else pa.table({})

@@ -8,6 +8,7 @@ import hmac
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -31,7 +32,7 @@ class WebhookTarget:
         except httpx.InvalidURL:
             raise UsageError("write a webhook as https://HOST/PATH") from None
         self._cursor, self._shown = cursor, f"the webhook at {self._url.netloc.decode()}"
-        _signing_key()
+        _signing_keys()
         direct = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
         self._http = httpx.Client(timeout=httpx.Timeout(30, connect=5), mounts=direct)
 
@@ -53,9 +54,9 @@ class WebhookTarget:
         body, now = item.release.to_json().encode(), str(int(time.time()))
         kind = "estimate" if item.release.estimated else "release"
         identity = f"{kind}_{item.position.sequence}_{item.position.digest}"
-        signature = hmac.digest(_signing_key(), f"{identity}.{now}.".encode() + body, "sha256")
+        signatures = [hmac.digest(key, f"{identity}.{now}.".encode() + body, "sha256") for key in _signing_keys()]
         headers = {"Content-Type": "application/json", "webhook-id": identity, "webhook-timestamp": now}
-        headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        headers["webhook-signature"] = " ".join(f"v1,{base64.b64encode(each).decode()}" for each in signatures)
         try:
             reply = self._http.post(self._url, content=body, headers=headers)
         except httpx.HTTPError as error:
@@ -69,15 +70,19 @@ class WebhookTarget:
         raise ServiceError(f"{message}; check its URL and its secret. The next export starts with that release")
 
 
-def _signing_key() -> bytes:
-    """Read for each request, so that the secret's file can be changed while the exporter runs."""
+def _signing_keys() -> list[bytes]:
+    """Read for each request, so that the secret's file can be changed while the exporter runs.
+
+    The specification's libraries decode every secret as base64. Without the prefix, a receiver may as well take the
+    secret as it stands, so a request is then signed both ways.
+    """
     path = os.environ.get(f"{_SECRET}_FILE")
     secret = (Path(path).read_bytes() if path else os.fsencode(os.environ.get(_SECRET, ""))).strip()
-    try:
-        if secret.startswith(_BASE64.encode()):
-            secret = base64.b64decode(secret[len(_BASE64) :] + b"==")
-    except binascii.Error:
-        raise UsageError(f"{_SECRET} starts with {_BASE64}, so the rest of it must be base64") from None
     if not secret:
         raise UsageError(f"a webhook is signed: set {_SECRET} or {_SECRET}_FILE, and give the receiver that secret")
-    return secret
+    keys = [] if secret.startswith(_BASE64.encode()) else [secret]
+    with suppress(binascii.Error):
+        keys.append(base64.b64decode(secret.removeprefix(_BASE64.encode()) + b"=="))
+    if not any(keys):
+        raise UsageError(f"{_SECRET} starts with {_BASE64}, so the rest of it must be base64")
+    return [key for key in keys if key]

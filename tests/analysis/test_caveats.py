@@ -1,6 +1,9 @@
 """What is left of each interval under a caveat, in releases and in roll-ups."""
 
+import csv
+
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from stream_dp import rollup
@@ -8,6 +11,9 @@ from stream_dp.analysis.release_fields import read_content
 from stream_dp.cli.output import OutputFormat, Printer
 from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import Caveat, Noisy, NoisyParts
+from stream_dp.release_csv import csv_header, csv_rows
+from stream_dp.server.prometheus.exposition import Page
+from stream_dp.server.prometheus.latest import add_releases
 from tests.analysis.caveated import VALUES, caveated, release_from
 
 UNKNOWN = [None, None]
@@ -96,3 +102,23 @@ def test_a_table_gives_limits_and_explains_them(capsys):
 def test_a_table_says_when_bounding_kept_little(capsys):
     assert "bounding kept about 89% of events" in table(caveated(kept=0.899), capsys)
     assert "kept" not in table(caveated(kept=0.9), capsys)
+
+
+def test_csv_and_arrow_carry_the_caveats_and_what_was_kept():
+    release = caveated("cut", of=VALUES, stats=["count", "sum"], kept=0.7)
+    count, total, *_ = csv.DictReader((csv_header(["k"]) + csv_rows(release, ["k"])).splitlines())
+    assert (count["kept"], count["caveats"], float(count["high"]) > 1000) == ("0.7", "", True)
+    assert [total[name] for name in ("low", "high", "kept", "caveats")] == ["", "", "0.7", "cut"]
+    rows = pa.concat_tables([release.to_arrow(), caveated(stats=["count", "sum"]).to_arrow()]).to_pylist()
+    assert [(row["caveats"], row["sum_kept"], row["sum_high"] is None) for row in rows[::2]] == [
+        ("cut", 0.7, True),
+        (None, 0.99, False),
+    ]
+
+
+def test_prometheus_has_no_series_for_an_unknown_end_and_one_for_the_caveat():
+    add_releases(page := Page(), [caveated("cut", stats=["count"], kept=0.7).to_json().encode()], 100)
+    text = page.encode().decode()
+    assert ("release_low" in text, "release_high" in text) == (True, False)
+    assert 'stream_dp_release_caveat{caveat="cut",metric="m",stat="count",stream="shop"} 1.0' in text
+    assert 'stream_dp_release_kept{metric="m",stream="shop"} 0.7' in text

@@ -71,7 +71,7 @@ def test_subscribe_gives_one_csv_table_also_with_a_metric_that_was_removed(cli, 
         ("region", "", "007", "", "count"),
         ("page", "", "", "007", "count"),
     }
-    assert one.startswith("stream,metric,start,end,status,region,stat,index,value,low,high\ns,region,")
+    assert one.startswith("stream,metric,start,end,status,region,stat,index,value,low,high,kept,caveats\ns,region,")
 
 
 def test_serve_warns_of_proxies_at_the_start_unless_it_has_tokens(cli, monkeypatch):

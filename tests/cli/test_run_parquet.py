@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from tests.support.exports import expected
+from tests.export.rows import expected
 from tests.support.processes import PROGRAM
 from tests.support.specs import write_spec
 

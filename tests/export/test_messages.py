@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 from standardwebhooks import Webhook
 
 from tests.support.kafka import PARTITIONS, Cluster
@@ -30,7 +30,7 @@ def receiver(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            server.received.append((self.headers["webhook-id"], Webhook(SECRET).verify(body, dict(self.headers))))
+            server.received.append((self.headers["webhook-id"], server.verifier.verify(body, dict(self.headers))))
             self.send_response(server.answer(len(server.received)))
             self.end_headers()
 
@@ -38,7 +38,7 @@ def receiver(monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.answer = [], lambda number: 204
+        server.received, server.answer, server.verifier = [], lambda number: 204, Webhook(SECRET)
         server.url = f"http://127.0.0.1:{server.server_port}/hunter2"
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
@@ -80,6 +80,43 @@ def test_a_webhook_needs_a_secret_which_may_be_plain_text_in_a_file(cli, release
     Path("secret").write_text("a secret of thirty-two bytes....\n")
     monkeypatch.setenv("STREAM_DP_WEBHOOK_SECRET_FILE", "secret")
     assert (cli("export", "s", "--to", receiver.url).code, len(receiver.received)) == (0, 1)
+
+
+@pytest.mark.parametrize("secret", [SECRET.removeprefix("whsec_"), "0123abcd" * 8, "my-own-secret!"])
+def test_a_secret_without_the_prefix_verifies_as_base64_and_as_it_stands(cli, release, receiver, monkeypatch, secret):
+    monkeypatch.setenv("STREAM_DP_WEBHOOK_SECRET", secret)
+    for day, given in enumerate((secret, secret.encode()), 1):
+        release(day, day)
+        receiver.verifier = Webhook(given)
+        assert (cli("export", "s", "--to", receiver.url, "--retry-for", "0").code, len(receiver.received)) == (0, day)
+
+
+def test_kafka_gets_nothing_past_a_release_that_it_refuses(cli, release, monkeypatch):
+    """The mock cluster refuses no message, so a stand-in for the client reports the broker's answers."""
+    taken, refused = [], {"3"}
+
+    class Producer:
+        def __init__(self, settings):
+            self.waiting = []
+
+        def produce(self, *_, headers, on_delivery):
+            self.waiting.append((headers["sequence"], on_delivery))
+
+        def flush(self, timeout):
+            for sequence, report in self.waiting:
+                taken.extend({sequence} - refused)
+                report(KafkaError(KafkaError.MSG_SIZE_TOO_LARGE) if sequence in refused else None, None)
+            self.purge()
+
+        def purge(self):
+            self.waiting = []
+
+    monkeypatch.setattr("stream_dp.export.kafka.Producer", Producer)
+    release(1, 5)
+    arguments = ["export", "s", "--to", "kafka://127.0.0.1:1/t"]
+    assert ("max.message.bytes" in cli(*arguments).err, taken) == (True, ["1", "2"])
+    refused.clear()
+    assert (cli(*arguments).code, taken) == (0, list("12345"))
 
 
 def test_kafka_gets_each_metric_in_order_and_the_cursor_moves_only_on_delivery(cli, release):

@@ -13,7 +13,8 @@ import pytest
 
 from stream_dp import Release, estimate
 from stream_dp.filesystem import open_filesystem
-from tests.support.exports import expected, exported, is_sql, query, withheld
+from tests.export.rows import expected
+from tests.support.exports import exported, query, withheld
 from tests.support.ledgers import stored_releases
 from tests.support.processes import PROGRAM, wait_for
 from tests.support.served import live_spec, served
@@ -81,8 +82,8 @@ def test_an_amended_metric_keeps_its_table_which_gains_columns(cli, release, des
     rows = exported(destination, "m")
     assert rows == expected(documents, "m")
     assert [row["revision"] for row in rows] == [1] * 8 + [2] * 2
-    if is_sql(destination):
-        [*_, vector] = release(5, 5, "--amend", value="w", dimensions=2, max_norm=1, stats=["sum"])
+    for day in (5, 6):
+        [*_, vector] = release(day, day, "--amend", value="w", dimensions=2, max_norm=1, stats=["sum"])
         cli("export", "s", "--to", destination)
         last = exported(destination, "m")[-1]
         assert (last["sum"], [last["sum_list"]], last["revision"]) == (None, vector["stats"]["sum"]["value"], 3)

@@ -57,6 +57,17 @@ def _add_values(page: Page, given: Sequence[Release], limit: int, prefix: str, m
         page.add(f"{prefix}_end_timestamp_seconds", "The end of the window that the values are for.", labels, end)
         page.add(f"{prefix}_withheld", "1 if that window was withheld, and has no values.", labels, not release.stats)
         page.add(f"{prefix}_omitted_series", "Series left out to keep within the limit.", labels, omitted)
+        _add_warnings(page, release, prefix, labels)
+
+
+def _add_warnings(page: Page, release: Release, prefix: str, labels: dict[str, str]) -> None:
+    """These are few, and no limit leaves them out."""
+    if release.kept is not None:
+        page.add(f"{prefix}_kept", "About what fraction of events automatic bounds kept.", labels, release.kept)
+    stats = [each for level in release.levels for each in level.stats.items()]
+    for stat, caveat in sorted({(stat, caveat) for stat, columns in stats for caveat in columns.get("caveats", ())}):
+        meaning = "1 if the statistic may be further from the truth than its noise, for this reason."
+        page.add(f"{prefix}_caveat", meaning, labels | {"stat": stat, "caveat": caveat}, 1)
 
 
 def _size(release: Release) -> int:
