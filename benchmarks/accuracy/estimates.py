@@ -32,7 +32,7 @@ def truncated(question: Question) -> list[stream_dp.Release]:
     order = np.lexsort((np.random.default_rng(0).random(len(cells)), cells // keys))
     cells, sizes = cells[order], sizes[order]
     rank = np.arange(len(cells)) - np.searchsorted(cells // keys, cells // keys)
-    unit, best = stream_dp.plan(question.spec()).metrics["m"].stddev["count"], []
+    unit, best = stream_dp.plan(question.spec(max_keys=1, max_events=1)).metrics["m"].stddev["count"], []
     for most_keys in (1, 2, 3, 4, 6, 8, 12):
         for most_events in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64):
             kept = np.minimum(sizes, most_events) * (rank < most_keys)

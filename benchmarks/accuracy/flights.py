@@ -42,7 +42,7 @@ def counts_spec(days: int, epsilon: float = 4, **bounds: int) -> Document:
     spec = tomllib.loads((HERE / "flights.toml").read_text())
     metric = {"window": f"{days}d", "by": ["dest"], "keys": spec["metrics"]["delays"]["keys"], "stats": ["count"]}
     budget = spec["budget"] | {"epsilon": epsilon, "period": f"{days * WINDOWS[days]}d"}
-    return spec | {"budget": budget, "metrics": {"flights": metric | bounds}}
+    return spec | {"budget": budget, "metrics": {"flights": metric | {"max_keys": 1, "max_events": 1} | bounds}}
 
 
 class Flights:

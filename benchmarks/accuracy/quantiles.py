@@ -37,7 +37,9 @@ def errors(values: NDArray[np.float64], **settings: Any) -> dict[str, NDArray[np
     spec = {
         "stream": {"name": "latency", "user": "user", "time": "time"},
         "budget": {"epsilon": 1, "delta": 1e-6, "period": "30d"},
-        "metrics": {"m": metric | {"range": [0, HIGHEST], "stats": list(LEVELS)} | settings},
+        "metrics": {
+            "m": metric | {"range": [0, HIGHEST], "stats": list(LEVELS), "max_keys": 1, "max_events": 1} | settings
+        },
     }
     users = np.arange(values.size)
     time = np.full(values.size, np.datetime64("2024-01-01", "s"))

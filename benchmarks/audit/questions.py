@@ -48,7 +48,7 @@ def _rows(trials: int, events: int, one_user_a_row: bool) -> pa.Table:
 
 def audit_question(name: str, trials: int, error: float, sampler: Sampler, fault: str = "") -> float:
     """A lower bound on ε, to set against `EPSILON["gaussian"]`. It is too high with chance at most `error`."""
-    metric = {"window": "1d", "by": ["trial", "key"], "max_keys": 2} | METRICS[name]
+    metric = {"window": "1d", "by": ["trial", "key"], "max_keys": 2, "max_events": 1} | METRICS[name]
     budget = {"epsilon": EPSILON["gaussian"], "delta": 2 * DELTA, "threshold_delta": DELTA, "period": f"{_DAYS}d"}
 
     def observe(trials: int, events: int, sampler: Sampler) -> Floats:

@@ -39,7 +39,7 @@ def audited_spec(budget: dict[str, Any], metric: dict[str, Any]) -> Spec:
         {
             "stream": {"name": "audit", "user": "user"},
             "budget": {"period": "1d", "renew": True, **budget},
-            "metrics": {"m": {"window": "1d", "by": ["key"], **metric}},
+            "metrics": {"m": {"window": "1d", "by": ["key"], "max_keys": 1, "max_events": 1, **metric}},
         }
     )
 

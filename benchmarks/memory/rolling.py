@@ -46,7 +46,9 @@ def _spec(metric: dict[str, Any]) -> Spec:
         {
             "stream": {"name": "s", "user": "user", "time": "time"},
             "budget": {"epsilon": 1, "delta": 1e-6, "period": "1y", "start": "2024-01-01"},
-            "metrics": {"m": {"by": ["country"], "keys": {"country": list(range(20))}, **metric}},
+            "metrics": {
+                "m": {"by": ["country"], "keys": {"country": list(range(20))}, "max_keys": 1, "max_events": 1, **metric}
+            },
         }
     )
 

@@ -20,7 +20,7 @@ _METRICS = ['where = "a != b"', 'each = "a"', 'each = "a", where = "a != b"']
 _SPEC = """
 stream = {{name = "s", user = "user", time = "time"}}
 budget = {{epsilon = 1, delta = 1e-6, start = 2024-01-01, period = "1d"}}
-metrics.m = {{window = "1d", stats = ["count"], {}}}
+metrics.m = {{window = "1d", stats = ["count"], max_events = 1, {}}}
 """
 _RUN = """
 import re, sys, stream_dp

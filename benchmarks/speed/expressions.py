@@ -31,6 +31,7 @@ PAGES = [f"/products/{number}" for number in range(1000)]
 START = 1_704_067_200
 
 _METRIC = {"window": "1d", "by": ["page"], "keys": {"page": PAGES}, "value": "rate", "range": [0, 100]}
+_METRIC |= {"max_keys": 1, "max_events": 1}
 _TABLES = {
     "stream": {"name": "s", "user": "user", "time": "time"},
     "budget": {"epsilon": 1, "delta": 1e-6, "start": "2024-01-01", "period": "1d"},

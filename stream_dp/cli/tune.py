@@ -19,6 +19,7 @@ from stream_dp.errors import InputError, UsageError
 if TYPE_CHECKING:
     from stream_dp.ingest.columns import Columns
     from stream_dp.privacy.bounding.batch import Batch
+    from stream_dp.spec.metric import Metric
     from stream_dp.spec.model import Spec
     from stream_dp.tuning.search import Trial, Tuning
 
@@ -50,7 +51,8 @@ def tune(
     """
     from stream_dp.analysis.plan import make_plan
     from stream_dp.privacy.spending import spending_for
-    from stream_dp.spec.load import load_spec, read_text
+    from stream_dp.spec.default_bounds import is_automatic_by_default
+    from stream_dp.spec.load import load_as_written, read_text
     from stream_dp.tuning import search
     from stream_dp.tuning.rewrite import rewritten
 
@@ -58,7 +60,7 @@ def tune(
         raise UsageError("--scale must be between 1e-6 and 1e9; for a sample of 1% of users, pass 100")
     if spec.exists() and not spec.is_file():
         raise UsageError(f"{spec}: is not a regular file; save the spec to one")
-    checked = load_spec(spec)
+    checked = load_as_written(spec)
     text = read_text(spec)
     for warning in (CAUTION, *make_plan(checked).warnings):
         terminal.say(f"warning: {warning}", "yellow")
@@ -77,16 +79,19 @@ def tune(
             terminal.say(f"warning: metrics.{name} chooses its own bounds, and is left as it is; {advice}", "yellow")
         elif name not in events:
             terminal.say(f"warning: metrics.{name} has no event in the sample, and is left as it is", "yellow")
+        elif is_automatic_by_default(checked.metrics[name], checked.budget):
+            advice = 'to keep them automatic, state bounds = "auto"'
+            terminal.say(f"warning: metrics.{name} has automatic bounds, and gets fixed ones here; {advice}", "yellow")
 
     tunings = search.tune(checked, events, scale)
-    text = rewritten(text, {name: tuning.changes for name, tuning in tunings.items()})
+    text = rewritten(text, search.changes(checked, tunings))
     if as_json:
         metrics = {name: asdict(tuning) for name, tuning in tunings.items()}
         print(json.dumps({"warning": CAUTION, "scale": scale, "metrics": metrics, "spec": text}, indent=2))
         return
     with redirect_stdout(sys.stderr):
         for name, tuning in tunings.items():
-            _show(name, tuning, bool(checked.metrics[name].discover))
+            _show(name, tuning, checked.metrics[name])
         terminal.show()
     print(text, end="")
 
@@ -138,9 +143,11 @@ def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
     return spec, {name: Batch.concatenate(each) for name, each in batches.items()}
 
 
-def _show(name: str, tuning: Tuning, discover: bool) -> None:
+def _show(name: str, tuning: Tuning, metric: Metric) -> None:
+    from stream_dp.spec.default_bounds import missing_bounds
+
     stats = list(tuning.best.errors)
-    causes = ["clipping", "noise", *(["hidden"] if discover else []), "total"]
+    causes = ["clipping", "noise", *(["hidden"] if metric.discover else []), "total"]
 
     def rows(label: str, trial: Trial) -> list[list[str]]:
         lead = [label, *(_bound(trial.bounds[bound]) for bound in tuning.searched)]
@@ -155,7 +162,7 @@ def _show(name: str, tuning: Tuning, discover: bool) -> None:
 
     terminal.show()
     terminal.show(f"{name}: {tuning.events:,} events in {tuning.windows:,} windows", "bold")
-    table = rows("  as it is", tuning.current) + rows("▶ best", tuning.best)
+    table = rows("  from" if missing_bounds(metric) else "  as it is", tuning.current) + rows("▶ best", tuning.best)
     table += [row for trial in tuning.neighbours for row in rows("  near", trial)]
     terminal.show_table(["", *tuning.searched, "error of", *causes], table)
     aim = "the total" if len(stats) == 1 else "the geometric mean of the totals"

@@ -7,6 +7,7 @@ import io
 import os
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,13 +17,14 @@ from stream_dp.errors import SpecError
 from stream_dp.privacy.accounting.cost import as_written
 from stream_dp.privacy.accounting.rules import PREPAID_RULES
 from stream_dp.spec import fields
+from stream_dp.spec.default_bounds import is_automatic_by_default, with_default_bounds
 from stream_dp.spec.expressions.mistakes import refuse_mistakes
 from stream_dp.spec.expressions.tables import check_uses, read_derived, read_expression
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import AccessFiles, Budget, Spec, Stream
 from stream_dp.spec.text import KEY_SEPARATOR
-from stream_dp.spec.times import parse_instant
+from stream_dp.spec.times import Span, parse_instant
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_METRICS = 256
@@ -45,6 +47,20 @@ T = TypeVar("T", bound=Table)
 
 def load_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     """Read a spec from a TOML file, or from a dictionary of the same shape."""
+    return settle_bounds(load_as_written(source))
+
+
+def settle_bounds(spec: Spec) -> Spec:
+    try:
+        metrics = {name: with_default_bounds(name, metric, spec.budget) for name, metric in spec.metrics.items()}
+    except FieldError as error:
+        raise spec.error(error.path, str(error)) from None
+    defaulted = frozenset(name for name in metrics if is_automatic_by_default(spec.metrics[name], spec.budget))
+    return replace(spec, metrics=metrics, automatic_by_default=defaulted)
+
+
+def load_as_written(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
+    """A spec in which bounds that are left out are 1. `tune` starts from it; nothing may be published by it."""
     if isinstance(source, Mapping):
         name, folder, document = "spec", Path(), source
     else:
@@ -97,6 +113,8 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
             table = {**table, "where": {}}
         metrics[name] = _metric(name, table, stream, budget)
     _check_shapes(metrics)
+    if "grace" not in stream.model_fields_set:
+        stream = stream.model_copy(update={"grace": _default_grace(metrics)})
     key_files = {}
     for name, metric in metrics.items():
         if metric.keys_file:
@@ -115,6 +133,12 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
     check_uses(spec)
     refuse_mistakes(spec)
     return spec
+
+
+def _default_grace(metrics: Mapping[str, Metric]) -> Span:
+    """A 24th of the shortest step, in whole seconds, from 30 seconds to an hour."""
+    seconds = min(metric.step.typical for metric in metrics.values()) // (24 * 10**9)
+    return Span.parse(f"{min(max(seconds, 30), 3600)}s")
 
 
 def _check_dots(path: str, table: Any, settings: tuple[str, ...]) -> None:

@@ -53,6 +53,7 @@ class Stream(Table):
     records: fields.FieldName | None = None
     quoting: Annotated[str, fields.one_of(("double", "backslash", "none"))] = "double"
     encoding: Annotated[str, AfterValidator(codec_name)] = "utf-8"
+    # The loader sets the default, which follows the metrics' windows.
     grace: fields.Wait = Span.parse("30s")
     max_ahead: fields.Wait = Span.parse("5m")
 
@@ -128,6 +129,8 @@ class Spec:
     # `[fields]` by name, and by metric each `where` that is an expression. Both read only fields of the input.
     derived: Mapping[str, Node] = field(default_factory=dict, repr=False)
     conditions: Mapping[str, Node] = field(default_factory=dict, repr=False)
+    # The metrics that have automatic bounds because they state none.
+    automatic_by_default: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     # Set by the ledger.
     id_rules: IdRules = field(default=IdRules.EXACT, repr=False)
     # Set by `revisions.by_label`, for each metric that has only some of its windows: those windows.

@@ -70,15 +70,12 @@ period = "365d"
 [metrics.daily]
 window = "1d"
 stats = {'["count", "mean"]' if "value" in guessed else '["count"]'}
-# How much one user may count is chosen privately as the stream goes, and what a user leaves unused rolls over.
-bounds = "auto"
+# No bounds are stated, so how much one user may count is chosen privately as the stream goes.
 
 {by_off}by = [{by}]
 # A key is shown once it has enough users, and from then on in every window.
 {by_off}discover = true
 {by_off}remember = true
-# In one window a user counts for at most 16 times this many keys.
-{by_off}max_keys = 4
 # If the keys are public knowledge, list them in place of those three lines. Small keys are then shown too.
 # keys.{key} = ["a", "b"]
 

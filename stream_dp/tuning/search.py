@@ -9,7 +9,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ import numpy as np
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
+from stream_dp.spec.default_bounds import missing_bounds
+from stream_dp.spec.load import settle_bounds
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 from stream_dp.tuning.choices import Choice, Ladders, ladders_for
@@ -65,6 +67,17 @@ def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str,
         for name in spec.metrics
         if name in events and spending_for(spec.metrics[name]).has_stated_bounds
     }
+
+
+def changes(spec: Spec, tunings: Mapping[str, Tuning]) -> dict[str, dict[str, Any]]:
+    """The fields to write, by metric. Raises `SpecError` if a bound must be stated that the sample cannot judge."""
+    found, metrics = {}, dict(spec.metrics)
+    for name, tuning in tunings.items():
+        unstated = [bound for bound in missing_bounds(metrics[name]) if bound in tuning.searched]
+        found[name] = {bound: tuning.best.bounds[bound] for bound in unstated} | tuning.changes
+        metrics[name] = metrics[name].model_copy(update=found[name])
+    settle_bounds(replace(spec, metrics=metrics))
+    return found
 
 
 def _tune_metric(spec: Spec, name: str, units: int, events: Batch, scale: float) -> Tuning:

@@ -17,7 +17,7 @@ from stream_dp.store.ledger.registry import Registrar
 from tests.support.dumps import restore
 from tests.support.ledgers import everything
 from tests.support.services import START
-from tests.support.specs import document
+from tests.support.specs import document, load_old_spec
 
 DAY = 86_400
 
@@ -191,7 +191,7 @@ def test_a_process_with_the_earlier_definition_stops_before_it_could_log_for_the
 def test_a_metric_that_format_1_pinned_is_amended_with_its_open_window_whole(site):
     folder = Path(__file__).parents[1] / "fixtures" / "format-1-mid-period"
     restore(site.redis.client, json.loads((folder / "stored.json").read_text()))
-    spec = load_spec(folder / "spec.toml")
+    spec = load_old_spec(folder / "spec.toml")
     spec.metrics["allowance"].keys["plan"] = ("trial", "paid", "free")
     site.seconds = 15
     with site.serve(spec, amend=True) as service:

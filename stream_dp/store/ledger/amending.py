@@ -13,6 +13,7 @@ from stream_dp.errors import DefinitionChangedError, LedgerError
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec import pins
+from stream_dp.spec.default_bounds import bounds_that_cut
 from stream_dp.spec.metric.decides import Decides
 from stream_dp.spec.model import Spec
 from stream_dp.spec.revisions import Revision, label_of, revisions_of
@@ -56,6 +57,27 @@ class MetricPinner:
     change: Change
     may_amend: bool
     serving_at: int | None
+
+    def pin_all(self) -> dict[str, list[Revision]]:
+        if not self.may_amend:
+            self._refuse_automatic_bounds_by_default()
+        return {name: self.pin(name) for name in self.spec.metrics}
+
+    def _refuse_automatic_bounds_by_default(self) -> None:
+        """Earlier versions pinned bounds of 1 for a metric that stated none. One error names all such metrics."""
+        additions = []
+        for name, metric in self.spec.metrics.items():
+            pinned = json.loads(self.stored.get(f"metric:{name}", "{}"))
+            is_new_default = name in self.spec.automatic_by_default and "bounds" not in pinned
+            if is_new_default and pinned | {"bounds": "auto"} == pins.metric_pin(self.spec, name):
+                lines = " and ".join(f"`{bound} = {pinned[bound]}`" for bound in bounds_that_cut(metric))
+                additions.append(f"{lines} to [metrics.{name}]")
+        if additions:
+            raise DefinitionChangedError(
+                f"{self.spec.source}: a metric that states no bounds has automatic ones, but the ledger pinned fixed "
+                f"bounds. To keep those, add {'; '.join(additions)}. Or pass --amend to have automatic bounds from a "
+                "later window on, with the same history and share"
+            )
 
     def pin(self, name: str) -> list[Revision]:
         """Add to `change` whatever the metric needs stored, and return its revisions."""

@@ -129,7 +129,7 @@ class Registrar:
             change.fields[key, "user_ids"] = IdRules.EXACT.name.lower()
         current["reading"] = "stream", self._pin_reading(spec, stored, change)
         pinner = MetricPinner(self.ledger, spec, stored, change, self.amend, self.serving_at)
-        revisions = {name: pinner.pin(name) for name in spec.metrics}
+        revisions = pinner.pin_all()
         current |= {f"metric:{name}": (f"metrics.{name}", pins.metric_pin(spec, name)) for name in spec.metrics}
         amended = [(each.label, each.windows.start) for own in revisions.values() for each in own[1:]]
         if with_prefix(stored, "metric:").keys() - spec.metrics.keys():

@@ -9,13 +9,13 @@ import pytest
 
 from stream_dp.errors import LedgerError
 from stream_dp.reports.budgets import budget_statuses
-from stream_dp.spec.load import load_spec
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.releases import ReleaseStore
 from stream_dp.store.redis.connection import Server
 from tests.support.dumps import restore
 from tests.support.ledgers import everything
 from tests.support.services import START, Site
+from tests.support.specs import load_old_spec
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "format-1"
 TOLD = json.loads((FOLDER / "told.json").read_text())
@@ -23,7 +23,7 @@ TOLD = json.loads((FOLDER / "told.json").read_text())
 
 @pytest.fixture
 def spec():
-    return load_spec(FOLDER / "spec.toml")
+    return load_old_spec(FOLDER / "spec.toml")
 
 
 @pytest.fixture

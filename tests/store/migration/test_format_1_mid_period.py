@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream_dp.spec.load import load_spec
 from tests.support.dumps import restore
 from tests.support.services import Site
+from tests.support.specs import load_old_spec
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "format-1-mid-period"
 TOLD = json.loads((FOLDER / "told.json").read_text())
@@ -26,7 +26,7 @@ def releases(redis):
     restore(redis.client, json.loads((FOLDER / "stored.json").read_text()))
     site = Site(redis)
     site.seconds = 15
-    with site.serve(load_spec(FOLDER / "spec.toml"), shards=3, sampler=QuarterNoise()) as served:
+    with site.serve(load_old_spec(FOLDER / "spec.toml"), shards=3, sampler=QuarterNoise()) as served:
         assert served.send(TOLD["logged"], key="retried") == TOLD["reply"]
         served.send(TOLD["more"])
         site.seconds = 45

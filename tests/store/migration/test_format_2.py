@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from stream_dp.reports.verification import verify_budget
-from stream_dp.spec.load import load_spec
 from tests.support.dumps import restore, to_nine_digits
 from tests.support.processes import RedisProcess
 from tests.support.services import Site
+from tests.support.specs import load_old_spec
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "format-2"
 TOLD = json.loads((FOLDER / "told.json").read_text())
@@ -39,7 +39,7 @@ def resumed(tmp_path_factory):
         make_receipts_recent(redis.client)
         site = Site(redis, shutil.copytree(FOLDER / "storage", folder / "storage"))
         site.seconds = 25
-        with site.serve(load_spec(FOLDER / "spec.toml"), shards=3, sampler=QuarterNoise()) as served:
+        with site.serve(load_old_spec(FOLDER / "spec.toml"), shards=3, sampler=QuarterNoise()) as served:
             replies = {key: served.send(rows, key=key) for key, rows in TOLD["logged"].items()}
             served.send(TOLD["more"])
             site.seconds = 60

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from stream_dp.reports.verification import verify_budget
-from stream_dp.spec.load import load_spec
 from tests.support.dumps import restore, to_nine_digits
 from tests.support.processes import RedisProcess
 from tests.support.services import Site
+from tests.support.specs import load_old_spec
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "format-2-mid-period"
 TOLD = json.loads((FOLDER / "told.json").read_text())
@@ -31,7 +31,7 @@ def resumed(tmp_path_factory):
         restore(redis.client, json.loads((FOLDER / "stored.json").read_text()))
         site = Site(redis, shutil.copytree(FOLDER / "storage", folder / "storage"))
         site.seconds = 35
-        with site.serve(load_spec(FOLDER / "spec.toml"), shards=3, sampler=SameNoise()) as served:
+        with site.serve(load_old_spec(FOLDER / "spec.toml"), shards=3, sampler=SameNoise()) as served:
             for number, rows in enumerate(TOLD["more"], 4):
                 site.seconds = 10 * number
                 served.send(rows)
