@@ -25,7 +25,8 @@ from stream_dp.privacy.spending.auto.terms import blocks_of
 from stream_dp.privacy.spending.auto.users import UserTable
 
 _USERS = 1_000_000
-_WAYS: list[dict[str, Any]] = [{}, {"max_windows": 1000}, {"bounds": "auto"}]
+_ONE_EACH = {"max_keys": 1, "max_events": 1}
+_WAYS: list[dict[str, Any]] = [_ONE_EACH, _ONE_EACH | {"max_windows": 1000}, {"bounds": "auto"}]
 _VALUES = {"range": [0, 1000]}
 
 
@@ -78,7 +79,7 @@ def main() -> None:
     logging.getLogger("stream_dp").setLevel(logging.ERROR)
     for way in _WAYS:
         Question(flights(), "2013-01-01", 53 * 7, 1, "mean").run(**way, **_VALUES)
-    print("| | | default bounds | allowance | auto | speed of auto, to each |\n|---|---|---|---|---|---|")
+    print("| | | bounds of 1 | allowance | auto | speed of auto, to each |\n|---|---|---|---|---|---|")
     for name, question, metric in (
         ("a million users, count", _many_users("count"), {}),
         ("a million users, mean", _many_users("mean"), _VALUES),

@@ -61,7 +61,7 @@ def test_it_prints_the_spec_with_its_comments_warns_and_leaves_no_ledger(cli, mo
 
 
 def test_its_errors_are_those_of_the_plain_bounding_and_of_the_plan(cli):
-    Path("spec.toml").write_text(SPEC + 'stats = ["count"]\nmax_events = 2\n')
+    Path("spec.toml").write_text(SPEC + 'stats = ["count"]\nmax_keys = 1\nmax_events = 2\n')
     kept = bounded(write_sample(), max_keys=1, max_events=2)["count"]
     clipping, noise = 600 - kept[0], plan("spec.toml").metrics["m"].stddev["count"]
     expected = {"clipping": clipping, "noise": noise, "hidden": 0, "total": math.hypot(clipping, noise)}
