@@ -38,7 +38,7 @@ def test_it_says_which_keys_come_from_events_what_is_carried_and_that_a_person_m
     metrics = {"pages": {"by": ["page"], "discover": True, "bounds": "auto"}, "plain": {"window": "2d"}}
     spec = load_spec(document(metrics, {"user": "who"}) | {"fields": {"who": "coalesce(account, device)"}})
     report = privacy_report(spec)
-    for told in ("published as text", "For `pages`, how much", "up to 2d and 30s", "one person two users"):
+    for told in ("published as text", "For `pages`, how much", "up to 2d and 1h", "one person two users"):
         assert told in report
 
 

@@ -40,6 +40,7 @@ other = "(other)"
 value = "failed"
 range = [0, 1]
 stats = ["users", "sum"]
+max_keys = 1
 max_events = 4
 """
 EVENTS = [

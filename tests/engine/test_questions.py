@@ -95,7 +95,7 @@ def test_values_by_user_do_not_roll_up_unless_they_are_sums():
 def test_run_and_serve_agree_and_the_ledger_and_the_plan_bear_out_the_noise(site, way):
     values = {"value": "v", "range": [0, 5], "stats": ["count", "mean"]} | WAYS[way]
     listed = {"discover": None, "keys": {"country": ["DE", "FR"], "page": ["/0", "/1"]}, "per_user": "max"}
-    listed["max_events"] = None
+    listed["max_events"] = 1
     spec = served_spec({"a": PAGES | values, "b": PAGES | values | listed}, period="40s", renew=True, epsilon=1e4)
     rows, ledger = random_rows(), Ledger(Server(None))
     with site.serve(spec, shards=3) as served:

@@ -190,7 +190,7 @@ def test_the_table_is_not_pinned_and_its_files_are_beside_the_spec(tmp_path):
     lines += ['budget = {epsilon = 1, delta = 1e-6, start = "2024-01-01", period = "10d"}', "[access]"]
     path = tmp_path / "s.toml"
     path.write_text("\n".join([*lines, 'ingest_tokens_file = "tokens"']))
-    spec, plain = load_spec(path), make_spec()
+    spec, plain = load_spec(path), make_spec(bounds="auto")
     for pin in (budget_pin, stream_pin, lambda each: metric_pin(each, "m")):
         assert pin(spec) == pin(plain)
     access = Access.from_environment({}, [spec, live_spec(stream={"name": "t"})])

@@ -108,7 +108,7 @@ def test_a_spec_saved_on_windows_is_the_same_spec(tmp_path):
 def test_the_defaults_are_the_documented_ones():
     spec = make_spec()
     assert (spec.budget.name, spec.budget.composition, spec.budget.threshold_delta) == ("s", "gaussian", 1e-7)
-    assert (str(spec.stream.grace), str(spec.stream.max_ahead), spec.metrics["m"].max_keys) == ("30s", "5m", 1)
+    assert (str(spec.stream.grace), str(spec.stream.max_ahead), spec.metrics["m"].max_keys) == ("1h", "5m", 1)
 
 
 def test_a_budget_without_delta_is_basic_with_laplace_noise():

@@ -60,6 +60,24 @@ def test_it_prints_the_spec_with_its_comments_warns_and_leaves_no_ledger(cli, mo
     assert cli("tune", "spec.toml", "sample.csv").out == result.out
 
 
+@pytest.mark.parametrize("noise", ["gaussian", "laplace"])
+def test_it_states_every_bound_that_the_spec_left_out_even_one_of_1(cli, noise):
+    Path("spec.toml").write_text(SPEC + f'stats = ["count"]\nnoise = "{noise}"\n')
+    Path("sample.csv").write_text("user,time,key\n" + "".join(f"{user},2024-03-01,1\n" for user in range(99)))
+    result = cli("tune", "spec.toml", "sample.csv")
+    assert ("has automatic bounds, and gets fixed ones" in result.err) == (noise == "gaussian")
+    assert tomllib.loads(result.out)["metrics"]["m"].items() >= {"max_keys": 1, "max_events": 1}.items()
+    Path("spec.toml").write_text(result.out)
+    assert cli("plan", "spec.toml").code == 0
+
+
+def test_it_does_not_make_up_a_bound_that_the_sample_cannot_judge(cli):
+    Path("spec.toml").write_text(SPEC + 'stats = ["count"]\ncumulative = true\n')
+    write_sample(days=2)
+    result = cli("tune", "spec.toml", "sample.csv")
+    assert (result.code, result.out, "metrics.m.max_keys: is missing" in result.err) == (2, "", True)
+
+
 def test_its_errors_are_those_of_the_plain_bounding_and_of_the_plan(cli):
     Path("spec.toml").write_text(SPEC + 'stats = ["count"]\nmax_keys = 1\nmax_events = 2\n')
     kept = bounded(write_sample(), max_keys=1, max_events=2)["count"]

@@ -57,12 +57,13 @@ def test_the_error_has_the_lines_with_which_the_metric_goes_on_as_it_was(old):
 
 def test_amending_makes_later_windows_automatic(old):
     site, document, metric, _, _ = old
-    # So that the amendment can begin within the fixture's one period.
-    site.seconds = 20
+    # The amendment begins after the clock plus `max_ahead`, which is five minutes unless it is stated.
+    site.seconds, windows = 20, 6 if "max_ahead" in document["stream"] else 34
     with site.serve(load_spec(document), amend=True) as served:
         served.send([{"user": "u", "time": START + 21, "plan": "paid", "page": "/"}])
-        site.seconds = 60
-        own = [each for each in served.releases(6 * len(document["metrics"])) if each["metric"] == metric]
+    site.seconds = 10 * windows
+    with site.serve(load_spec(document)) as served:
+        own = [each for each in served.releases(windows * len(document["metrics"])) if each["metric"] == metric]
         assert verify_budget(served.ledger, "s")["agrees"]
     assert {each["status"] for each in own} == {"published"}
     assert ["bounds" in each for each in (own[0], own[2], own[-1])] == [False, False, True]
