@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from stream_dp.cli import terminal
-from stream_dp.errors import UsageError
+from stream_dp.errors import InputError, UsageError
 
 
 def init(
@@ -22,7 +22,7 @@ def init(
     encoding: Annotated[str, typer.Option(metavar="NAME", help="The sample's text encoding.")] = "utf-8",
 ) -> None:
     """Write a commented spec to start from. Keys and ranges are left to you: from data, they would leak it."""
-    from stream_dp.spec.template import template
+    from stream_dp.spec.template import names_a_person, template
     from stream_dp.spec.text import codec_name
 
     try:
@@ -34,6 +34,11 @@ def init(
 
         path = expand([file])[0]
         name, fields = path.name.partition(".")[0], field_names(path, encoding)
+        if len(fields) == 1 and len(fields[0].split()) > 1 and not names_a_person(fields[0]):
+            raise InputError(
+                f"{path}: has a single field, with spaces in its name. If the spaces separate fields, that is not a "
+                "format that can be read: convert the file to CSV or TSV"
+            )
     text = template(name, fields, encoding)
     if output is None:
         sys.stdout.write(text)

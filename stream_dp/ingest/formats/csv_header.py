@@ -101,13 +101,20 @@ def read_header(
 
 def guess_header(start: bytes) -> Header | None:
     """Without a spec: the first record of the commonest shape that is mostly filled and holds no number."""
-    headers = list(_candidates(_head_lines(start + b"\n")))
+    lines = _head_lines(start + b"\n")
+    headers = list(_candidates(lines))
     if w3c := next((header for header in headers if header.is_w3c), None):
         return w3c
     shapes = Counter((len(header.names), header.delimiter) for header in headers if len(header.names) > 1)
-    if not shapes:
+    if not shapes or (len(headers[0].names) == 1 and _is_separated_by_spaces(lines)):
         return next(iter(headers), None)
     usual = max(shapes, key=lambda shape: (shapes[shape], shape[0]))
     fitting = [header for header in headers if (len(header.names), header.delimiter) == usual]
     filled = (header for header in fitting if 2 * sum(map(bool, header.names)) > usual[0])
     return next((header for header in filled if not any(map(_IS_NUMERIC, header.names))), fitting[0])
+
+
+def _is_separated_by_spaces(lines: list[bytes]) -> bool:
+    """If so, the first line is no title, and a row that happens to hold a comma is no header."""
+    widths = {len(re.findall(rb'"[^"]*"|\S+', line)) for line in lines if line.strip()}
+    return len(widths) == 1 and widths != {1}
