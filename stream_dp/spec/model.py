@@ -133,6 +133,8 @@ class Spec:
     automatic_by_default: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     # Set by the ledger.
     id_rules: IdRules = field(default=IdRules.EXACT, repr=False)
+    # Set by the ledger: for each metric, the first window of which storage formats 1 and 2 can have kept no cell.
+    old_cap_before: Mapping[str, int] = field(default_factory=dict, repr=False)
     # Set by `revisions.by_label`, for each metric that has only some of its windows: those windows.
     spans: Mapping[str, range] = field(default_factory=dict, repr=False)
 

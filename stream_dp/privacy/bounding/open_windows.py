@@ -105,7 +105,7 @@ class OpenWindows:
 
     def totals(self, metric: str, window: int, bound: Bounder = bound_by_window) -> Totals:
         self.settle()
-        layout = self._layouts[metric]
+        layout = self._layouts[metric].closing(window)
         if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), RollingState):
             with self._reweighing(rolling):
                 return close_window(layout, rolling.window(window), bound)

@@ -16,7 +16,7 @@ from stream_dp.spec.metric import Level, Metric
 STEP = 2**20
 # Totals stop here, which leaves room in 64 bits for the noise.
 TOTAL_LIMIT = 2**61
-# With key discovery a user keeps this many times `max_keys` keys.
+# With key discovery a user keeps this many times `max_keys` keys, or the metric's `least_cap` if that is more.
 CAP_FACTOR = 16
 # The most noisy numbers in one release: keys times the columns of its parts.
 MAX_VALUES = 4_000_000
@@ -126,6 +126,11 @@ def total_width(parts: dict[Kind, Part]) -> int:
     return sum(part.width for part in parts.values())
 
 
+def old_cap(level: Level) -> int:
+    """Discovery's cap in storage formats 1 and 2, where automatic bounds had no larger one."""
+    return CAP_FACTOR * level.max_keys
+
+
 @dataclass(frozen=True)
 class Gate:
     """The part whose noisy total decides whether a discovered key is shown."""
@@ -135,9 +140,12 @@ class Gate:
     cap: int
 
     @classmethod
-    def of(cls, level: Level, parts: dict[Kind, Part], longest: float | None = None) -> Gate:
-        """With automatic bounds, `longest` is the length in steps that a user who has spent nothing may add."""
-        cap = CAP_FACTOR * level.max_keys
+    def of(cls, level: Level, parts: dict[Kind, Part], longest: float | None = None, cap: int | None = None) -> Gate:
+        """With automatic bounds, `longest` is the length in steps that a user who has spent nothing may add.
+
+        `cap` is for checking a release that was made with `old_cap`.
+        """
+        cap = cap or max(CAP_FACTOR * level.max_keys, level.metric.least_cap)
         if Kind.USERS in parts:
             return cls(
                 parts[Kind.USERS], min(STEP / parts[Kind.USERS].unit, math.inf if longest is None else longest), cap

@@ -16,12 +16,13 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels import bounding, cells
 from stream_dp.privacy.bounding.kernels.grouping import group_users
-from stream_dp.privacy.bounding.parts import STEP, Gate, Kind, Part, parts_of, total_width
+from stream_dp.privacy.bounding.parts import STEP, Gate, Kind, Part, old_cap, parts_of, total_width
 from stream_dp.privacy.bounding.projection import Projection
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.spec.metric import Level, Metric
 from stream_dp.spec.model import Spec
+from stream_dp.spec.revisions import metric_of
 
 Integers = NDArray[np.int64]
 
@@ -42,6 +43,8 @@ class Layout:
     coarser: tuple[tuple[Layout, Projection], ...] = ()
     # Of a coarser level: whether it counts a row once, though `each` makes several events of it.
     by_row: bool = False
+    # The windows before this one keep `old_cap`.
+    old_cap_before: int = 0
 
     @property
     def metric(self) -> Metric:
@@ -54,7 +57,8 @@ class Layout:
         for level, by_row in zip(metric.levels[1:], spec.levels_by_row(name), strict=True):
             keys = level.keys_among(listed)
             coarser.append((replace(cls.of(level, len(keys)), by_row=by_row), Projection(level, listed, keys, secret)))
-        return replace(cls.of(metric.finest, spec.key_count(name)), coarser=tuple(coarser))
+        finest = cls.of(metric.finest, spec.key_count(name))
+        return replace(finest, coarser=tuple(coarser), old_cap_before=spec.old_cap_before.get(metric_of(name), 0))
 
     @classmethod
     def of(cls, level: Level, keys: int) -> Layout:
@@ -75,6 +79,18 @@ class Layout:
             histogram=offsets.get(Kind.HISTOGRAM, -1),
         )
         return cls(level, keys, parts, np.array(metric.edges, np.float64), bounds, accumulator_for(metric, parts))
+
+    def closing(self, window: int) -> Layout:
+        """The layout that bounds this window.
+
+        An older version may have shed a user's cells past its cap, and whether it did depends on other users. So in
+        a window that was open then, those cells never count. The threshold for the larger cap holds for it too.
+        """
+        return self._with_old_cap() if window < self.old_cap_before else self
+
+    def _with_old_cap(self) -> Layout:
+        bounds = self.bounds._replace(cap=min(self.bounds.cap, old_cap(self.level)))
+        return replace(self, bounds=bounds, coarser=tuple((each._with_old_cap(), way) for each, way in self.coarser))
 
     @property
     def while_open(self) -> Layout:

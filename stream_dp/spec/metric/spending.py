@@ -40,6 +40,11 @@ class WayOfSpending(Table):
         """If so, noise follows the values and not their range, so values must be summed with far more digits."""
         return self.bounds is not None
 
+    @property
+    def least_cap(self) -> int:
+        """Discovery keeps at least this many of a user's keys. Automatic bounds do not ask how many a user has."""
+        return 1024 if self.bounds else 0
+
     @model_validator(mode="after")
     def _a_fixed_cost_is_complete(self) -> Self:
         if self.delta is not None and self.epsilon is None:

@@ -159,9 +159,7 @@ class MetricPinner:
         if served_until is None and f"next:{name}" in self.stored:
             served_until = int(self.stored["served_until"]) * 10**6
         if served_until is not None:
-            # No event of a window that starts after this can be in the log yet.
-            step = schedule.windows.index(served_until + spec.stream.max_ahead.typical) + 1
-            first = max(first, step + schedule.steps - 1 if step > 0 else 0)
+            first = max(first, self._first_unlogged(name, served_until))
         if any(spending_for(each.metrics[name]).prepaid for each in (before, spec)):
             # A period that is paid for at once is one mechanism, and cannot change halfway.
             first = schedule.in_period(schedule.period_of(first - 1) + 1).start if first else 0
@@ -171,6 +169,26 @@ class MetricPinner:
                 f"an amendment could take effect only from {format_instant(schedule.start(first))}, and the budget "
                 "has no window from then on. Restore the metric, or start a new stream and budget",
             )
+        return first
+
+    def _first_unlogged(self, name: str, served_until: int) -> int:
+        """The first window that has no event which was accepted up to that time."""
+        schedule = Schedule.of(self.spec, name)
+        step = schedule.windows.index(served_until + self.spec.stream.max_ahead.typical) + 1
+        return step + schedule.steps - 1 if step > 0 else 0
+
+    def old_cap_before(self, name: str) -> int:
+        """The first window that an older version cannot have served. It is settled when this one first registers."""
+        key, field = StreamKeys(self.spec.stream.name).stream, f"old_cap_before:{name}"
+        if field in self.stored:
+            return int(self.stored[field])
+        first = 0
+        if f"metric:{name}" in self.stored and "served_until" in self.stored:
+            # An older leader may be at work until this change is written, which also migrates the ledger.
+            self.change.expected[key, "served_until"] = self.stored["served_until"]
+            first = self._first_unlogged(name, max(int(self.stored["served_until"]) * 10**6, self.ledger.server.now()))
+        self.change.expected[key, field] = ""
+        self.change.fields[key, field] = str(first)
         return first
 
 

@@ -136,7 +136,9 @@ class Registrar:
             self._delete_journals_of_removed_metrics(spec, change)
         id_rules = IdRules[stored.get("user_ids", "as_written").upper()] if "pin" in stored else IdRules.EXACT
         registration = Registration(
-            replace(spec, id_rules=id_rules),
+            replace(
+                spec, id_rules=id_rules, old_cap_before={name: pinner.old_cap_before(name) for name in spec.metrics}
+            ),
             pins.digest([pins.budget_pin(spec), current, *amended]),
             int(stored.get("partitions", self.partitions)),
             bytes.fromhex(stored.get("secret") or self._secrets.setdefault(key, secrets.token_hex(16))),
