@@ -73,16 +73,18 @@ def demo(
         stack.callback(done.set)
 
         terminal.say(telemetry.story(keep_running))
-        terminal.say(f"The dashboard, with two more metrics, is at {listener.url}/", "bold")
+        terminal.say(f"The dashboard, with all four metrics, is at {listener.url}/", "bold")
         terminal.say("")
         printer, seen, withheld = Printer(OutputFormat.TABLE), 0, False
         while keep_running or not withheld:
             service.check(0.1)
-            for release in client.releases("demo", metric=telemetry.PRINTED, after=seen):
-                printer.print(release)
-                seen, withheld = release.sequence or seen, release.status == "withheld"
+            for release in client.releases("demo", after=seen):
+                seen = release.sequence or seen
+                if release.metric == telemetry.PRINTED or release.status == "withheld":
+                    printer.print(release)
+                withheld |= release.metric == telemetry.COSTLY and release.status == "withheld"
         _show_estimates(list(client.releases("demo", metric=telemetry.SMALL)))
         show_budget(client.budgets()[0])
-    terminal.say("The budget was spent, so the last window was withheld.")
+    terminal.say(f"The share of {telemetry.COSTLY} was spent, so its last window was withheld.")
     terminal.say("To browse the dashboard at leisure: stream-dp demo --keep-running")
     terminal.say("For your own events: stream-dp init FILE")

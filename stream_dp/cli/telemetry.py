@@ -19,6 +19,8 @@ from stream_dp.spec.model import Spec
 PRINTED = "page_loads"
 # A metric whose keys are so small that its releases are mostly noise.
 SMALL = "crashes"
+# A metric with a fixed cost for each window, which is more than its share can pay all through a period.
+COSTLY = "visitors"
 
 # A region's part of the traffic, and its median latency in milliseconds.
 _REGIONS = {"americas": (0.40, 180), "europe": (0.33, 150), "asia": (0.24, 260), "oceania": (0.03, 340)}
@@ -31,18 +33,21 @@ _EVENTS_A_BATCH = 1500
 _BATCH_SECONDS = 0.25
 # Each region's traffic rises and falls once in this many seconds.
 _DAY = 60
-# A period, and fixed costs a window that make shares run out before it ends: all of them, or only one.
-_ONCE = "21s", {PRINTED: 0.85, "latency": 0.53, SMALL: 0.4}
-_RENEWED = "2m", {PRINTED: 0.33}
+# A period, the epsilon of each window of `COSTLY`, and what its share then pays for.
+_ONCE = "21s", 0.215, "six of the seven windows"
+_RENEWED = "2m", 0.087, "35 of every 40 windows"
 
 
 def story(renew: bool) -> str:
-    pays = "Its share pays for 35 of every 40, and is then renewed" if renew else "The budget pays for six"
-    return f"Made-up page loads are coming in. Every 3 s a noisy release of {PRINTED} goes out. {pays}."
+    *_, pays = _RENEWED if renew else _ONCE
+    return (
+        f"Made-up page loads are coming in. Every 3 s a noisy release of {PRINTED} goes out. Another metric, "
+        f"{COSTLY}, asks for too much: its share of the budget pays for {pays}."
+    )
 
 
 def spec(renew: bool) -> Spec:
-    period, epsilons = _RENEWED if renew else _ONCE
+    period, epsilon, _ = _RENEWED if renew else _ONCE
     metrics: dict[str, dict[str, object]] = {
         PRINTED: {
             "by": ["region"],
@@ -50,15 +55,13 @@ def spec(renew: bool) -> Spec:
             "value": "latency_ms",
             "range": [0, 1000],
             "stats": ["count", "mean"],
-            "max_events": 2,
-            "share": 0.6,
+            "share": 0.45,
         },
         "latency": {
             "value": "latency_ms",
             "range": [0, 1000],
             "buckets": 40,
             "stats": ["histogram", "median", "p95"],
-            "max_events": 2,
             "share": 0.25,
         },
         SMALL: {
@@ -67,9 +70,8 @@ def spec(renew: bool) -> Spec:
             "where": {"outcome": ["crash"]},
             "stats": ["users"],
         },
+        COSTLY: {"stats": ["users"], "share": 0.05, "epsilon": epsilon, "delta": 1e-6},
     }
-    for name, epsilon in epsilons.items():
-        metrics[name] |= {"epsilon": epsilon, "delta": 1e-6}
     return load_spec(
         {
             "stream": {"name": "demo", "user": "user", "grace": "0.5s"},

@@ -45,12 +45,22 @@ def weekly_events():
     return weeks
 
 
-def test_released_counts_are_the_bounded_counts_plus_the_planned_noise(first):
+def test_the_years_flights_are_close_to_the_truth(first):
+    """Bounding takes about an eighth. The noise of this sum is under 1% of it, so a quarter off is no chance."""
+    counts = [json.loads(line)["stats"]["count"]["value"] for line in first.stdout.splitlines()]
+    assert np.sum(counts) == pytest.approx(sum(map(len, weekly_events().values())), rel=0.25)
+    assert "2,512 with no user" in first.stderr
+
+
+def test_with_fixed_bounds_released_counts_are_the_bounded_counts_plus_the_planned_noise(tmp_path):
     """With 5,565 draws, 5% is 5.3 standard errors of their deviation, and the mean is allowed 5.3 of its own.
 
     Together they raise a false alarm in fewer than 3e-7 of runs.
     """
-    releases, weeks, errors = [json.loads(line) for line in first.stdout.splitlines()], weekly_events(), []
+    (spec := tmp_path / "fixed.toml").write_text((HERE / "flights.toml").read_text() + "max_keys = 4\nmax_events = 2\n")
+    options = "--from", "2013-01-01", "--to", "2014-01-07", "--state", "memory", "--ray", "none", "--format", "jsonl"
+    done = stream_dp("run", spec, flights_file(), *options)
+    releases, weeks, errors = [json.loads(line) for line in done.stdout.splitlines()], weekly_events(), []
     for week, release in enumerate(releases):
         exact, count = bounded(weeks[week], max_keys=4, max_events=2)["count"], release["stats"]["count"]
         errors += [n - exact.get(key, 0) for key, n in zip(release["keys"]["dest"], count["value"], strict=True)]
@@ -58,11 +68,10 @@ def test_released_counts_are_the_bounded_counts_plus_the_planned_noise(first):
     assert len(errors) == 53 * 105
     assert np.std(errors) == pytest.approx(PLANNED, rel=0.05)
     assert abs(np.mean(errors)) < 5.3 * PLANNED / np.sqrt(len(errors))
-    assert "2,512 with no user" in first.stderr
 
 
 def test_a_second_run_prints_the_same_and_charges_nothing(first, state):
     before = stream_dp("budget", "--json", "--state", state).stdout
-    assert json.loads(before)[0]["epsilon_spent"] == pytest.approx(4)
+    assert 3 < json.loads(before)[0]["epsilon_spent"] <= 4
     assert run(state, "--ray", "none").stdout == first.stdout
     assert stream_dp("budget", "--json", "--state", state).stdout == before

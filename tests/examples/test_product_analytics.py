@@ -1,4 +1,4 @@
-"""Every figure of the example, before noise, is that of a plain SQL query. No made-up user passes a bound."""
+"""Every figure of the example, before bounds and noise, is that of a plain SQL query."""
 
 import re
 import runpy
@@ -65,8 +65,12 @@ def file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def releases(file):
-    """At so large an ε the threshold is just above one user."""
-    spec = load_spec(SPEC | {"budget": SPEC["budget"] | {"epsilon": 1e12}})
+    """At so large an ε the threshold is just above one user. No made-up user passes these bounds."""
+    metrics = {
+        name: metric | {"max_keys": 4, "max_events": 1 if "per_user" in metric else 8}
+        for name, metric in SPEC["metrics"].items()
+    }
+    spec = load_spec(SPEC | {"budget": SPEC["budget"] | {"epsilon": 1e12}, "metrics": metrics})
     job = Job(spec, Ledger(Server(None)), from_datetime(START), from_datetime(START + timedelta(35)), NoNoise())
     return list(map(Release.from_json, job.run(file_pieces(file, job.wanted), Cluster(NO_RAY, 2), Checks())))
 

@@ -39,9 +39,9 @@ def test_the_demo_runs_down_its_budget_and_addresses_only_loopback(tool, tmp_pat
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     left = [float(found) for found in re.findall(r"budget \S+ ([0-9.]+)% left", result.stdout)]
-    assert len(left) == 7
-    assert left[:6] == sorted(set(left), reverse=True)
-    assert (result.stdout.count(" ± "), result.stdout.count("withheld: ")) == (6 * 4, 1)
+    assert len(left) == 8
+    assert left[:7] == sorted(set(left[:7]), reverse=True)
+    assert (result.stdout.count("  oceania "), result.stdout.count("withheld: ")) == (7, 1)
 
     reached = set()
     for line in trace.read_text().splitlines():
