@@ -26,6 +26,8 @@ Key = tuple[str, ...]
 _FORGOTTEN_AFTER = 32
 # Releases do not say which keys bounding took from. Each is taken to lose the average, give or take this part of it.
 _UNEVEN_LOSS = 0.5
+# In standard deviations of its noise.
+_CLEAR_COUNT = 6
 _TOTALS = [kind for kind in Kind if not kind.is_centred]
 
 
@@ -196,10 +198,12 @@ def _product(mean: Followed, count: Followed, noise: float) -> Followed:
         return total
 
     error = n * mean.error.mean + (m - mean.error.mean.clip(-np.abs(m), np.abs(m))) * count.error.mean
+    # Where the count is faint, that error is only rough, and the mean's noise may add to the count's in full.
+    cautious = (n * np.sqrt(mean.noise) + np.abs(m) * np.sqrt(count.noise)) ** 2
     return Followed(
         Belief(m * n, variance(mean.belief.variance, count.belief.variance)),
         Belief(error, variance(mean.error.variance, count.error.variance)),
-        np.full(error.shape, noise),
+        np.where(n > _CLEAR_COUNT * np.sqrt(count.noise), noise, cautious),
         np.minimum(mean.age, count.age),
     )
 
