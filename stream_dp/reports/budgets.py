@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.reports.running_out import first_unpaid
 from stream_dp.spec.times import format_instant
 from stream_dp.store.keys import LEDGER, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, gauge, rounded, with_prefix
@@ -38,7 +39,7 @@ def budget_status(ledger: Ledger, name: str, streams: Collection[str] | None = N
     period = _period(accounts, upcoming)
     names = sorted({*accounts.terms, *accounts.spenders(period)})
     shown = [account for account in names if streams is None or account.split("/")[0] in streams]
-    metrics = [_metric_status(accounts, period, account, upcoming.get(account, 0)) for account in shown]
+    metrics = [_metric_status(ledger, accounts, period, account, upcoming.get(account, 0)) for account in shown]
     ends = [(end, metric) for metric, end in metrics if end is not None]
     lifetime = sum((accounts.spent(index) for index in accounts.periods), Cost())
     epsilon, delta = budget.rule().spent(lifetime) if lifetime.loss else (0, 0)
@@ -68,12 +69,14 @@ def _upcoming(ledger: Ledger, accounts: Accounts) -> dict[str, int]:
     return {f"{s}/{m}": int(fields[s][f"next:{m}"]) for s, m in names if f"next:{m}" in fields[s]}
 
 
-def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int) -> tuple[dict[str, Any], int | None]:
+def _metric_status(
+    ledger: Ledger, accounts: Accounts, period: int, account: str, upcoming: int
+) -> tuple[dict[str, Any], int | None]:
     """Also the end of the last window that the share pays for; None for a metric that was removed."""
     stream, metric = account.split("/")
     spent = accounts.spent(period, account).largest
     reserved = max(accounts.reserved(period, account), spent)
-    left, each, end, window = 0, 0, None, None
+    left, each, start, end, window = 0, 0, None, None, None
     if terms := accounts.terms.get(account):
         schedule, window = accounts.schedule(account), terms.window
         windows = schedule.in_period(period)
@@ -83,10 +86,11 @@ def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int)
         left = min((reserved - spent) // each if each else 0, windows.stop - first)
         if terms.is_prepaid:
             each, left = 0, windows.stop - first if reserved else 0
-        end = schedule.windows.start(first + left)
-        if terms.fixed and reserved - spent < each:
-            # Withheld windows have moved `first` on, but the share ran out before them.
-            end = schedule.windows.start(first - max(accounts.released(period, account) - spent // each, 0))
+        start, end = schedule.windows.start(first), schedule.windows.start(first + left)
+        is_used_up = not left and reserved - spent < max(each, 1) and not (terms.is_prepaid and reserved)
+        # Withheld windows have moved `first` on, but the share ran out before them.
+        if is_used_up and (unpaid := first_unpaid(ledger, accounts, period, account)) is not None:
+            end = schedule.windows.start(unpaid)
     status = {
         "stream": stream,
         "metric": metric,
@@ -98,6 +102,7 @@ def _metric_status(accounts: Accounts, period: int, account: str, upcoming: int)
         "fraction_per_window": each / UNITS,
         "releases": accounts.released(period, account),
         "windows_left": left,
+        "projected_start": None if start is None else format_instant(start),
         "projected_end": None if end is None else format_instant(end),
     }
     return status, end

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from typing import Any
 
 from stream_dp.privacy.accounting.cost import UNITS, Cost, Noise
@@ -35,16 +36,25 @@ class _Period:
         latest, cost = slices.get(position, (end, Cost()))
         slices[position] = max(latest, end), cost + charge.cost
 
-    def lines(self) -> list[dict[str, Any]]:
+    def lines(self, streams: Container[str] | None) -> tuple[list[dict[str, Any]], list[list[Any]]]:
+        """The running spend of each metric of these streams, and that of all the other streams together."""
         lines = []
+        others: list[tuple[int, tuple[int, Cost]]] = []
         for account, slices in sorted(self._slices.items()):
-            total, points = Cost(), []
-            for _, (end, cost) in sorted(slices.items()):
-                total += cost
-                points.append([format_instant(end), total.largest / UNITS])
             stream, metric = account.split("/")
-            lines.append({"stream": stream, "metric": metric, "spent": points})
-        return lines
+            if streams is None or stream in streams:
+                lines.append({"stream": stream, "metric": metric, "spent": _running(slices.items())})
+            else:
+                others += slices.items()
+        return lines, _running(others)
+
+
+def _running(slices: Iterable[tuple[int, tuple[int, Cost]]]) -> list[list[Any]]:
+    total, points = Cost(), {}
+    for position, (end, cost) in sorted(slices, key=lambda each: each[1][0]):
+        total += cost
+        points[position] = [format_instant(end), total.largest / UNITS]
+    return list(points.values())
 
 
 class _Charges:
@@ -89,13 +99,17 @@ class BurnDown:
             charges = self._caught_up(budget)
             return charges.counts.copy(), list(charges.latest.values())
 
-    def chart(self, budget: str) -> dict[str, Any]:
-        """For the period that the budget's status shows: each metric's running spend, and ε under each rule."""
+    def chart(self, budget: str, streams: Container[str] | None = None) -> dict[str, Any]:
+        """For the period that the budget's status shows: each metric's running spend, and ε under each rule.
+
+        With `streams`, only their metrics are named, and `others` has the running spend of the rest.
+        """
         accounts = Accounts.read(self._ledger, budget)
         index = shown_period(self._ledger, accounts)
         with self._lock:
             period = self._caught_up(budget).period
-            lines, costs = (period.lines(), period.costs.copy()) if period.index == index else ([], Counter())
+            period = period if period.index == index else _Period(accounts.grid, index)
+            (lines, others), costs = period.lines(streams), period.costs.copy()
         releases: Counter[tuple[Noise, Cost]] = Counter()
         for (account, cost), count in costs.items():
             releases[self._noise(account), cost] += count
@@ -103,6 +117,7 @@ class BurnDown:
             "name": budget,
             "period_start": format_instant(accounts.grid.start(index)),
             "metrics": lines,
+            "others": others,
             "epsilon_by_rule": epsilon_by_rule(accounts.budget, releases),
         }
 

@@ -13,9 +13,12 @@ from stream_dp.store.ledger.releases import ReleaseStore
 
 
 def stored_rollup(
-    store: ReleaseStore, metric: str, start: str | None, end: str | None, selection: RollupChoice
+    store: ReleaseStore, metric: str, start: str | None, end: str | None, selection: RollupChoice, trim: bool = False
 ) -> dict[str, Any]:
-    """Add the metric's releases from `start` to `end`, which they must cover. An open end takes all there are."""
+    """Add the metric's releases from `start` to `end`, which they must cover. An open end takes all there are.
+
+    With `trim`, the range is first narrowed to the released windows that lie wholly in it.
+    """
     if metric not in (metrics := store.metrics()):
         known = f"its metrics are {', '.join(metrics)}" if metrics else "the ledger does not know the stream"
         raise RollupError(f"the stream has no metric {metric!r}; {known}")
@@ -27,13 +30,16 @@ def stored_rollup(
         except ValueError as error:
             raise RollupError(str(error)) from None
         windows.append(default if instant is None else grid.index(instant))
-        if instant is not None and grid.start(windows[-1]) != instant:
+        is_inside = instant is not None and grid.start(windows[-1]) != instant
+        if is_inside and trim and len(windows) == 1:
+            windows[0] += 1
+        elif is_inside and not trim:
             nearest = format_instant(grid.start(windows[-1]))
             raise RollupError(f"{text} is not where a window starts or ends; the one before is {nearest}")
     released = store.released_windows(metric, range(*windows))
     wanted = range(
-        windows[0] if start else min(released, default=0),
-        windows[1] if end else max(released, default=-1) + 1,
+        windows[0] if start and not trim else min(released, default=0),
+        windows[1] if end and not trim else max(released, default=-1) + 1,
     )
 
     if wanted and wanted[-1] in released:

@@ -20,9 +20,7 @@ def routes(context: Context) -> APIRouter:
     def burn_down(request: Request, name: str) -> JSONResponse:
         """Each metric's running spend in the current period, and the ε of the same releases under each rule."""
         context.check_budget(request, name)
-        chart = context.burn_down.chart(name)
-        lines = [line for line in chart["metrics"] if line["stream"] in reach_of(request)]
-        return JSONResponse(chart | {"metrics": lines})
+        return JSONResponse(context.burn_down.chart(name, reach_of(request)))
 
     @read.get("/charges")
     def list_charges(request: Request, name: str, after: Annotated[int, Query(ge=0, lt=2**53)] = 0) -> JSONResponse:

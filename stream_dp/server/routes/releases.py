@@ -99,6 +99,7 @@ def routes(context: Context) -> APIRouter:
         by: Names = None,
         stats: Names = None,
         where: Names = None,
+        trim: Annotated[bool, Query(description="Narrow the range to the releases that lie wholly in it.")] = False,
         estimates: Annotated[bool, Query(include_in_schema=False)] = False,
     ) -> Response:
         """Add up a metric's releases over windows, and over the key fields that `by` leaves out. It is free."""
@@ -107,6 +108,6 @@ def routes(context: Context) -> APIRouter:
             raise UsageError("a roll-up adds the releases themselves, in which noise averages out; drop `estimates`")
         selection = RollupChoice.parse(by, stats, where)
         store = context.stream(stream).releases
-        return context.heavy.response(partial(as_json, stored_rollup, store, metric, start, end, selection))
+        return context.heavy.response(partial(as_json, stored_rollup, store, metric, start, end, selection, trim))
 
     return router

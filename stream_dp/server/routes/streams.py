@@ -29,15 +29,19 @@ def _description(stream: ServedStream, ledger: Ledger) -> dict[str, Any]:
     spec = stream.registration.spec
     [stored] = ledger.read([stream.registration.keys.stream])
     pins = {name: json.loads(pin) for name, pin in sorted(with_prefix(stored, "metric:").items())}
+
+    def described(name: str, stats: Iterable[str]) -> dict[str, Any]:
+        """`earlier` has the metric's earlier revisions, oldest first."""
+        earlier = [_metric_description(name, each.pin, each.pin["stats"]) for each in superseded(stored, name)]
+        return _metric_description(name, pins[name], stats) | ({"earlier": earlier} if earlier else {})
+
     return {
         "name": spec.stream.name,
         "budget": spec.budget.name,
         "timezone": spec.stream.timezone,
         "latest": stream.releases.latest(),
-        "metrics": [_metric_description(name, pins[name], metric.stats) for name, metric in spec.metrics.items()],
-        "removed": [
-            _metric_description(name, pin, pin["stats"]) for name, pin in pins.items() if name not in spec.metrics
-        ],
+        "metrics": [described(name, metric.stats) for name, metric in spec.metrics.items()],
+        "removed": [described(name, pin["stats"]) for name, pin in pins.items() if name not in spec.metrics],
     }
 
 
