@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_dp.cli import options, terminal
-from stream_dp.errors import UsageError
+from stream_dp.errors import ServiceError, UsageError
 from stream_dp.release import Release
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ def _from_service(stream: str, url: str) -> Iterator[Source]:
 def _from_ledger(stream: str, location: Location) -> Iterator[Source]:
     from stream_dp.reports.estimates import StoredEstimates
     from stream_dp.store.ledger.releases import ReleaseStore
+    from stream_dp.store.storage.files import StorageRefusedError
 
     if location.is_unused:
         raise UsageError(f"{location.folder} holds no ledger; pass the --state, --redis or --url that has it")
@@ -98,7 +99,10 @@ def _from_ledger(stream: str, location: Location) -> Iterator[Source]:
         estimator = StoredEstimates(store)
 
         def releases(after: int, estimates: bool) -> Iterator[Release]:
-            for document in store.all(after=after):
-                yield Release.from_json(estimator.of(document) if estimates else document)
+            try:
+                for document in store.all(after=after):
+                    yield Release.from_json(estimator.of(document) if estimates else document)
+            except StorageRefusedError as error:
+                raise ServiceError(str(error)) from None
 
         yield releases

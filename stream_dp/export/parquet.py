@@ -14,7 +14,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,8 +26,9 @@ from stream_dp.errors import ServiceError, UnavailableError, UsageError
 from stream_dp.export.rows import kind_of, rows_of, withheld_row, without_clashes
 from stream_dp.export.target import Item, Position
 from stream_dp.export.whole_file import PARTIAL, write_whole
-from stream_dp.filesystem import is_s3, open_filesystem
+from stream_dp.filesystem import is_s3, open_filesystem, path_of
 from stream_dp.release import Release
+from stream_dp.s3.faults import is_refusal
 
 _WITHHELD = "_withheld"
 _DIGEST = b"stream-dp.digest"
@@ -36,12 +39,16 @@ _FILE = re.compile(r"\d{12}\.parquet")
 
 class ParquetTarget:
     def __init__(self, location: str, name: str) -> None:
-        self._filesystem, root = open_filesystem(location)
-        self._is_s3, self._folder = is_s3(location), f"{root}/{name}"
+        self._location = location
+        self._is_s3, self._folder = is_s3(location), f"{path_of(location)}/{name}"
         self._shown = f"{location.rstrip('/')}/{name}"
         # For each metric: the files that were there when the position was read, and the kinds of their columns.
         self._files: dict[str, list[str]] = {}
         self._kinds: dict[str, dict[str, str]] = {}
+
+    @cached_property
+    def _filesystem(self) -> Any:
+        return open_filesystem(self._location)[0]
 
     def position(self) -> Position | None:
         with self._faults():
@@ -114,6 +121,6 @@ class ParquetTarget:
         try:
             yield
         except OSError as error:
-            lasting = error.errno in (errno.EACCES, errno.EROFS, errno.EEXIST, errno.ENOTDIR)
+            lasting = is_refusal(error) or error.errno in (errno.EACCES, errno.EROFS, errno.EEXIST, errno.ENOTDIR)
             kind = ServiceError if lasting else UnavailableError
             raise kind(f"{self._shown} cannot be written: {error.strerror or str(error)[:300]}") from None

@@ -12,8 +12,11 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from stream_dp.errors import BacklogError, InputError, InputTooLargeError
+from stream_dp.filesystem import is_s3
 from stream_dp.ingest.raw_rows import RawRows
+from stream_dp.ingest.s3 import unreadable
 from stream_dp.ingest.wanted import Wanted
+from stream_dp.s3.faults import is_s3_fault
 
 PIECE_BYTES = 4 << 20
 
@@ -64,6 +67,10 @@ def blaming(source: str) -> Iterator[None]:
             raise BacklogError("the service is short of memory; try again") from error
         raise InputTooLargeError(f"{source}: needs more memory than there is, or is damaged") from error
     except _FAULTS as error:
+        # zipfile puts its own error in the place of a read that failed.
+        for fault in (error, error.__context__):
+            if is_s3(source) and isinstance(fault, Exception) and is_s3_fault(fault):
+                raise unreadable(source, fault) from error
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{source}: cannot be read: {error.strerror}") from error
         detail = ascii(str(error).partition("\n")[0][:160])[1:-1]

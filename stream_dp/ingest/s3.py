@@ -12,8 +12,9 @@ from pathlib import PurePosixPath
 from types import SimpleNamespace
 from typing import Any
 
-from stream_dp.errors import InputError
-from stream_dp.filesystem import open_filesystem
+from stream_dp.errors import InputError, ServiceError, StreamDPError
+from stream_dp.filesystem import open_filesystem, path_of
+from stream_dp.s3.faults import is_refusal, is_s3_fault
 
 _BUFFER_BYTES = 1 << 20
 
@@ -49,24 +50,32 @@ class S3File:
             yield stream, file
 
 
+def unreadable(url: str, error: Exception) -> StreamDPError:
+    """The error for a request to S3 that failed."""
+    if is_s3_fault(error) and not is_refusal(error):
+        return ServiceError(f"{url}: S3 did not deliver it: {error}. Check the network and AWS_* variables; try again")
+    return InputError(f"{url}: cannot be read: {error}. Check the name, and the AWS_* variables")
+
+
 @contextmanager
 def _reaching(url: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        raise InputError(f"{url}: cannot be read: {error}. Check the name, and the AWS_* variables") from None
+        raise unreadable(url, error) from None
 
 
 def objects_at(url: str) -> list[tuple[S3File, Sequence[str]]]:
     """What an object's name, a folder or a glob stands for, each with the parts of its name that `url` left open."""
     from pyarrow.fs import FileSelector, FileType
 
-    filesystem, path = open_filesystem(url)
+    path = path_of(url)
     parts = path.split("/")
     fixed = list(takewhile(lambda part: glob.escape(part) == part, parts))
     if not fixed:
         raise InputError(f"{url}: a bucket's name cannot be a glob")
     with _reaching(url):
+        filesystem, _ = open_filesystem(url)
         if (info := filesystem.get_file_info(path)).type == FileType.File:
             return [(S3File(path, info.size, filesystem), ())]
         infos = filesystem.get_file_info(FileSelector("/".join(fixed), recursive=True, allow_not_found=True))

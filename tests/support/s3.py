@@ -19,10 +19,13 @@ INNER_PORT = 9000
 
 
 class S3Process:
-    """`environment` has the variables that lead a client here, and nowhere else."""
+    """`environment` has the variables that lead a client here, and nowhere else.
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    With a `region`, the server refuses requests that are signed for another, such as that of `environment`.
+    """
+
+    def __init__(self, folder, region=None):
+        self.folder, self.region = Path(folder), region
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.environment = {
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -34,13 +37,16 @@ class S3Process:
 
     def new_bucket(self):
         """The URL of an empty bucket. Call it with `environment` in force."""
-        import pyarrow.fs
-
-        name, endpoint = f"bucket-{secrets.token_hex(4)}", self.environment["AWS_ENDPOINT_URL"]
-        pyarrow.fs.S3FileSystem(region="us-east-1", endpoint_override=endpoint, allow_bucket_creation=True).create_dir(
-            name
-        )
+        name = f"bucket-{secrets.token_hex(4)}"
+        self.client().create_bucket(Bucket=name)
         return f"s3://{name}"
+
+    def client(self):
+        """botocore's. Call it with `environment` in force."""
+        from botocore.session import Session
+
+        endpoint = self.environment["AWS_ENDPOINT_URL"]
+        return Session().create_client("s3", self.region or "us-east-1", endpoint_url=endpoint)
 
     def __enter__(self):
         settings = {
@@ -50,6 +56,7 @@ class S3Process:
             "MINIO_ROOT_PASSWORD": self.environment["AWS_SECRET_ACCESS_KEY"],
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
+            **({"MINIO_SITE_REGION": self.region} if self.region else {}),
         }
         unshare = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else [])]
         self.process = subprocess.Popen(

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from stream_dp.filesystem import is_s3, open_filesystem
+from stream_dp.filesystem import is_s3, path_of
+from stream_dp.s3.clients import arrow_filesystem, boto_client
+from stream_dp.s3.erasing import erase
 
 
 class Backend(Protocol):
@@ -22,7 +25,8 @@ class Backend(Protocol):
 
     def names_in(self, folder: str) -> list[str]: ...
 
-    def delete(self, name: str) -> None: ...
+    def delete(self, name: str) -> None:
+        """Leaves no older version of the file behind."""
 
 
 def open_backend(location: str) -> Backend:
@@ -79,10 +83,19 @@ def sync_folder(folder: Path) -> None:
 
 
 class Bucket:
-    """Who may read what is left to the bucket's policy."""
+    """Who may read what is left to the bucket's policy. The server is first reached by the first call."""
 
     def __init__(self, url: str) -> None:
-        self._filesystem, self._root = open_filesystem(url)
+        self._root = path_of(url)
+        self._bucket = self._root.partition("/")[0]
+
+    @cached_property
+    def _filesystem(self) -> Any:
+        return arrow_filesystem(self._bucket)
+
+    @cached_property
+    def _client(self) -> Any:
+        return boto_client(self._bucket)
 
     def write(self, name: str, data: memoryview, private: bool) -> None:
         with self._filesystem.open_output_stream(f"{self._root}/{name}", compression=None) as file:
@@ -103,5 +116,4 @@ class Bucket:
         return [entry.base_name for entry in found if entry.is_file]
 
     def delete(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self._filesystem.delete_file(f"{self._root}/{name}")
+        erase(self._client, self._bucket, f"{self._root}/{name}".partition("/")[2])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import msgspec
 
 from stream_dp.errors import LedgerError, UnavailableError
+from stream_dp.s3.faults import is_refusal
 from stream_dp.store.storage.backends import open_backend
 
 DISK_IS_FULL = "its disk is full"
@@ -20,6 +21,10 @@ _CAUSES = {errno.ENOSPC: DISK_IS_FULL, errno.EDQUOT: DISK_IS_FULL, errno.EEXIST:
 
 class StorageUnavailableError(UnavailableError):
     """The storage as a whole cannot be used just now, so nothing is known about any one file."""
+
+
+class StorageRefusedError(StorageUnavailableError):
+    """The keys or their rights are wrong. A service waits for them to be mended, and a command stops."""
 
 
 class DamagedFileError(LedgerError):
@@ -45,7 +50,8 @@ class Storage:
     """Public files are under `releases/` and all others under `secret/`, each below the ledger's id.
 
     An empty file, the mark, shows that this is the ledger's storage. Without it, a volume that is not mounted or a
-    folder that a node does not share would look like files that are lost. `on_write_fault` is told why a write failed.
+    folder that a node does not share would look like files that are lost. `on_write_fault` is told why a write or
+    a delete failed.
     """
 
     def __init__(self, location: str, ledger_id: str, on_write_fault: Callable[[str], None]) -> None:
@@ -83,7 +89,8 @@ class Storage:
             yield
         except OSError as error:
             cause = _CAUSES.get(error.errno or 0) or error.strerror or str(error)[:400]
-            raise StorageUnavailableError(f"the storage at {self.location} cannot be used: {cause}") from None
+            kind = StorageRefusedError if error.errno == errno.EACCES or is_refusal(error) else StorageUnavailableError
+            raise kind(f"the storage at {self.location} cannot be used: {cause}") from None
 
 
 @dataclass(frozen=True)
@@ -137,5 +144,10 @@ class Directory:
             return self.storage.backend.names_in(self.path)
 
     def delete(self, name: str) -> None:
-        with self.storage.faults():
-            self.storage.backend.delete(f"{self.path}/{name}")
+        try:
+            with self.storage.faults():
+                self.storage.backend.delete(f"{self.path}/{name}")
+        except StorageUnavailableError as error:
+            # Callers try again later without a word, and meanwhile users' exact data is kept.
+            self.storage.on_write_fault(f"a file in {self.path} could not be deleted, because {error}")
+            raise
