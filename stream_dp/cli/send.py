@@ -44,9 +44,12 @@ def send(
         list[str] | None, _option(metavar="NAME=VALUE", help="One such setting. May be repeated.")
     ] = None,
     until_end: Annotated[bool, _option("--until-end", help="Stop once the topic has no more messages.")] = False,
+    new_group: Annotated[
+        bool, _option("--new-group", help="The group has sent nothing yet, so read messages older than 7 days too.")
+    ] = False,
 ) -> None:
     """Send events to a running service, in batches that are safe to retry. Follows an open pipe or a Kafka topic."""
-    if kafka is None and (topic or group or kafka_config or kafka_option or until_end):
+    if kafka is None and (topic or group or kafka_config or kafka_option or until_end or new_group):
         raise UsageError("the Kafka options need --kafka BROKERS")
     if kafka is not None and (files or not topic or not kafka):
         raise UsageError("--kafka needs its brokers and --topic NAME, and takes no files")
@@ -54,7 +57,7 @@ def send(
         from stream_dp.sending.kafka.settings import consumer_settings
 
         settings = consumer_settings(kafka, stream, group, kafka_config, kafka_option or [])
-        result = _send_topic(stream, topic, settings, url, retry_for, until_end)
+        result = _send_topic(stream, topic, settings, url, retry_for, until_end, new_group)
     else:
         result = _send_files(stream, files or ["-"], url, retry_for)
     print(json.dumps(asdict(result)) if as_json else _summary(result))
@@ -83,7 +86,13 @@ def _send_files(stream: str, names: list[str], url: str | None, retry_for: float
 
 
 def _send_topic(
-    stream: str, name: str, settings: dict[str, str], url: str | None, retry_for: float, until_end: bool
+    stream: str,
+    name: str,
+    settings: dict[str, str],
+    url: str | None,
+    retry_for: float,
+    until_end: bool,
+    new_group: bool,
 ) -> SendResult:
     from stream_dp.client import Client, SendResult
     from stream_dp.sending.kafka.messages import message_batches
@@ -106,7 +115,7 @@ def _send_topic(
             # Makes room for the next few causes, on a topic that never ends.
             reported, result.errors = time.monotonic(), []
 
-    with Client(url, retry_for=retry_for) as client, closing(Topic(name, settings, retry_for)) as topic:
+    with Client(url, retry_for=retry_for) as client, closing(Topic(name, settings, retry_for, new_group)) as topic:
         try:
             topic.follow(partial(deliver, client), until_end=until_end)
         except terminal.Stopped:

@@ -1,5 +1,6 @@
 """librdkafka's mock cluster, on loopback."""
 
+import time
 from contextlib import closing
 
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -17,9 +18,11 @@ class Cluster:
         (broker,) = self.producer.list_topics(timeout=60).brokers.values()
         self.address = f"{broker.host}:{broker.port}"
 
-    def produce(self, values, partition=None):
+    def produce(self, values, partition=None, days_ago=0):
+        timestamp = int((time.time() - days_ago * 86_400) * 1000)
         for number, value in enumerate(values):
-            self.producer.produce("t", value, partition=number % PARTITIONS if partition is None else partition)
+            place = number % PARTITIONS if partition is None else partition
+            self.producer.produce("t", value, partition=place, timestamp=timestamp)
         assert self.producer.flush(60) == 0
 
     def committed(self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 import uuid
@@ -10,6 +11,9 @@ from itertools import takewhile
 
 from stream_dp.errors import ServiceError
 from stream_dp.sending.kafka.messages import Message
+
+# Kafka's default for `offsets.retention.minutes`.
+OFFSET_DAYS = 7
 
 _MARK = "stream-dp "
 _INTENT = re.compile(rf"{_MARK}1 last=(\d+) key=([0-9a-f]{{32}}) time=(\d+)")
@@ -43,6 +47,8 @@ class TopicProgress:
     """`position` is the offset after all that has been read. `owed` is an offset still to be committed.
 
     `known` says that the group's last commit has been looked at, and `recorded` that it holds `intent`.
+    `has_offset` says that there is such a commit. `oldest` is the earliest timestamp, in seconds, of the messages that
+    were read before the end was first reached, which sets `caught_up`.
     """
 
     messages: list[Message] = field(default_factory=list)
@@ -54,19 +60,29 @@ class TopicProgress:
     recorded: bool = False
     owed: int | None = None
     committed: int = 0
+    has_offset: bool = False
+    oldest: float = math.inf
+    caught_up: bool = False
 
-    def add(self, offset: int, value: bytes) -> None:
+    def add(self, offset: int, value: bytes, timestamp: float = math.inf) -> None:
+        if not self.caught_up:
+            self.oldest = min(self.oldest, timestamp)
         self.messages.append((offset, value))
         self.size += len(value)
         self.position, self.at_end = offset + 1, False
 
     def reach_end(self, offset: int) -> None:
-        self.position, self.at_end = max(self.position, offset), True
+        self.position, self.at_end, self.caught_up = max(self.position, offset), True, True
 
     def resume(self, metadata: str | None, committed: int = 0) -> None:
-        self.committed = max(committed, 0)
+        self.committed, self.has_offset = max(committed, 0), committed >= 0
         self.intent = Intent.from_metadata(metadata)
         self.known, self.recorded = True, self.intent is not None
+
+    @property
+    def may_have_been_sent(self) -> bool:
+        """A group whose offsets have expired looks new. Whatever it had read is older than offsets are kept."""
+        return self.known and not self.has_offset and time.time() - self.oldest > OFFSET_DAYS * 86_400
 
     def plan(self) -> None:
         if self.known and self.intent is None and self.messages:

@@ -39,6 +39,11 @@ def consumer_settings(
     return _DEFAULTS | given | _FIXED | {"bootstrap.servers": brokers, "group.id": group}
 
 
+def starts_at_earliest(settings: Mapping[str, str]) -> bool:
+    """Where the group has no offset. librdkafka has three names for it."""
+    return settings["auto.offset.reset"].lower() in ("earliest", "smallest", "beginning")
+
+
 def without_secrets(message: str, settings: Mapping[str, str]) -> str:
     for name, value in settings.items():
         if value and _SECRET.search(name):

@@ -8,6 +8,9 @@ A batch is some messages of one partition, and goes in three steps:
 
 Whoever takes the partition over finds any intent, and delivers the same messages under the same key. The
 broker refuses commits from a member that has lost the partition, so such a member starts no new batch.
+
+Kafka forgets the offsets of an idle group. So a partition that has no offset and old messages is read from its start
+only if the user says that the group is new.
 """
 
 from __future__ import annotations
@@ -21,8 +24,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from stream_dp.errors import AccessError, ServiceError, UsageError
 from stream_dp.sending.kafka.messages import Message
-from stream_dp.sending.kafka.partition import TopicProgress
-from stream_dp.sending.kafka.settings import without_secrets
+from stream_dp.sending.kafka.partition import OFFSET_DAYS, TopicProgress
+from stream_dp.sending.kafka.settings import starts_at_earliest, without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +45,11 @@ _LASTING = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED, KafkaError
 class Topic:
     """It gives up once the group has taken no commit for `retry_for` seconds."""
 
-    def __init__(self, name: str, settings: Mapping[str, str], retry_for: float) -> None:
+    def __init__(self, name: str, settings: Mapping[str, str], retry_for: float, new_group: bool = False) -> None:
         self._name = name
         self._settings = settings
         self._retry_for = retry_for
+        self._guards_against_rereading = starts_at_earliest(settings) and not new_group
         self._partitions: dict[int, TopicProgress] = {}
         self._assigned = False
         # Where other members' partitions ended when this one was first done with its own.
@@ -112,6 +116,8 @@ class Topic:
     def _record_intents(self) -> None:
         commits = []
         for number, partition in self._partitions.items():
+            if self._guards_against_rereading and partition.may_have_been_sent:
+                raise self._offsets_may_have_expired(number)
             partition.plan()
             if partition.intent and not partition.recorded:
                 commits.append(
@@ -120,7 +126,16 @@ class Topic:
         self._commit(commits)
         for commit in commits:
             partition = self._partitions[commit.partition]
-            partition.recorded, partition.owed = True, None
+            partition.recorded, partition.has_offset, partition.owed = True, True, None
+
+    def _offsets_may_have_expired(self, number: int) -> UsageError:
+        return UsageError(
+            f"the Kafka group {self._settings['group.id']!r} has no offset in {self._name}[{number}], which holds "
+            f"messages older than {OFFSET_DAYS} days. Kafka forgets the offsets of a group that is idle so long, so "
+            "they may have been sent before, and would count twice. If they never were, pass --new-group once. "
+            "Otherwise set each partition that has no offset to the time when `send` last ran, with "
+            "kafka-consumer-groups --reset-offsets --to-datetime"
+        )
 
     def _look_up_intents(self) -> None:
         new = [TopicPartition(self._name, number) for number, each in self._partitions.items() if not each.known]
@@ -158,7 +173,8 @@ class Topic:
                 partition.reach_end(message.offset())
             elif partition:
                 value = message.value() or b""
-                partition.add(message.offset(), value)
+                # A message without a timestamp has -1, and so counts as old.
+                partition.add(message.offset(), value, message.timestamp()[1] / 1000)
                 count, size = count - 1, size + len(value)
 
     def _gain(self, _: Consumer, partitions: list[TopicPartition]) -> None:

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import msgpack
 import pytest
+from confluent_kafka import OFFSET_INVALID
 
 from stream_dp.errors import ServiceError
 from stream_dp.sending.kafka.messages import message_batches
@@ -57,3 +58,12 @@ def test_a_batch_is_sent_again_only_once_all_that_is_left_of_it_has_been_read():
 def test_an_intent_of_a_newer_format_is_not_ignored():
     with pytest.raises(ServiceError, match="upgrade"):
         TopicProgress().resume("stream-dp 2 something")
+
+
+def test_an_old_message_that_arrives_while_a_partition_is_followed_cannot_have_been_sent_before():
+    waiting, arriving = TopicProgress(), TopicProgress()
+    arriving.reach_end(0)
+    for partition in (waiting, arriving):
+        partition.add(0, b"{}", timestamp=0)
+        partition.resume(None, OFFSET_INVALID)
+    assert (waiting.may_have_been_sent, arriving.may_have_been_sent) == (True, False)

@@ -78,6 +78,26 @@ def test_a_bad_message_is_one_rejected_row_and_offsets_move_past_it(cli, kafka, 
     assert (kafka.committed(), service.total()) == ([7, 0, 0, 0], [2, 2])
 
 
+def test_a_group_whose_offsets_may_have_expired_does_not_read_the_topic_again(cli, kafka, service):
+    arguments = [*kafka.arguments(service.url), "--until-end"]
+    kafka.produce(events(8), days_ago=7.1)
+    assert cli(*arguments, "--new-group").code == 0
+    # With its offsets in place, the age of a message does not matter.
+    kafka.produce(events(4, "us"), days_ago=30)
+    assert cli(*arguments).code == 0
+    # The mock expires nothing. To a consumer, a group that has expired is one that never was.
+    for _ in range(2):
+        result = cli(*arguments, "--group", "expired")
+        assert (result.code, "'expired' has no offset in t[" in result.err) == (2, True)
+    assert service.total() == [8, 4]
+
+
+def test_a_new_group_reads_messages_that_no_expired_group_can_have_read(cli, kafka, service):
+    kafka.produce(events(8), days_ago=6.9)
+    assert cli(*kafka.arguments(service.url), "--until-end").code == 0
+    assert service.total() == [8, 0]
+
+
 def test_a_sender_killed_between_acceptance_and_commit_neither_loses_nor_doubles(cli, kafka, service, first_reply):
     kafka.produce(events(40))
     with sender(kafka, service):
