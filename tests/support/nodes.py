@@ -66,8 +66,9 @@ class Nodes:
                 node_ip_address="127.0.0.1", include_dashboard=False, num_gpus=0, resources={"TPU": 0}, **options
             )
 
-    def add(self):
-        self.workers.append(self._start(num_cpus=1))
+    def add(self, **environment):
+        with mock.patch.dict(os.environ, environment):
+            self.workers.append(self._start(num_cpus=1))
 
     def lose(self, node):
         """As when its machine loses power."""

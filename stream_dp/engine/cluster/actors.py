@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
+from stream_dp.engine.cluster import same_code
 from stream_dp.engine.cluster.runtime import is_running, ray_session
 from stream_dp.errors import ServiceError, StreamDPError, UsageError
 
@@ -119,6 +120,19 @@ def _own_node_is_lost() -> bool:
     return any(node["NodeID"] == own and not node["Alive"] for node in nodes)
 
 
+@cache
+def _own_code() -> str:
+    """Read once, as the first session opens: an upgrade may replace the files while this process runs."""
+    return same_code.installed_code()
+
+
+def _only_on_same_code(build: Callable[[], Any]) -> Callable[[], Any]:
+    from ray import cloudpickle
+
+    cloudpickle.register_pickle_by_value(same_code)
+    return partial(same_code.build_if_same, _own_code(), cloudpickle.dumps(build))
+
+
 class _RayActor:
     def __init__(self, build: Callable[[], Any], threads: int = 1) -> None:
         import ray
@@ -134,7 +148,7 @@ class _RayActor:
             "concurrency_groups": {"health": 1},
             "max_concurrency": threads,
         }
-        self._handle: Any = ray.remote(**options)(ShardActor).remote(build)
+        self._handle: Any = ray.remote(**options)(ShardActor).remote(_only_on_same_code(build))
         self._started = self._ping()
 
     def _ping(self) -> Future[Any]:
@@ -187,8 +201,11 @@ class Cluster:
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        address = self.ray if self.is_remote else None
-        with contextlib.nullcontext() if self.ray == NO_RAY else ray_session(address, self.size):
+        if self.ray == NO_RAY:
+            yield
+            return
+        _own_code()
+        with ray_session(self.ray if self.is_remote else None, self.size):
             yield
 
     def start(self, kind: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Actor[T]:
