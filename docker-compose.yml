@@ -1,11 +1,12 @@
 # First time: sh deploy/make-secrets.sh && docker compose run --rm register
 # Then:       docker compose up --detach --scale ray-worker=2
+# Upgrade:    docker compose build && docker compose up --detach --scale ray-worker=2
 # Monitoring: docker compose --profile monitoring up --detach
 name: stream-dp
 
 x-node: &node
   image: stream-dp:local
-  build: { context: ., dockerfile: deploy/Dockerfile }
+  pull_policy: never
   init: true
   restart: unless-stopped
   # Ray's object store takes four fifths of this.
@@ -14,6 +15,10 @@ x-node: &node
   security_opt: ["no-new-privileges:true"]
   networks: [inside]
   secrets: [ray_token]
+
+# Services that build one image at the same time race to name it. So `up` builds it for `stream-dp` alone, and
+# `run register` for `register`.
+x-build: &build { context: ., dockerfile: deploy/Dockerfile }
 
 x-ray: &ray
   STREAM_DP_RAY: ray-head:6379
@@ -97,6 +102,7 @@ services:
   # Creating a budget is a step of its own, so that a wiped Redis stops the service and is noticed.
   register:
     <<: *node
+    build: *build
     profiles: [setup]
     restart: "no"
     command:
@@ -109,6 +115,7 @@ services:
 
   stream-dp:
     <<: *node
+    build: *build
     command: [serve, /etc/stream-dp/spec.toml, --storage, /var/lib/stream-dp, --shards, *shards, --host, 0.0.0.0]
     environment:
       <<: [*ray, *ledger]

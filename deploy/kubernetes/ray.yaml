@@ -1,10 +1,12 @@
-# Needs the KubeRay operator. Its default probes ask Ray's dashboard, which this image does not have.
+# Needs the KubeRay operator, 1.6 or later. Its default probes ask Ray's dashboard, which this image does not have.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
   name: stream-dp-ray
 spec:
   rayVersion: "2.61.0"
+  # Or KubeRay would leave running pods on their old image.
+  upgradeStrategy: { type: Recreate }
   headGroupSpec:
     rayStartParams:
       num-cpus: "0"
@@ -17,7 +19,7 @@ spec:
         labels: &labels { app: stream-dp, part: ray }
       spec:
         automountServiceAccountToken: false
-        securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
+        securityContext: { runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
         containers:
           - name: ray-head
             image: stream-dp:local
@@ -61,7 +63,7 @@ spec:
           labels: *labels
         spec:
           automountServiceAccountToken: false
-          securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
+          securityContext: { runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
           containers:
             - name: ray-worker
               image: stream-dp:local

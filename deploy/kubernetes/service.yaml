@@ -1,10 +1,13 @@
-# Every replica takes events and serves readers. One holds the lease and closes windows.
+# One of these pods holds the lease and closes windows, and the other stands by. Both exit if Ray's head is lost,
+# so senders and readers are led to those of ingest.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: stream-dp
 spec:
   replicas: 2
+  # Two versions must not serve one ledger at once.
+  strategy: { type: Recreate }
   selector:
     matchLabels: { app: stream-dp, part: service }
   template:
@@ -15,7 +18,7 @@ spec:
       # Kubernetes would otherwise set STREAM_DP_… variables of its own.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
+      securityContext: { runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
       containers:
         - name: stream-dp
           image: stream-dp:local
@@ -50,6 +53,7 @@ spec:
             - { name: config, mountPath: /etc/stream-dp }
             - { name: secrets, mountPath: /run/secrets/stream-dp }
             - { name: storage, mountPath: /var/lib/stream-dp }
+            - { name: notes, mountPath: /home/stream-dp/.local/state }
             - { name: shared-memory, mountPath: /dev/shm }
       volumes:
         - name: config
@@ -58,39 +62,9 @@ spec:
           secret: { secretName: stream-dp }
         - name: storage
           persistentVolumeClaim: { claimName: stream-dp-storage }
+        # The ledger's latest revision, so that a container that exits on a rolled-back ledger refuses it again.
+        - name: notes
+          emptyDir: {}
         # For this pod's own Ray node. A container has only 64 MiB there otherwise.
         - name: shared-memory
           emptyDir: { medium: Memory, sizeLimit: 512Mi }
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: stream-dp
-spec:
-  selector: { app: stream-dp, part: service }
-  ports:
-    - { name: http, port: 8000 }
----
-# Redis and Ray hold exact data. Only our own pods reach them; others reach the service's one port.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: stream-dp-inside
-spec:
-  podSelector:
-    matchLabels: { app: stream-dp }
-  ingress:
-    - from:
-        - podSelector:
-            matchLabels: { app: stream-dp }
----
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: stream-dp-http
-spec:
-  podSelector:
-    matchLabels: { app: stream-dp, part: service }
-  ingress:
-    - ports:
-        - port: 8000

@@ -5,13 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import kubernetes_validate
 import pytest
 import yaml
 
 from stream_dp import plan
 from stream_dp.store.redis.connection import Server
-from tests.support.processes import free_port, stream_dp, wait_for
+from tests.support.nodes import descendants
+from tests.support.processes import ServeProcess, free_port, stream_dp, wait_for
 
 pytestmark = pytest.mark.long
 
@@ -33,6 +35,11 @@ def services(tool):
     return compose(tool, STREAM_DP_SHARDS="20")
 
 
+def spec_of(kind, name):
+    [found] = [each for each in MANIFESTS if (each["kind"], each["metadata"]["name"]) == (kind, name)]
+    return found["spec"]
+
+
 def option(words, name):
     return words[words.index(name) + 1]
 
@@ -51,14 +58,62 @@ def test_in_compose_all_that_write_files_share_one_storage(services):
 
 def test_in_kubernetes_the_stream_is_registered_as_it_is_served_and_all_share_one_storage():
     by_kind = {each["kind"]: each for each in MANIFESTS}
-    job, service = (by_kind[kind]["spec"]["template"]["spec"] for kind in ("Job", "Deployment"))
+    job = by_kind["Job"]["spec"]["template"]["spec"]
+    service, ingest = (spec_of("Deployment", name)["template"]["spec"] for name in ("stream-dp", "stream-dp-ingest"))
     worker = by_kind["RayCluster"]["spec"]["workerGroupSpecs"][0]["template"]["spec"]
-    registered, served = (pod["containers"][0]["args"] for pod in (job, service))
-    assert all(option(registered, name) == option(served, name) for name in ("--shards", "--storage"))
-    for pod in (job, service, worker):
+    served, *others = (pod["containers"][0]["args"] for pod in (service, job, ingest))
+    assert all(option(other, name) == option(served, name) for other in others for name in ("--shards", "--storage"))
+    [prepare] = job["initContainers"]
+    assert f"chown {job['securityContext']['runAsUser']}:" in prepare["command"][-1]
+    assert [each["mountPath"] for each in prepare["volumeMounts"]] == [option(served, "--storage")]
+    for pod in (job, service, ingest, worker):
         mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
         [volume] = [each for each in pod["volumes"] if each["name"] == mounts[option(served, "--storage")]]
         assert volume["persistentVolumeClaim"]["claimName"] == by_kind["PersistentVolumeClaim"]["metadata"]["name"]
+
+
+def test_in_kubernetes_an_upgrade_replaces_every_pod_at_once():
+    assert spec_of("RayCluster", "stream-dp-ray")["upgradeStrategy"] == {"type": "Recreate"}
+    assert {each["spec"]["strategy"]["type"] for each in MANIFESTS if each["kind"] == "Deployment"} == {"Recreate"}
+
+
+def test_the_pods_behind_the_kubernetes_service_take_events_with_no_ray(redis, tmp_path):
+    selector = spec_of("Service", "stream-dp")["selector"].items()
+    pods = [each["spec"]["template"] for each in MANIFESTS if each["kind"] == "Deployment"]
+    [container] = [pod["spec"]["containers"][0] for pod in pods if selector <= pod["metadata"]["labels"].items()]
+    [register] = spec_of("Job", "stream-dp-register")["template"]["spec"]["containers"]
+    subprocess.run(["sh", DEPLOY / "make-secrets.sh", tmp_path], check=True)
+
+    def here(text):
+        text = text.replace("/run/secrets/stream-dp", str(tmp_path)).replace("/var/lib", str(tmp_path))
+        return text.replace("/etc/stream-dp/spec", f"{DEPLOY}/telemetry").replace("0.0.0.0", "127.0.0.1")
+
+    def token(role):
+        return {"Authorization": f"Bearer {(tmp_path / f'{role}_tokens').read_text()}"}
+
+    assert not any("RAY" in each["name"] for each in container["env"])
+    environment = {each["name"]: here(each["value"]) for each in container["env"] if "TOKENS" in each["name"]}
+    assert stream_dp(*map(here, register["args"]), "--redis", redis.url).returncode == 0
+    arguments = [*map(here, container["args"][1:]), "--redis", redis.url]
+    with (
+        ServeProcess(tmp_path / "serve.log", *arguments, env=environment) as pod,
+        httpx.Client(base_url=pod.url) as web,
+    ):
+        assert web.get(container["readinessProbe"]["httpGet"]["path"]).status_code == 200
+        event = {"user": "ann"}
+        assert web.post("/v1/streams/telemetry/events", json=event, headers=token("ingest")).json()["accepted"] == 1
+        assert [web.get("/v1/pipeline", headers=token(role)).status_code for role in ("read", "admin")] == [403, 200]
+        assert not any("raylet" in line for line in descendants(pod.process.pid).values())
+
+
+def test_each_compose_command_builds_the_image_once_and_never_pulls_it(services):
+    ours = {name: each for name, each in services.items() if each["image"] == services["stream-dp"]["image"]}
+    assert {name: each.get("profiles") for name, each in ours.items() if "build" in each} == {
+        "stream-dp": None,
+        "register": ["setup"],
+    }
+    assert not ours.keys() & services["register"]["depends_on"].keys()
+    assert {each["pull_policy"] for each in ours.values()} == {"never"}
 
 
 def test_the_compose_file_is_valid_and_publishes_only_the_service(services):

@@ -12,7 +12,20 @@ spec:
       restartPolicy: OnFailure
       enableServiceLinks: false
       automountServiceAccountToken: false
-      securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
+      securityContext: { runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000, seccompProfile: { type: RuntimeDefault } }
+      # A new volume belongs to root, and Kubernetes ignores fsGroup on most ReadWriteMany ones. Where root may not
+      # change the owner, the volume may be writable already; if it is not, registering says so.
+      initContainers:
+        - name: own-storage
+          image: stream-dp:local
+          command: [sh, -c, "chown 1000:1000 /var/lib/stream-dp || true"]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL], add: [CHOWN] }
+          volumeMounts:
+            - { name: storage, mountPath: /var/lib/stream-dp }
       containers:
         - name: register
           image: stream-dp:local
