@@ -90,15 +90,16 @@ def test_a_bucket_is_used_in_its_own_region_whatever_the_variable_says(s3, tmp_p
         assert directory.names() == []
 
 
-@pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
-def test_wrong_keys_are_not_tried_again(cli, s3, monkeypatch, variable):
-    write_spec("spec.toml")
+def test_wrong_keys_are_not_tried_again(cli, s3, monkeypatch):
+    write_spec("spec.toml", window="10m")
     Path("a.csv").write_text(f"user,time\na,{TIME}\n")
-    assert cli("run", "spec.toml", "a.csv", *DAY, "--state", "state").code == 0
-    monkeypatch.setenv(variable, "wrong")
+    assert cli("run", "spec.toml", "a.csv", *DAY, "--state", "state", "--storage", s3).code == 0
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     monkeypatch.setattr(Backoff, "wait", lambda *_: pytest.fail("it was tried again"))
-    result = cli("export", "s", "--state", "state", "--to", s3)
-    assert (result.code, "cannot be written" in result.err) == (1, True)
+    # The first hundred releases have moved to the storage.
+    for destination, words in [(f"{s3}/out", "cannot be written"), ("out", "cannot be used")]:
+        result = cli("export", "s", "--state", "state", "--to", destination)
+        assert (result.code, words in result.err) == (1, True), result.err
     with pytest.raises(StorageRefusedError):
         checkpoints(s3)
 

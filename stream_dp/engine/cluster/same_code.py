@@ -14,13 +14,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import stream_dp
-from stream_dp.errors import ServiceError
+from stream_dp import errors
 
 
 def installed_code() -> str:
     """A digest of the package's source on this machine."""
-    root, digest = Path(stream_dp.__file__).parent, hashlib.sha256()
+    root, digest = Path(errors.__file__).parent, hashlib.sha256()
     for path in sorted([*root.rglob("[!.]*.py"), *root.rglob("[!.]*.lua")]):
         digest.update(f"{path.relative_to(root).as_posix()}\0{path.read_text('utf-8')}\0".encode())
     return digest.hexdigest()[:12]
@@ -29,7 +28,7 @@ def installed_code() -> str:
 def build_if_same(expected: str, pickled_build: bytes) -> Any:
     """Runs on the node. The builder stays pickled until then, since other code might not be able to load it."""
     if (found := installed_code()) != expected:
-        raise ServiceError(
+        raise errors.ServiceError(
             f"the Ray node {socket.gethostname()} has another version of stream-dp (source {found}) than this process "
             f"(source {expected}). Install the same on every node, and restart the nodes and this process"
         )
