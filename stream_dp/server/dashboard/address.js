@@ -8,15 +8,18 @@ export const all = (name) => read().getAll(name);
 /** A list gives a name several values, and null removes it. */
 function written(parameters, changes) {
   for (const [name, value] of Object.entries(changes)) {
+    const values = [value ?? []].flat();
+    if (JSON.stringify(values) === JSON.stringify(parameters.getAll(name))) continue;
     parameters.delete(name);
-    for (const each of [value ?? []].flat()) parameters.append(name, each);
+    for (const each of values) parameters.append(name, each);
   }
   return `#${parameters.toString().replaceAll("%2F", "/").replaceAll("%3A", ":")}`;
 }
 
 /** Changes the view in place, so that Back leaves the view and does not undo each keystroke. */
 export function set(changes) {
-  history.replaceState(null, "", written(read(), changes));
+  const changed = written(read(), changes);
+  if (changed !== written(read(), {})) history.replaceState(null, "", changed);
 }
 
 /** A link may bring a token, which leaves the address at once, so that it is neither shared nor kept in the history. */

@@ -6,6 +6,7 @@ const READERS = 3;
 const waiting = [];
 let reading = 0;
 let skew = 0;
+let session = new AbortController();
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -16,13 +17,20 @@ export class Refusal extends Error {
 
 export const mayBeToken = (text) => /^[!-~]+$/.test(text);
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
-export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
-export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+
+/** Null forgets the token. Requests that were made with the earlier one are given up. */
+export function useToken(token) {
+  if (token === null) sessionStorage.removeItem(TOKEN);
+  else sessionStorage.setItem(TOKEN, token);
+  session.abort();
+  session = new AbortController();
+}
 
 /** The service's time, which a viewer's clock may be far from. */
 export const now = () => Date.now() + skew;
 
-async function request(path, signal) {
+async function request(path, ...signals) {
+  const signal = AbortSignal.any([session.signal, ...signals]);
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
   const reply = await fetch(path, { headers, signal, cache: "no-store" });
   if (!reply.ok) {

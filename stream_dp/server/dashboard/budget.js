@@ -1,8 +1,8 @@
 // One budget: how much is left, what spent it, and when it runs out.
 
 import * as api from "./api.js";
-import { paintBurnDown } from "./burn-down.js";
-import { colour, fact, fill, html, swatch, table } from "./dom.js";
+import { paintBurnDown, portions } from "./burn-down.js";
+import { fact, fill, html, swatch, table } from "./dom.js";
 import * as format from "./format.js";
 import { explainMode, isPrepaid } from "./modes.js";
 import { Chart } from "./plot.js";
@@ -43,8 +43,8 @@ function verdict(status, now, zone) {
 function headline(status, now, zone) {
   const [tone, title, detail] = verdict(status, now, zone);
   const prepaid = status.metrics.reduce((sum, metric) => sum + (isPrepaid(metric) ? metric.fraction_spent : 0), 0);
-  const segments = status.metrics.map((metric, index) =>
-    html("span", { class: colour(index), style: { width: `${metric.fraction_spent * 100}%` } }),
+  const segments = portions(status).map((each) =>
+    html("span", { class: each.colour, style: { width: `${each.spent * 100}%` } }),
   );
   return [
     html("h2", {}, html("small", {}, "Privacy budget"), " ", status.name),
@@ -93,6 +93,11 @@ function spenders(status, zone) {
     format.whole(metric.windows_left),
     until(metric),
   ]);
+  const others = portions(status).find((each) => !each.metric);
+  if (others) {
+    const name = [html("span", { class: `swatch ${others.colour}` }), "other streams"];
+    rows.push([name, html("strong", {}, format.percent(others.spent)), "", "", ""]);
+  }
   const notes = status.metrics
     .filter(isPrepaid)
     .map((metric) =>
@@ -128,6 +133,7 @@ export class BudgetCard {
   #seen = "";
   #spending = null;
   #headline = html("div");
+  #hint = html("small");
   #facts = html("dl", { class: "facts" });
   #spenders = html("div", { class: "spenders" });
   #comparison = html("div");
@@ -137,12 +143,7 @@ export class BudgetCard {
     "article",
     { class: "card budget" },
     html("div", {}, this.#headline, this.#facts),
-    html(
-      "div",
-      { class: "charted" },
-      html("h3", {}, "Budget left ", html("small", {}, "dashed: projected")),
-      this.#chart.element,
-    ),
+    html("div", { class: "charted" }, html("h3", {}, "Budget left ", this.#hint), this.#chart.element),
     this.#spenders,
     this.#comparison,
   );
@@ -152,6 +153,8 @@ export class BudgetCard {
     const now = api.now();
     fill(this.#headline, headline(status, now, zone));
     fill(this.#facts, facts(status, now, zone));
+    const isShared = portions(status).some((each) => !each.metric);
+    fill(this.#hint, `dashed: projected${isShared ? ", without what other streams will spend" : ""}`);
     if (state !== this.#seen) {
       fill(this.#spenders, spenders(status, zone));
       this.#spending = await api.get(`v1/budgets/${status.name}/spending`);

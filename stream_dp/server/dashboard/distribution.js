@@ -15,12 +15,13 @@ export function histogramBars(buckets) {
     const value = group.reduce((sum, bar) => sum + bar.value, 0);
     const margin = (end) => Math.hypot(...group.map((bar) => bar[end] - bar.value));
     const [from, to, low, high] = [group[0].from, group.at(-1).to, value - margin("low"), value + margin("high")];
-    return { from, to, value, low, high, mostlyNoise: low <= 0 };
+    return { ...group[0], from, to, value, low, high, mostlyNoise: low <= 0 && group[0].caveats.length === 0 };
   });
 }
 
 export function vectorBars(entries, first) {
-  return entries.slice(first, first + MAX_BARS).map((bar) => ({ ...bar, mostlyNoise: bar.low <= 0 && bar.high >= 0 }));
+  const isNoise = (bar) => bar.low <= 0 && bar.high >= 0 && bar.caveats.length === 0;
+  return entries.slice(first, first + MAX_BARS).map((bar) => ({ ...bar, mostlyNoise: isNoise(bar) }));
 }
 
 /** Counts bars from the left. It has ticks at the edges of buckets, or under the entries of a vector. */
@@ -46,8 +47,8 @@ function placeOf(bars, value) {
 
 /** `quantiles` are [name, number] pairs, or null for a vector. Also returns the way from a pixel to a bar's index. */
 export function paintDistribution({ bars, quantiles, chosen, titles, index }, width, height) {
-  const highest = Math.max(0, ...bars.map((bar) => bar.high));
-  const lowest = Math.min(0, ...bars.map((bar) => bar.low));
+  const ends = bars.flatMap((bar) => (bar.caveats.length > 0 ? [bar.value] : [bar.low, bar.high]));
+  const [lowest, highest] = [Math.min(0, ...ends), Math.max(0, ...ends)];
   const up = { ...numberAxis(lowest, highest * 1.05), title: titles.up };
   const plot = frame(width, height, barAxis(bars, Boolean(quantiles), titles.across), up);
   const shapes = bars.map((bar, place) => {
@@ -62,12 +63,12 @@ export function paintDistribution({ bars, quantiles, chosen, titles, index }, wi
   let labelled = -Infinity;
   const marks = (quantiles ?? [])
     .toSorted((a, b) => a[1].value - b[1].value)
-    .map(([name, { value, low, high, mostlyNoise }]) => {
+    .map(([name, { value, low, high, mostlyNoise, caveats }]) => {
       const place = placeOf(bars, value);
       const hasRoom = plot.x(place) - labelled > 38;
       if (hasRoom) labelled = plot.x(place);
       return [
-        !mostlyNoise && plot.column(placeOf(bars, low), placeOf(bars, high), "quantile-band"),
+        !mostlyNoise && caveats.length === 0 && plot.column(placeOf(bars, low), placeOf(bars, high), "quantile-band"),
         plot.marker(place, "quantile", hasRoom ? name : null),
       ];
     });

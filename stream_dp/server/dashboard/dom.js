@@ -1,17 +1,49 @@
 // Elements are built from text nodes and attributes only, so that a key can never become markup.
 
+// Elements that have listeners. These close over what was shown, so such an element is replaced and never patched.
+const listening = new WeakSet();
+const nodesOf = (children) =>
+  children
+    .flat(Infinity)
+    .filter((child) => child !== false && child != null && child !== "")
+    .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
+
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(element.style, value);
+    if (name.startsWith("on")) {
+      element.addEventListener(name.slice(2), value);
+      listening.add(element);
+    } else if (name === "style") Object.assign(element.style, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  return fill(element, ...children);
+  element.append(...nodesOf(children));
+  return element;
 }
 
-/** Replaces the children. Lists are flattened, and false and null are left out. */
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || listening.has(old) || listening.has(fresh)) return old.replaceWith(fresh);
+  if (old instanceof Text) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    // The security policy refuses a style attribute.
+    if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  fill(old, [...fresh.childNodes]);
+}
+
+/**
+ * Gives the element these children. Lists are flattened, and false and null are left out. What is there already is
+ * patched to match, so that selected text stays selected; a caller must not keep hold of the children.
+ */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child != null));
+  const [old, fresh] = [[...element.childNodes], nodesOf(children)];
+  fresh.forEach((node, index) => (old[index] ? patch(old[index], node) : element.append(node)));
+  for (const node of old.slice(fresh.length)) node.remove();
   return element;
 }
 

@@ -71,26 +71,28 @@ export class History {
     return this.windows.find((window) => window.end === end);
   }
 
-  /** A level's keys that match the text: every key that any window shows, those that were large lately first. */
-  matching(name, text = "") {
-    if (!this.#ranked.has(name)) {
-      const [levels, sizes] = [
-        this.windows.filter((each) => !each.withheld).map((each) => each.level(name)),
-        new Map(),
-      ];
-      levels.reverse().forEach((level, age) => {
-        const weights = level.weights();
-        for (const [key, row] of level.rows) {
+  /**
+   * A level's keys that match the text: every key that any window shows which counts the same as `like`. Those that
+   * were large lately come first.
+   */
+  matching(name, like, text = "") {
+    const which = JSON.stringify([name, like.meaning]);
+    if (!this.#ranked.has(which)) {
+      const sizes = new Map();
+      const alike = this.windows.filter((each) => !each.withheld && each.meaning === like.meaning);
+      alike.reverse().forEach((window, age) => {
+        const weights = window.level(name).weights();
+        for (const [key, row] of window.level(name).rows) {
           if (age < RANKED_ON) sizes.set(key, (sizes.get(key) ?? 0) + weights[row]);
           else if (!sizes.has(key)) sizes.set(key, -Number.MAX_VALUE);
         }
       });
       const keys = [...sizes].sort((a, b) => b[1] - a[1]);
       this.#ranked.set(
-        name,
+        which,
         keys.map(([key]) => [key, folded(key)]),
       );
     }
-    return matching(this.#ranked.get(name), text);
+    return matching(this.#ranked.get(which), text);
   }
 }

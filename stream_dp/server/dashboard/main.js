@@ -14,7 +14,11 @@ const PAUSE = 1000;
 // After this long without an answer the page says so, though it goes on waiting.
 const SLOW = 4000;
 const [budgets, pipelines] = ["budgets", "pipelines"].map((id) => new Cards(byId(id)));
-let mayBeAdmin = true;
+// A token that is refused the pipeline is tried again after this long, in case it has become an admin's.
+const ADMIN_PAUSE = 30_000;
+let refusedAt = -Infinity;
+// Each change of token begins a round of polling, and ends the one before.
+let round = 0;
 
 async function refreshBudgets(streams, statuses) {
   budgets.keepOnly(statuses.map((status) => status.name));
@@ -23,7 +27,7 @@ async function refreshBudgets(streams, statuses) {
 }
 
 async function refreshPipelines(streams) {
-  if (!mayBeAdmin) return;
+  if (performance.now() - refusedAt < ADMIN_PAUSE) return;
   try {
     const figures = await api.get("v1/pipeline");
     byId("pipeline").hidden = false;
@@ -33,8 +37,10 @@ async function refreshPipelines(streams) {
       pipelines.get(each.stream, () => new PipelineCard()).refresh(each, zone);
     }
   } catch (error) {
-    if (error.status !== 403) throw error;
-    mayBeAdmin = false;
+    if (![401, 403].includes(error.status)) throw error;
+    refusedAt = performance.now();
+    byId("pipeline").hidden = true;
+    pipelines.keepOnly([]);
   }
 }
 
@@ -47,24 +53,34 @@ function showState(state, fault = "") {
   byId("content").classList.toggle("stale", Boolean(fault));
 }
 
-function askForToken(error) {
-  const reason =
-    error.status === 403 ? "This token may not read. Use a read or admin token." : "This token is not valid.";
-  byId("refusal").textContent = api.hasToken() ? reason : "";
-  api.forgetToken();
+/** Takes all that the earlier token showed off the page, without waiting for the service. */
+function changeToken(token) {
+  round++;
+  api.useToken(token);
   for (const cards of [budgets, pipelines]) cards.keepOnly([]);
   forgetMetrics();
-  for (const id of ["content", "pipeline", "sign-out"]) byId(id).hidden = true;
-  mayBeAdmin = true;
-  showState("Signed out");
-  byId("sign-in").hidden = false;
+  for (const id of ["content", "pipeline"]) byId(id).hidden = true;
+  refusedAt = -Infinity;
+  byId("sign-out").hidden = token === null;
+  byId("sign-in").hidden = token !== null;
+  showState(token === null ? "Signed out" : "Connecting");
+}
+
+function askForToken(reason = "") {
+  changeToken(null);
+  byId("refusal").textContent = reason;
   byId("token").focus();
+}
+
+function signIn(token) {
+  if (!api.mayBeToken(token)) return askForToken("This has characters that no token has. Copy it again.");
+  changeToken(token);
+  poll(round);
 }
 
 async function refresh() {
   const [streams, statuses] = await Promise.all([api.get("v1/streams"), api.get("v1/budgets")]);
   byId("content").hidden = false;
-  byId("sign-out").hidden = !api.hasToken();
   showMetrics(streams, statuses);
   await Promise.all([refreshBudgets(streams, statuses), refreshPipelines(streams)]);
 }
@@ -72,46 +88,50 @@ async function refresh() {
 const showOutage = (cause) =>
   showState("Reconnecting", `${cause} Trying again; anything shown below may be out of date.`);
 
-async function poll() {
-  const watchdog = setTimeout(() => showOutage("The service does not answer."), SLOW);
+async function poll(own) {
+  if (own !== round) return;
+  const watchdog = setTimeout(() => own === round && showOutage("The service does not answer."), SLOW);
   try {
     if (!document.hidden) {
       await refresh();
-      showState("Live");
+      if (own === round) showState("Live");
     }
   } catch (error) {
-    if (error.status === 401 || (error.status === 403 && api.hasToken())) return askForToken(error);
+    if (own !== round) return;
+    if (error.status === 401) return askForToken(api.hasToken() ? "This token is not valid." : "");
+    if (error.status === 403 && api.hasToken())
+      return askForToken("This token may not read. Use a read or admin token.");
     showOutage(error instanceof api.Refusal ? `The service says: ${error.message}.` : "The service does not answer.");
   } finally {
     clearTimeout(watchdog);
   }
-  setTimeout(poll, PAUSE);
+  setTimeout(poll, PAUSE, own);
+}
+
+/** A service without read tokens has something to show to a visitor who has signed out. */
+async function signOut() {
+  askForToken();
+  const own = round;
+  const streams = await api.get("v1/streams").catch(() => null);
+  if (!streams || own !== round) return;
+  byId("sign-in").hidden = true;
+  poll(round);
+}
+
+function signInByAddress() {
+  const token = address.takeToken();
+  if (token !== null) signIn(token);
+  return token !== null;
 }
 
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  const token = byId("token").value.trim();
+  signIn(byId("token").value.trim());
   byId("token").value = "";
-  if (!api.mayBeToken(token)) {
-    byId("refusal").textContent = "This has characters that no token has. Copy it again.";
-    return;
-  }
-  api.keepToken(token);
-  byId("sign-in").hidden = true;
-  poll();
 });
-byId("sign-out").addEventListener("click", () => {
-  api.forgetToken();
-  location.reload();
-});
-function signInByAddress() {
-  const token = address.takeToken();
-  if (api.mayBeToken(token ?? "")) api.keepToken(token);
-  return token !== null;
-}
-
-addEventListener("hashchange", () => signInByAddress() && location.reload());
-signInByAddress();
+byId("sign-out").addEventListener("click", signOut);
+byId("sign-out").hidden = !api.hasToken();
+addEventListener("hashchange", signInByAddress);
 setUpTheme(byId("theme"));
+if (!signInByAddress()) poll(round);
 setUpViews();
-poll();

@@ -1,7 +1,7 @@
 // One metric by itself: any range of dates, every key in a table, and a roll-up. All its choices are in the address.
 
 import * as address from "./address.js";
-import { html, swatch } from "./dom.js";
+import { fill, html, swatch } from "./dom.js";
 import * as format from "./format.js";
 import { keyText } from "./keys.js";
 import { MetricChart } from "./metric-chart.js";
@@ -14,6 +14,7 @@ import { SortedTable } from "./sorted-table.js";
 
 export class MetricView {
   #loaded = "";
+  #heading = html("h3");
   #note = html("p", { class: "note" });
   #cut = html("p", { class: "note" });
   #fault = html("p", { class: "bad", role: "alert" });
@@ -27,14 +28,18 @@ export class MetricView {
   );
 
   constructor(stream, metric, zone, isRemoved) {
-    this.chart = new MetricChart(stream, metric, zone, address, (shown) => this.#show(shown));
+    this.chart = new MetricChart(stream, metric, zone, address, (shown) => {
+      const name = [metric.name, isRemoved && html("span", { class: "tag" }, "removed")];
+      fill(this.#heading, heading(stream, this.chart.definition, name));
+      this.#show(shown);
+    });
     this.picker = new RangePicker(metric, zone, () => this.render());
     this.rollUp = new RollUp(this.chart);
-    const name = [metric.name, isRemoved && html("span", { class: "tag" }, "removed")];
+    const download = downloadButton(this.chart, this.#fault, () => this.picker.start);
     this.element = html(
       "article",
       { class: "card metric whole", "aria-label": `${stream}/${metric.name}` },
-      html("header", {}, heading(stream, metric, name), this.picker.element, downloadButton(this.chart, this.#fault)),
+      html("header", {}, this.#heading, this.picker.element, download),
       this.#fault,
       this.#cut,
       this.chart.element,
@@ -45,8 +50,9 @@ export class MetricView {
   }
 
   refresh(stream, account) {
-    this.#note.textContent = explainMode(account);
+    fill(this.#note, explainMode(account));
     this.chart.update(stream.latest);
+    this.rollUp.retry();
   }
 
   /** The address has changed. */
@@ -58,22 +64,27 @@ export class MetricView {
   }
 
   #show(shown) {
-    const { history } = this.chart;
+    const { history, missing, zone } = this.chart;
+    // A chosen window that is older than those in the chart brings the range to itself.
+    if (shown && missing && history.earlier && Date.parse(missing) < history.windows[0].end) {
+      address.set({ from: null, to: zone.exactText(Date.parse(missing)) });
+      return this.render();
+    }
     this.picker.render(history);
     const cut = `Only the range's last ${format.plural(history.windows.length, "window")} fit in the chart.`;
-    this.#cut.textContent = history.earlier && history.query.from ? cut : "";
+    fill(this.#cut, history.earlier && history.query.from && cut);
     this.rollUp.element.hidden = !shown;
     this.#keys.hidden = !shown || shown.asBars || shown.matching.length === 0;
     if (shown) this.rollUp.show(shown);
     if (!this.#keys.hidden) this.#table.show(this.#columns(shown), shown.matching);
   }
 
-  #columns({ window, level, name, stat, fields, colours }) {
+  #columns({ window, level, name, stat, fields, drawn }) {
     const tick = (key) => {
-      const others = [...colours.keys()].filter((each) => each !== key);
-      const onchange = (event) => this.chart.choose({ key: event.target.checked ? [...others, key] : others });
-      const box = html("input", { type: "checkbox", checked: colours.has(key), "data-name": `key ${key}`, onchange });
-      return html("label", {}, box, swatch(colours.get(key)), keyLabel(key, fields));
+      const onchange = (event) => this.chart.choose(drawn.ticking(key, event.target.checked));
+      const checked = drawn.colours.has(key);
+      const box = html("input", { type: "checkbox", checked, "data-name": `key ${key}`, onchange });
+      return html("label", {}, box, swatch(drawn.colours.get(key)), keyLabel(key, fields));
     };
     const column = (title, source, by, cell, otherwise = "") => ({
       title,
@@ -97,7 +108,7 @@ export class MetricView {
       column(
         "95% interval",
         level,
-        (number) => number.high - number.low,
+        (number) => Math.min(number.high - number.low, Number.MAX_VALUE),
         (number) => quiet(intervalText(number)),
       ),
       ...(window.release.estimated ? estimated : []),

@@ -2,21 +2,22 @@
 
 import * as address from "./address.js";
 import * as api from "./api.js";
-import { html } from "./dom.js";
+import { fill, html } from "./dom.js";
 import { MetricChart } from "./metric-chart.js";
 import { explainMode } from "./modes.js";
 
+/** What goes in a heading. `metric` is the definition of the window that is shown. */
 export function heading(stream, metric, name) {
   const value = metric.per_user ? `each user's ${metric.per_user} ${metric.value ?? ""}` : metric.value;
   const windows = metric.every ? `the last ${metric.window}, every ${metric.every}` : `every ${metric.window}`;
   const about = [value, metric.by.length > 0 && `by ${metric.by.join(", ")}`, windows].filter(Boolean).join(" · ");
-  return html("h3", {}, html("span", { class: "quiet" }, `${stream}/`), name, " ", html("small", {}, about));
+  return [html("span", { class: "quiet" }, `${stream}/`), name, " ", html("small", {}, about)];
 }
 
-/** It saves the values that are chosen, estimated or as released, for all of the chart's range. */
-export function downloadButton(chart, fault) {
+/** It saves the values that are chosen, estimated or as released, from the time that `start` gives, or else all. */
+export function downloadButton(chart, fault, start = () => null) {
   function save() {
-    const { metric, from, to, estimates } = chart.history.query;
+    const [{ metric, to, estimates }, from] = [chart.history.query, start()];
     const name = `${chart.stream}-${metric}${estimates ? "-estimates" : ""}.csv`;
     fault.textContent = "";
     api.download(api.route(chart.stream, "releases.csv", { metric, from, to, estimates }), name).catch((error) => {
@@ -27,6 +28,7 @@ export function downloadButton(chart, fault) {
 }
 
 export class MetricCard {
+  #heading = html("h3");
   #note = html("p", { class: "note" });
   #fault = html("p", { class: "bad", role: "alert" });
 
@@ -34,12 +36,13 @@ export class MetricCard {
     const [name, choices] = [`${stream}/${metric.name}`, new address.Choices()];
     const explore = html("a", { class: "button", "aria-label": `Explore ${metric.name}` }, "Explore");
     this.chart = new MetricChart(stream, metric, zone, choices, () => {
+      fill(this.#heading, heading(stream, this.chart.definition, metric.name));
       explore.href = address.link({ metric: name, ...choices.values });
     });
     this.element = html(
       "article",
       { class: "card metric", "aria-label": name },
-      html("header", {}, heading(stream, metric, metric.name), explore, downloadButton(this.chart, this.#fault)),
+      html("header", {}, this.#heading, explore, downloadButton(this.chart, this.#fault)),
       this.#fault,
       this.chart.element,
       this.#note,
@@ -48,7 +51,7 @@ export class MetricCard {
   }
 
   refresh(stream, account) {
-    this.#note.textContent = explainMode(account);
+    fill(this.#note, explainMode(account));
     this.chart.update(stream.latest);
   }
 

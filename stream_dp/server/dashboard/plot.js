@@ -101,13 +101,13 @@ export class Chart {
   /** `paint` takes a width and a height, and returns shapes. It is called again when those change. */
   draw(paint) {
     this.#paint = paint;
-    this.message.textContent = "";
+    fill(this.message);
     this.#redraw();
   }
 
   say(text) {
     this.#paint = null;
-    this.message.textContent = text;
+    fill(this.message, text);
     fill(this.picture);
   }
 

@@ -4,6 +4,14 @@ import { html } from "./dom.js";
 import * as format from "./format.js";
 import { keyText } from "./keys.js";
 
+const CAVEATS = {
+  unprofiled: "There were too few users to learn how much they send, so bounding may have taken any part of it.",
+  cut: "Bounding took far more than was planned, and it was too late to widen the bounds.",
+  interrupted: "The service was away for much of the time, so events may be missing.",
+};
+// A fraction kept that is under this is a warning.
+const LITTLE_KEPT = 0.9;
+
 export const isQuantile = (stat) => stat === "median" || /^p\d/.test(stat);
 export const quiet = (text) => html("span", { class: "quiet" }, text);
 export const remark = (text) => html("p", { class: "quiet" }, text);
@@ -18,12 +26,21 @@ export function changeTag(change) {
   return change ? html("span", { class: "tag change", title }, change > 0 ? "▲ up" : "▼ down") : null;
 }
 
-export const numberText = (number, value = number.value) => format.measured(value, (number.high - number.low) / 2);
-export const intervalText = (number) => `${numberText(number, number.low)} to ${numberText(number, number.high)}`;
+export function numberText(number, value = number.value) {
+  const margin = (number.high - number.low) / 2;
+  return format.measured(value, Number.isFinite(margin) ? margin : 2 * number.stddev);
+}
+
+export function intervalText(number) {
+  if (number.low === -Infinity) return "unknown";
+  if (number.high === Infinity) return `at least ${numberText(number, Math.max(number.low, number.least))}`;
+  return `${numberText(number, number.low)} to ${numberText(number, number.high)}`;
+}
 
 export function valueCell(number) {
   const noise = number.mostlyNoise && html("span", { class: "tag noise" }, "mostly noise");
-  return [changeTag(number.change) ?? noise, html("strong", {}, numberText(number))];
+  const caveat = number.caveats.length > 0 && html("span", { class: "tag caveat" }, number.caveats.join(", "));
+  return [changeTag(number.change) ?? (caveat || noise), html("strong", {}, numberText(number))];
 }
 
 /** Why a window has no number for a key. */
@@ -37,17 +54,33 @@ export function cells(number, window, level) {
   return number ? [valueCell(number), intervalText(number)] : [quiet(absence(window, level)), ""];
 }
 
-export function caveats(window, level, stat) {
-  const { estimated, note, every } = window.release;
+/** Why these statistics may be further from the truth than their noise. */
+export function warnings(level, stats) {
+  const caveats = [...new Set(stats.flatMap((stat) => level.caveats(stat)))];
+  const kept = level.kept !== null && `Bounding kept about ${format.percent(level.kept)} of events.`;
+  const effect = level.release.estimated
+    ? "Estimates put that back, but some keys lose more than others."
+    : "So counts run low.";
+  return [
+    caveats.map((name) => html("p", { class: "warning" }, html("strong", {}, `${name}: `), CAVEATS[name])),
+    kept &&
+      html(
+        "p",
+        { class: level.kept < LITTLE_KEPT ? "warning" : "quiet" },
+        `${kept} ${level.kept < 0.995 && caveats.length === 0 ? effect : ""}`,
+      ),
+  ];
+}
+
+export function remarks(window, level, stat) {
+  const { note, every, trial } = window.release;
   const hidden = level.stats[stat]?.remainder?.reduce((a, b) => a + b, 0);
-  const effect = estimated ? "Estimates put that back, but some keys lose more than others." : "So counts run low.";
   return [
     level.threshold !== null &&
       `A key is shown only where its noisy ${level.gate} reaches the threshold of ${format.number(level.threshold)}.`,
     hidden !== undefined && `About ${format.number(hidden)} of this is from keys that are hidden in the finest view.`,
-    level.kept !== null &&
-      `Bounding kept about ${format.percent(level.kept)} of events. ${level.kept < 0.995 ? effect : ""}`,
     every && `Windows overlap: one ends every ${every}.`,
     note && `Not smoothed: ${note}.`,
+    trial && "A trial: no lasting ledger was charged for it, so it is not for publishing.",
   ].map((text) => text && remark(text));
 }

@@ -20,6 +20,7 @@ class Level {
     const [fields, columns] = [Object.values(level.keys ?? {}), Object.values(this.columns).map((each) => each.value)];
     const keys = (columns[0] ?? []).map((_, row) => fields.map((values) => values[row]).join(SEPARATOR));
     this.rows = new Map(keys.map((key, row) => [key, row]));
+    this.flagged = new Map();
     this.size = columns.reduce((sum, rows) => sum + rows.length * (rows[0]?.length ?? 1), 0);
   }
 
@@ -28,13 +29,39 @@ class Level {
     return Object.values(this.columns).find((column) => column.kept != null)?.kept ?? null;
   }
 
-  /** Value, low and high; null if there is no such number. */
+  /** Why a statistic may be further from the truth than its noise. */
+  caveats(stat) {
+    return this.columns[stat]?.caveats ?? [];
+  }
+
+  /** Value, low and high; null if there is no such number. An end that is unknown is infinite. */
   number(stat, key) {
     const [row, column] = [this.rows.get(key), this.stats[stat]];
     if (row === undefined || typeof column?.value[row] !== "number") return null;
-    const [value, low, high] = [column.value[row], column.low[row], column.high[row]];
-    const mostlyNoise = this.#isMostlyNoise(stat, low, high);
-    return { value, low, high, mostlyNoise, change: this.change(stat, key), remainder: column.remainder?.[row] };
+    const [value, low, high] = [column.value[row], column.low[row] ?? -Infinity, column.high[row] ?? Infinity];
+    const [caveats, stddev, remainder] = [this.caveats(stat), column.stddev, column.remainder?.[row]];
+    const mostlyNoise = caveats.length === 0 && this.#isMostlyNoise(stat, low, high);
+    const least = this.#isNeverNegative(stat) ? 0 : -Infinity;
+    return { value, low, high, least, stddev, caveats, mostlyNoise, change: this.change(stat, key), remainder };
+  }
+
+  #isNeverNegative(stat) {
+    return SIZES.includes(stat) || this.release.range?.[0] >= 0;
+  }
+
+  /** The keys whose statistic is flagged, largest first. */
+  changed(stat) {
+    if (!this.flagged.has(stat)) {
+      const flags = this.stats[stat]?.change ?? [];
+      const rows = flags.some(Boolean) ? [...this.rows].filter(([, row]) => flags[row]) : [];
+      const weights = rows.length > 1 ? this.weights() : [];
+      rows.sort((a, b) => weights[b[1]] - weights[a[1]]);
+      this.flagged.set(
+        stat,
+        rows.map(([key]) => key),
+      );
+    }
+    return this.flagged.get(stat);
   }
 
   change(stat, key) {
@@ -55,13 +82,19 @@ class Level {
   bars(stat, key) {
     const [row, column] = [this.rows.get(key), this.columns[stat]];
     if (!Array.isArray(column?.value[row])) return null;
-    const margin = REACH[this.release.noise] * column.stddev;
+    const [margin, caveats] = [REACH[this.release.noise] * column.stddev, this.caveats(stat)];
+    // A part that no statistic shows has no interval of its own. Under a caveat, its estimate is no limit.
+    const [below, above] =
+      caveats.length > 0 ? [this.release.estimated ? Infinity : margin, Infinity] : [margin, margin];
     return column.value[row].map((value, i) => ({
       from: column.edges?.[i] ?? i,
       to: column.edges?.[i + 1] ?? i,
       value,
-      low: column.low?.[row][i] ?? value - margin,
-      high: column.high?.[row][i] ?? value + margin,
+      low: column.low ? (column.low[row][i] ?? -Infinity) : value - below,
+      high: column.high ? (column.high[row][i] ?? Infinity) : value + above,
+      least: this.#isNeverNegative(stat) ? 0 : -Infinity,
+      stddev: column.stddev,
+      caveats,
     }));
   }
 

@@ -16,7 +16,7 @@ export class SortedTable {
   }
 
   /** Each column has a `title`, and takes a row to its `cell` and to the number or text that it is sorted `by`. */
-  show(columns, rows) {
+  show(columns, rows, noun = "keys") {
     const order = this.choices.get(this.name) ?? "";
     const [sorted, sign] = [columns.find((each) => each.title === order.replace(/^-/, "")), order[0] === "-" ? -1 : 1];
     const compare = ([a], [b]) =>
@@ -32,7 +32,7 @@ export class SortedTable {
       const falling = column === sorted ? sign > 0 : index > 0;
       const onclick = () => {
         this.choices.set({ [this.name]: `${falling ? "-" : ""}${column.title}` });
-        this.show(columns, rows);
+        this.show(columns, rows, noun);
       };
       const attributes = { scope: "col", "aria-sort": column === sorted && (sign > 0 ? "ascending" : "descending") };
       return html(
@@ -49,7 +49,7 @@ export class SortedTable {
       );
     const more = () => {
       this.#limit *= 4;
-      this.show(columns, rows);
+      this.show(columns, rows, noun);
     };
     const head = html("thead", {}, html("tr", {}, columns.map(heading)));
     refill(
@@ -59,7 +59,7 @@ export class SortedTable {
         html(
           "button",
           { type: "button", class: "more", "data-name": "more", onclick: more },
-          `Show more of the ${format.whole(rows.length)} keys`,
+          `Show more of the ${format.whole(rows.length)} ${noun}`,
         ),
     );
   }

@@ -41,8 +41,10 @@ export function showMetrics(streams, statuses) {
   const removed = all.filter((each) => each.isRemoved && wanted === null).map(({ name }) => name);
   const links = removed.map((name) => html("a", { href: address.link({ metric: name }) }, name));
   const missing = wanted !== null && shown.length === 0 && `No metric ${wanted} is served here.`;
-  const others = fill(html("p"), missing, removed.length > 0 && ["Removed metrics, whose releases are kept: ", links]);
-  if (!others.isEqualNode(byId("others").firstChild)) fill(byId("others"), others);
+  fill(
+    byId("others"),
+    html("p", {}, missing, removed.length > 0 && ["Removed metrics, whose releases are kept: ", links]),
+  );
 }
 
 export function forgetMetrics() {

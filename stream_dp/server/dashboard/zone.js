@@ -44,6 +44,14 @@ export class Zone {
     return new Date(this.wall(time)).toISOString().replace(/(T00:00:00)?(\.000)?Z$/, "");
   }
 
+  /** As `text`, but in UTC where the zone's clocks show this time twice. */
+  exactText(time) {
+    const isRepeated = [-120, -60, -30, 30, 60, 120].some(
+      (shift) => this.wall(time + shift * 60_000) === this.wall(time),
+    );
+    return isRepeated ? new Date(time).toISOString().replace(".000", "") : this.text(time);
+  }
+
   moment(time) {
     const wall = this.wall(time);
     return wall % DAY === 0 ? date(wall) : `${date(wall)}, ${clock(wall)} ${this.#parts(time).timeZoneName}`;
@@ -58,6 +66,7 @@ export class Zone {
     }
     const seconds = from % 60_000 !== 0 || to % 60_000 !== 0;
     const last = `${date(from) === date(to - 1) ? "" : `${date(to)}, `}${clock(to, seconds)}`;
-    return `${date(from)}, ${clock(from, seconds)} to ${last} ${this.#parts(end).timeZoneName}`;
+    const [before, after] = [start, end].map((time) => this.#parts(time).timeZoneName);
+    return `${date(from)}, ${clock(from, seconds)}${before === after ? "" : ` ${before}`} to ${last} ${after}`;
   }
 }
