@@ -132,9 +132,9 @@ class Release:
         """A row a key: `start`, `end`, the key's fields, then `count`, `count_low`, `count_high` and so on.
 
         A histogram or vector is a list column, and an end that is unknown is null. With automatic bounds each
-        statistic has a column such as `count_kept`. The last column, `caveats`, has those of the row, joined by spaces,
-        or null. A key field whose name is taken gets the prefix `key_`. A withheld release has no rows. The rows of
-        `totals` come last, with null in the fields that they add up.
+        statistic has a column such as `count_kept`. The column `caveats` has those of the row, joined by spaces, or
+        null, and a trial has a column `trial`. A key field whose name is taken gets the prefix `key_`. A withheld
+        release has no rows. The rows of `totals` come last, with null in the fields that they add up.
         """
         import pyarrow as pa
 
@@ -154,6 +154,8 @@ class Release:
                 numbers[f"{stat}_kept"] = pa.repeat(pa.scalar(columns["kept"], pa.float64()), rows)
         caveats = sorted({caveat for columns in self.stats.values() for caveat in columns.get("caveats", ())})
         numbers["caveats"] = pa.repeat(pa.scalar(" ".join(caveats) or None, pa.string()), rows)
+        if self.trial:
+            numbers["trial"] = pa.repeat(pa.scalar(True), rows)
         times = {
             name: pa.repeat(pa.scalar(moment, pa.timestamp("us", "UTC")), rows)
             for name, moment in (("start", self.start), ("end", self.end))

@@ -20,9 +20,11 @@ def _lines(rows: Iterable[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
-def csv_header(key_fields: Sequence[str]) -> str:
-    names = [f"key_{name}" if name in (*_BEFORE, *_AFTER) else spreadsheet_text(name) for name in key_fields]
-    return _lines([[*_BEFORE, *names, *_AFTER]])
+def csv_header(key_fields: Sequence[str], trial: bool = False) -> str:
+    """The releases of a trial have one more column, which says so."""
+    after = [*_AFTER, "trial"] if trial else _AFTER
+    names = [f"key_{name}" if name in (*_BEFORE, *after) else spreadsheet_text(name) for name in key_fields]
+    return _lines([[*_BEFORE, *names, *after]])
 
 
 def csv_rows(release: Release, key_fields: Sequence[str]) -> str:
@@ -30,7 +32,8 @@ def csv_rows(release: Release, key_fields: Sequence[str]) -> str:
 
     The rows of `totals` come last, with nothing in the fields that they add up.
     """
-    return _lines(row for level in release.levels for row in _rows(level, key_fields))
+    trial = ["true"] if release.trial else []
+    return _lines(row + trial for level in release.levels for row in _rows(level, key_fields))
 
 
 def _rows(release: Release, key_fields: Sequence[str]) -> Iterator[list[Any]]:

@@ -35,6 +35,8 @@ _MADE_FROM = (
     ("mean", "vector", "users"),
     ("variance", "centred_squares"),
 )
+# Bounding is taken to have kept at least this much, so that a window's size stays finite.
+_LEAST_KEPT = 0.01
 _INHERITED = ("dimensions", "threshold", "cumulative", "per_user", "every", "remember", "comparable_since")
 
 
@@ -226,13 +228,23 @@ def _add(one: NoisyParts, other: NoisyParts, windows: int, other_windows: int) -
     one, other = on_one_centre(one, other)
     kept = None
     if one.kept is not None and other.kept is not None:
-        kept = round((one.kept * windows + other.kept * other_windows) / (windows + other_windows), 6)
+        weight, other_weight = _size_before_bounding(one) or windows, _size_before_bounding(other) or other_windows
+        kept = round((one.kept * weight + other.kept * other_weight) / (weight + other_weight), 6)
     parts = {
         name: Noisy(part.value + other.parts[name].value, math.hypot(part.stddev, other.parts[name].stddev))
         for name, part in one.parts.items()
     }
     caveats = {name: one.caveats.get(name, frozenset()) | other.caveats.get(name, frozenset()) for name in parts}
     return replace(one, parts=parts, kept=kept, caveats={name: each for name, each in caveats.items() if each})
+
+
+def _size_before_bounding(noisy: NoisyParts) -> float | None:
+    """About how many events or users there were, and no fewer than the noise can hide. None if no part counts them."""
+    part = next((noisy.parts[kind] for kind in Kind if kind.counts and kind in noisy.parts), None)
+    if part is None:
+        return None
+    size = max(float(part.value.sum()), part.stddev * math.sqrt(max(part.value.size, 1)))
+    return size / max(noisy.kept or 0, _LEAST_KEPT)
 
 
 def _group(keys: list[Key], kept: list[int], noisy: NoisyParts) -> tuple[list[Key], NoisyParts]:

@@ -56,7 +56,7 @@ class Printer:
 
     def _csv(self, release: Release) -> None:
         fields = list(dict.fromkeys([*(self._key_fields or ()), *release.keys]))
-        self._key_fields, header = fields, csv_header(fields)
+        self._key_fields, header = fields, csv_header(fields, release.trial)
         if header != self._header:
             sys.stdout.write(header)
             self._header = header
@@ -126,7 +126,8 @@ def _warnings(release: Release) -> Iterator[str]:
         if affected := dict.fromkeys(stat for stat, columns in stats if caveat in columns.get("caveats", ())):
             yield f"{caveat} ({', '.join(affected)}): {_CAVEATS.get(caveat, 'see the manual')}"
     if release.kept is not None and release.kept < _LITTLE_KEPT:
-        effect = "estimates allow for that" if release.estimated else "counts and sums are lower than the truth"
+        is_put_back = release.estimated and not release.caveats
+        effect = "estimates allow for that" if is_put_back else "counts and sums are lower than the truth"
         yield f"bounding kept about {math.floor(release.kept * 100)}% of events; {effect}"
 
 

@@ -125,6 +125,8 @@ def _sql_type(column: pa.DataType) -> sa.types.TypeEngine[Any]:
         return sa.JSON(none_as_null=True).with_variant(postgresql.ARRAY(sa.Double, dimensions=1), "postgresql")
     if pa.types.is_timestamp(column):
         return _TIME
+    if pa.types.is_boolean(column):
+        return sa.Boolean()
     return sa.Text() if pa.types.is_string(column) else sa.BigInteger() if pa.types.is_integer(column) else sa.Double()
 
 

@@ -124,7 +124,8 @@ def csv_download(source: ReleaseSource, metric: str, fields: Sequence[str], wind
         sequences = source.store.sequences(0, source.store.latest(), metric)
     else:
         sequences = [sequence for _, sequence in sorted(source.store.released_windows(metric, windows).items())]
-    return _csv_page(source, fields, sequences, csv_header(fields))
+    trial = bool(sequences) and Release.from_json(source.store.get(sequences[0])).trial
+    return _csv_page(source, fields, sequences, csv_header(fields, trial))
 
 
 def _csv_page(source: ReleaseSource, fields: Sequence[str], sequences: list[int], header: str = "") -> DownloadPage:

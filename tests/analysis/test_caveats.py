@@ -4,11 +4,13 @@ import csv
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from stream_dp import rollup
+from stream_dp import estimate, rollup
 from stream_dp.analysis.release_fields import read_content
 from stream_dp.cli.output import OutputFormat, Printer
+from stream_dp.cli.parquet_output import ParquetPrinter
 from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import Caveat, Noisy, NoisyParts
 from stream_dp.release_csv import csv_header, csv_rows
@@ -91,6 +93,17 @@ def test_a_rollup_inherits_the_caveats_of_any_window_and_being_a_trial():
     assert not rollup(days[::2], stats=["count"]).trial
 
 
+def test_what_a_rollup_kept_is_a_fraction_of_all_its_events_and_not_of_its_windows():
+    def day(number, count, kept):
+        noisy = NoisyParts(
+            {Kind.COUNT: Noisy(np.array([count], float), 1.0)}, "gaussian", (-1, 1), (), True, None, kept
+        )
+        return release_from(noisy, ["count"], number, ["a"])
+
+    days = [day(0, 50_000, 0.5), *(day(number, 1000, 1.0) for number in range(1, 10))]
+    assert rollup(days).kept == pytest.approx(59_000 / 109_000, abs=1e-4)
+
+
 def test_a_table_gives_limits_and_explains_them(capsys):
     title, _, first, _, explanation, *_ = table(caveated("cut", trial=True), capsys).splitlines()
     assert title.endswith("  trial")
@@ -122,3 +135,27 @@ def test_prometheus_has_no_series_for_an_unknown_end_and_one_for_the_caveat():
     assert ("release_low" in text, "release_high" in text) == (True, False)
     assert 'stream_dp_release_caveat{caveat="cut",metric="m",stat="count",stream="shop"} 1.0' in text
     assert 'stream_dp_release_kept{metric="m",stream="shop"} 0.7' in text
+
+
+@pytest.mark.parametrize("trial", [True, False])
+def test_every_output_of_a_trial_says_so_and_no_other_does(trial, capsys):
+    released = caveated(stats=["count"], **({"trial": True} if trial else {}))
+    for release in (released, *estimate([released]), rollup([released])):
+        Printer(OutputFormat.CSV).print(release)
+        rows = csv.DictReader(capsys.readouterr().out.splitlines())
+        assert [row.get("trial") for row in rows] == ["true" if trial else None] * 2
+        assert [row.get("trial") for row in release.to_arrow().to_pylist()] == [trial or None] * 2
+        add_releases(page := Page(), [release.to_json().encode()], 100)
+        assert (b"release_trial{" in page.encode(), "trial" in table(release, capsys)) == (trial, trial)
+
+
+def test_the_parquet_of_a_run_carries_caveats_what_was_kept_and_being_a_trial(capsysbinary):
+    printer = ParquetPrinter()
+    printer.print(caveated(trial=True))
+    printer.print(caveated("cut", day=1, kept=0.5, trial=True))
+    printer.finish()
+    rows = pq.read_table(pa.BufferReader(capsysbinary.readouterr().out)).to_pylist()[::2]
+    assert [(row["caveats"], row["count_kept"], row["count_high"] is None, row["trial"]) for row in rows] == [
+        (None, 0.99, False, True),
+        ("cut", 0.5, True, True),
+    ]

@@ -44,6 +44,13 @@ def test_a_table_from_before_caveats_goes_on_and_gains_them(destination):
     assert [rows[1][name] for name in ("count_high", "sum_low", "histogram_high")] == [None, None, [None, None]]
 
 
+@pytest.mark.parametrize("destination", ["folder", "sqlite", "postgres"], indirect=True)
+def test_the_rows_of_a_trial_say_so(destination):
+    export(destination, caveated(trial=True))
+    export(destination, caveated(day=1, trial=True))
+    assert [row["trial"] for row in exported(destination, "m")] == [True] * 4
+
+
 @pytest.mark.parametrize("is_noted", [True, False])
 def test_a_name_keeps_its_kind_in_a_folder_even_after_a_revision_without_it(tmp_path, is_noted):
     counted = release(2, {"count": column([1])}, sequence=2, revision=2)

@@ -13,11 +13,14 @@ export const compact = (value) => (isExtreme(value) ? scientific(value) : short(
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 /** With as many decimals as the margin leaves meaningful. */
-export function measured(value, margin) {
+export function measured(value, margin, roundingMode = "halfExpand") {
   if (Math.abs(value) >= 1e15) return scientific(value);
   const decimals = margin > 0 ? Math.min(Math.max(1 - Math.floor(Math.log10(margin)), 0), 9) : 3;
-  return digits({ maximumFractionDigits: decimals, signDisplay: "negative" })(value);
+  return digits({ maximumFractionDigits: decimals, signDisplay: "negative", roundingMode })(value);
 }
+
+/** A lower limit is rounded down, so that it still holds. */
+export const atLeast = (value, margin) => measured(value, margin, "floor");
 
 /** A little never shows as nothing, nor nearly all as all. Less than a millionth is rounding. */
 export function percent(fraction) {

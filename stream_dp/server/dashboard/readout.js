@@ -26,14 +26,13 @@ export function changeTag(change) {
   return change ? html("span", { class: "tag change", title }, change > 0 ? "▲ up" : "▼ down") : null;
 }
 
-export function numberText(number, value = number.value) {
-  const margin = (number.high - number.low) / 2;
-  return format.measured(value, Number.isFinite(margin) ? margin : 2 * number.stddev);
-}
+const margin = ({ low, high, stddev }) => (Number.isFinite(high - low) ? (high - low) / 2 : 2 * stddev);
+
+export const numberText = (number, value = number.value) => format.measured(value, margin(number));
 
 export function intervalText(number) {
   if (number.low === -Infinity) return "unknown";
-  if (number.high === Infinity) return `at least ${numberText(number, Math.max(number.low, number.least))}`;
+  if (number.high === Infinity) return `at least ${format.atLeast(Math.max(number.low, number.least), margin(number))}`;
   return `${numberText(number, number.low)} to ${numberText(number, number.high)}`;
 }
 

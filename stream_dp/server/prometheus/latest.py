@@ -62,6 +62,8 @@ def _add_values(page: Page, given: Sequence[Release], limit: int, prefix: str, m
 
 def _add_warnings(page: Page, release: Release, prefix: str, labels: dict[str, str]) -> None:
     """These are few, and no limit leaves them out."""
+    if release.trial:
+        page.add(f"{prefix}_trial", "1 if no lasting ledger was charged, so it is not for publishing.", labels, 1)
     if release.kept is not None:
         page.add(f"{prefix}_kept", "About what fraction of events automatic bounds kept.", labels, release.kept)
     stats = [each for level in release.levels for each in level.stats.items()]

@@ -1,8 +1,11 @@
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 # The limit only ends a hung test.
 PATIENCE = 60_000
+BROKEN = re.compile(r"Content Security Policy|^Error: <\w+> attribute")
 OFFLINE = [f"--disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update", "sync")]
 
 
@@ -22,14 +25,14 @@ def browser_at():
 
 @pytest.fixture
 def page(tool, browser_at):
-    """A fresh tab. The test fails if a script throws, breaks the security policy, or puts a token in a URL."""
+    """A fresh tab. A test fails if a script throws, draws a bad shape, breaks the policy or puts a token in a URL."""
     expect.set_options(timeout=PATIENCE)
     faults = []
     with browser_at(tool("chromium")).new_context(viewport={"width": 1280, "height": 900}) as context:
         page = context.new_page()
         page.set_default_timeout(PATIENCE)
         page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.on("console", lambda message: BROKEN.search(message.text) and faults.append(message.text))
         page.on("request", lambda request: "-token" in request.url and faults.append(request.url))
         yield page
     assert faults == []

@@ -1,9 +1,9 @@
 import re
-from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.server.dashboard.helpers import rows, visit
 from tests.support.processes import free_port
 from tests.support.services import START, events, served_spec
 from tests.support.stepped import TOKENS, stepped
@@ -11,22 +11,6 @@ from tests.support.stepped import TOKENS, stepped
 pytestmark = pytest.mark.long
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(1)>"
-
-
-def visit(page, http, seconds=0):
-    """The page takes the time from the Date header, which has to follow the test's clock."""
-
-    def dated(route):
-        reply = route.fetch()
-        date = datetime.fromtimestamp(START + seconds, UTC).strftime("%a, %d %b %Y %H:%M:%S GMT")
-        route.fulfill(response=reply, headers=reply.headers | {"date": date})
-
-    page.route("**/v1/**", dated)
-    page.goto(str(http.base_url))
-
-
-def rows(count, at, first=0, **fields):
-    return [row | fields for row in events(count, at, first)]
 
 
 def test_a_release_arrives_live_the_budget_falls_and_a_window_is_withheld(redis, page):

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import stream_dp
+from tests.server.dashboard.helpers import card_of, rows
 from tests.support.processes import RedisProcess, free_port
 from tests.support.services import START, events, served_spec
 from tests.support.specs import NoNoise, make_spec
@@ -14,14 +15,6 @@ from tests.support.stepped import stepped
 pytestmark = pytest.mark.long
 
 DAY = 86_400
-
-
-def rows(count, at, first=0, **fields):
-    return [row | fields for row in events(count, at, first)]
-
-
-def card_of(page, name="m"):
-    return page.get_by_role("article", name=f"s/{name}", exact=True)
 
 
 def test_estimates_come_first_a_change_is_flagged_and_the_releases_are_a_click_away(redis, page):
