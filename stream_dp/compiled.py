@@ -1,4 +1,4 @@
-"""What compiled kernels share: the decorator, read-only inputs, a bit mixer and a cache hint."""
+"""What compiled kernels share: the decorator, read-only inputs, a bit mixer, a cache hint and a clock."""
 
 from __future__ import annotations
 
@@ -62,3 +62,9 @@ def _prefetch(_context: Any, array: Any, row: Any) -> Any:
 
 # prefetch(array, row) starts loading a row into the cache. It has no other effect, whatever the row.
 prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
+
+# The C library's own, for kernels.
+usleep: Callable[[int], int] = numba.types.ExternalFunction("usleep", numba.intc(numba.uintc))
+clock_gettime: Callable[[int, int], int] = numba.types.ExternalFunction(
+    "clock_gettime", numba.intc(numba.intc, numba.uintp)
+)

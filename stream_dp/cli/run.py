@@ -45,7 +45,7 @@ def run(
         bool, typer.Option("--estimates", help="Print estimates of the true values, from these and earlier releases.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input; spend and show nothing.")] = False,
-    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Go on past unreadable rows.")] = False,
+    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Skip any number of bad rows.")] = False,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Release even if no row is usable.")] = False,
     require_input: Annotated[
         bool, typer.Option("--require-input", help="Stop if an input has no bytes, even with --allow-empty.")

@@ -61,10 +61,16 @@ def send(
     else:
         result = _send_files(stream, files or ["-"], url, retry_for)
     print(json.dumps(asdict(result)) if as_json else _summary(result))
+    faults = []
     if missed := result.late + result.partly_late:
-        terminal.say(f"warning: {missed:,} rows came after a window of theirs had closed, and are not in it", "yellow")
+        faults.append(
+            f"{missed:,} rows came after a window of theirs had closed, and are not in it. Send events sooner, or "
+            "raise stream.grace; `stream-dp run` releases past windows from files"
+        )
     if result.rejected:
-        raise InputError(f"{result.rejected:,} rows were rejected. The others were taken: send only the mended ones")
+        faults.append(f"{result.rejected:,} rows were rejected. The others were taken: send only the mended ones")
+    if faults:
+        raise InputError(". ".join(faults))
 
 
 def _send_files(stream: str, names: list[str], url: str | None, retry_for: float) -> SendResult:

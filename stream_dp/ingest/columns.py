@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +15,9 @@ from stream_dp.ingest import arrays
 from stream_dp.ingest.spelling import NearMiss
 
 MAX_ERRORS = 10
+
+# Rejected rows by (field, cause).
+Causes = Counter[tuple[str | None, str]]
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Columns:
     since 1970, or None if `Fields.time` is. `passes` and `near_misses` are by metric, for each that has a `where`.
 
     `found` has the wanted fields that the input has. `advice` says, for some of the others, what may have been meant.
+    `rejected_rows` has the users and times, null where unreadable, of the rejected rows that could be cut into cells.
     """
 
     lines: NDArray[np.int64]
@@ -83,6 +88,8 @@ class Columns:
     near_misses: Mapping[str, NearMiss] = field(default_factory=dict)
     found: frozenset[str] = frozenset()
     advice: Mapping[str, str] = field(default_factory=dict)
+    causes: Causes = field(default_factory=Counter)
+    rejected_rows: tuple[pa.Array, pa.Array | None] | None = None
 
     def slice(self, start: int, stop: int) -> Columns:
         """Some of the readable rows, without copying them. The account of the others stays that of the whole."""

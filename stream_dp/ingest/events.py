@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from stream_dp.ingest import report as fates
 from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.ingest.census import Census
 from stream_dp.ingest.columns import Columns
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.keys import Coded
@@ -82,15 +83,19 @@ class EventReader:
         """When the last window that the budget pays for ends."""
         return max(reading.end for reading in self._readings)
 
-    def tables(self, columns: Columns, admission: Admission, report: Report) -> Iterator[EventTable]:
+    def tables(
+        self, columns: Columns, admission: Admission, report: Report, census: Census | None = None
+    ) -> Iterator[EventTable]:
         """The events, a slice of rows at a time. `report` is complete once the last table has been taken."""
         unread = {fates.NO_USER: columns.no_user, fates.NO_TIME: columns.no_time, fates.UNREADABLE: columns.rejected}
-        own = Report(errors=list(columns.errors), lines=report.lines)
+        own = Report(errors=list(columns.errors), lines=report.lines, causes=columns.causes.copy())
         own.rows.update(unread)
         own.found = set(columns.found)
         own.advice = dict(columns.advice)
+        if census:
+            census.add_rejected(columns, self._secret, admission)
         for first in range(0, len(columns.lines), self._slice_rows):
-            yield from self._slice_tables(columns.slice(first, first + self._slice_rows), admission, own)
+            yield from self._slice_tables(columns.slice(first, first + self._slice_rows), admission, own, census)
         report.add(own)
 
     def read(self, columns: Columns, admission: Admission) -> tuple[dict[str, Batch], Report]:
@@ -103,10 +108,14 @@ class EventReader:
                     found[metric].append(batch)
         return {metric: Batch.concatenate(batches) for metric, batches in found.items()}, report
 
-    def _slice_tables(self, columns: Columns, admission: Admission, report: Report) -> Iterator[EventTable]:
+    def _slice_tables(
+        self, columns: Columns, admission: Admission, report: Report, census: Census | None
+    ) -> Iterator[EventTable]:
         timing = Timing(self._spec.stream, columns, admission, report)
         user = Coded.of(self._secret, columns.user)
         hashes = user.by_row(user.texts.hashes)
+        if census:
+            census.everyone.add(hashes[timing.in_range])
         texts = TextColumns(self._secret, columns)
         # A vector is too large to leave room for in rows that lack it, so its metrics have a table of their own.
         # So do the metrics of each list field, whose rows are its elements.
@@ -151,7 +160,7 @@ class EventReader:
                     if cut:
                         selected.reach["window"] = int(np.count_nonzero(own & ~rows))
                 for label in metrics:
-                    report.add_reach(metric_of(label), selected.reach, selected.near_misses)
+                    report.add_reach(label, selected.reach, selected.near_misses)
                 yield _Found(tuple(metrics), reading, selected, first_open if cut and reading.steps > 1 else None)
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from stream_dp.ingest.arrays import Integers
-from stream_dp.ingest.columns import MAX_ERRORS, RowError
+from stream_dp.ingest.columns import MAX_ERRORS, Causes, RowError
 from stream_dp.ingest.spelling import NearMiss
+from stream_dp.spec.revisions import metric_of
 
 # Every row has one fate, and a fate has a cause after the colon.
 ACCEPTED = "accepted"
@@ -33,10 +35,12 @@ REASONS = ("window", "where", "value", "key")
 ABSENT = "absent"
 # Counts the batches of rows in which fields were looked for.
 SEARCHED = "fields"
+# Starts the name of a count of rejected rows, which goes on with [field, cause] in JSON.
+CAUSE = "cause:"
 
 
-def reach_counter(metric: str, reason: str) -> str:
-    return f"metric:{metric}:{reason}"
+def reach_counter(label: str, reason: str) -> str:
+    return f"metric:{label}:{reason}"
 
 
 def field_counter(field: str) -> str:
@@ -45,7 +49,7 @@ def field_counter(field: str) -> str:
 
 @dataclass
 class Report:
-    """`reach` counts rows by (metric, `USED` or one of `REASONS`). With `each`, it counts a row's elements.
+    """`reach_by_revision` counts rows by (label, `USED` or one of `REASONS`). With `each`, it counts elements.
 
     `near_misses` has an example for each (metric, reason). `outside` is the earliest and
     latest time among rows out of range. If `lines` is given, it collects the lines of accepted and late rows, by fate.
@@ -55,16 +59,18 @@ class Report:
 
     rows: Counter[str] = field(default_factory=Counter)
     errors: list[RowError] = field(default_factory=list)
-    reach: Counter[tuple[str, str]] = field(default_factory=Counter)
+    reach_by_revision: Counter[tuple[str, str]] = field(default_factory=Counter)
     near_misses: dict[tuple[str, str], NearMiss] = field(default_factory=dict)
     outside: tuple[int, int] | None = None
     lines: defaultdict[str, list[Integers]] | None = None
     found: set[str] = field(default_factory=set)
     advice: dict[str, str] = field(default_factory=dict)
+    causes: Causes = field(default_factory=Counter)
 
     def add(self, other: Report) -> None:
         self.rows.update(other.rows)
-        self.reach.update(other.reach)
+        self.reach_by_revision.update(other.reach_by_revision)
+        self.causes.update(other.causes)
         self.errors = [*self.errors, *other.errors][:MAX_ERRORS]
         self.near_misses = other.near_misses | self.near_misses
         self.found |= other.found
@@ -76,17 +82,26 @@ class Report:
         ends = (first, last, *(self.outside or ()))
         self.outside = min(ends), max(ends)
 
-    def add_reach(self, metric: str, reach: Mapping[str, int], near_misses: Mapping[str, NearMiss]) -> None:
+    @property
+    def reach(self) -> Counter[tuple[str, str]]:
+        """By metric, over all its revisions."""
+        total = Counter[tuple[str, str]]()
+        for (label, reason), rows in self.reach_by_revision.items():
+            total[metric_of(label), reason] += rows
+        return total
+
+    def add_reach(self, label: str, reach: Mapping[str, int], near_misses: Mapping[str, NearMiss]) -> None:
         for reason, rows in reach.items():
-            self.reach[metric, reason] += rows
+            self.reach_by_revision[label, reason] += rows
         for reason, miss in near_misses.items():
-            self.near_misses.setdefault((metric, reason), miss)
+            self.near_misses.setdefault((metric_of(label), reason), miss)
 
     def counters(self) -> dict[str, int]:
         """Every count under one set of names, as the log adds them up."""
-        reach = {reach_counter(*name): rows for name, rows in self.reach.items() if rows}
+        reach = {reach_counter(*name): rows for name, rows in self.reach_by_revision.items() if rows}
+        causes = {CAUSE + json.dumps(name): rows for name, rows in self.causes.items()}
         fields = [SEARCHED, *map(field_counter, self.found)] if self.has_searched else []
-        return {**+self.rows, **reach, **dict.fromkeys(fields, 1)}
+        return {**+self.rows, **reach, **causes, **dict.fromkeys(fields, 1)}
 
     @property
     def has_searched(self) -> bool:

@@ -83,6 +83,9 @@ def _read(rows: RawRows, fields: Fields, absent: dict[str, str]) -> Columns:
     by_element = {name: _for_metrics(of_lists[name], each) for name, each in fields.each.items()}
 
     kept = None if tally.kept.all() else tally.kept
+    bad, rejected_rows = tally.is_rejected, None
+    if bad.any():
+        rejected_rows = _only(user, bad), None if time is None else _only(time, bad)
     return Columns(
         lines=_only(rows.lines, kept),
         user=_only(user, kept),
@@ -99,6 +102,8 @@ def _read(rows: RawRows, fields: Fields, absent: dict[str, str]) -> Columns:
         near_misses={name: miss for each in (evaluation, *of_lists.values()) for name, miss in each.near_misses()},
         found=frozenset(rows.columns.keys() - absent.keys()),
         advice={name: advice for name, advice in absent.items() if advice},
+        causes=tally.causes,
+        rejected_rows=rejected_rows,
         **_all_only(own, kept),
     )
 

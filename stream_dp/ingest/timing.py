@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_dp.ingest import report as fates
 from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.ingest.causes import count_causes
 from stream_dp.ingest.columns import MAX_ERRORS, Columns, RowError
 from stream_dp.ingest.report import Report
 from stream_dp.privacy.schedule import Grid
@@ -82,6 +83,7 @@ class Timing:
             report.rows[fates.AHEAD] += int(np.count_nonzero(ahead))
             cause = f"is more than {stream.max_ahead} in the future (stream.max_ahead); check the clock"
             errors = [RowError(line, stream.time, cause) for line in columns.lines[ahead][:MAX_ERRORS].tolist()]
+            report.causes += count_causes(errors, int(np.count_nonzero(ahead)))
             report.errors = sorted([*report.errors, *errors], key=lambda error: error.line)[:MAX_ERRORS]
         if outside.any():
             report.rows[fates.OUT_OF_RANGE] += int(np.count_nonzero(outside))

@@ -53,6 +53,10 @@ class StreamKeys:
         return f"{self.stream}:shards"
 
     @property
+    def outages(self) -> str:
+        return f"{self.stream}:outages"
+
+    @property
     def releases(self) -> str:
         return f"{self.stream}:releases"
 

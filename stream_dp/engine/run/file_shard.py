@@ -10,6 +10,7 @@ from stream_dp.engine.cluster.actors import Parcel
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import InputTooLargeError
+from stream_dp.ingest.census import Census
 from stream_dp.ingest.events import EventReader
 from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import Report
@@ -59,6 +60,7 @@ class FileShard(Shard):
         self._admission = replace(admission, spans={name: _span(spec, name, admission) for name in spec.metrics})
         self._index, self._shards = place
         self._max_cells = cells
+        self._census = Census()
         self._layouts = layouts_of(spec, secret)
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
@@ -71,17 +73,21 @@ class FileShard(Shard):
     def prepare(self) -> None:
         warm_up(self._layouts)
 
-    def read(self, piece: Piece) -> tuple[Report, *tuple[Parcel[Events] | None, ...]]:
+    def read(self, piece: Piece, count_users: bool = False) -> tuple[Report, *tuple[Parcel[Events] | None, ...]]:
         """The piece's report, then for each shard a parcel of its events or None."""
-        report = Report()
+        report, census = Report(), self._census if count_users else None
         shares: list[Events] = [[] for _ in range(self._shards)]
         slices = read_pieces([piece], self._reader.fields)
-        for table in (table for each in slices for table in self._reader.tables(each, self._admission, report)):
+        for table in (table for each in slices for table in self._reader.tables(each, self._admission, report, census)):
             for partition, part in table.by_partition(self._partitions):
                 shares[partition % self._shards].append((partition, part))
             self.add(shares[self._index])
             shares[self._index] = []
         return report, *(Parcel(share) if share else None for share in shares)
+
+    def census(self) -> Census:
+        """Of the pieces that this shard has read with `count_users`."""
+        return self._census
 
     def add(self, share: Events) -> None:
         for partition, table in share:

@@ -11,8 +11,9 @@ from typing import Any
 from stream_dp.engine.cluster.actors import Actor, first_done, result
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.run.file_shard import FileShard
-from stream_dp.engine.run.input_check import describe
+from stream_dp.engine.run.input_check import BadRows, check_unreadable_share, describe
 from stream_dp.errors import InputError
+from stream_dp.ingest.census import Census
 from stream_dp.ingest.columns import MAX_ERRORS
 from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import Report
@@ -71,19 +72,19 @@ class FileShards(Shards):
         for actor in self.actors:
             actor.call(FileShard.forget, released)
 
-    def read(self, pieces: Iterable[Piece], skip_bad_rows: bool, progress: Callable[[int], None]) -> Report:
+    def read(self, pieces: Iterable[Piece], bad_rows: BadRows, progress: Callable[[int], None]) -> Report:
         """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first."""
         report, queue = Report(), enumerate(pieces)
         calls: dict[Future[Any], Actor[FileShard]] = {}
         reading: dict[Future[Any], tuple[int, str, int]] = {}
         bad: list[tuple[int, int, str]] = []
         while True:
-            while len(reading) < _PIECES_IN_FLIGHT * len(self.actors) and (skip_bad_rows or not bad):
+            while len(reading) < _PIECES_IN_FLIGHT * len(self.actors) and not (bad and bad_rows is BadRows.STOP):
                 if (item := next(queue, None)) is None:
                     break
                 busy = Counter(calls[call] for call in reading)
                 shard = min(self.actors, key=busy.__getitem__)
-                call: Future[Any] = shard.call(FileShard.read, item[1])
+                call: Future[Any] = shard.call(FileShard.read, item[1], bad_rows is BadRows.SKIP_A_FEW)
                 calls[call], reading[call] = shard, (item[0], item[1].source, item[1].size)
             if not calls:
                 break
@@ -97,8 +98,13 @@ class FileShards(Shards):
                     if parcel is not None:
                         calls[shard.call(FileShard.add, parcel.content)] = shard
                 progress(size)
-        if bad and not skip_bad_rows:
+        if bad and bad_rows is BadRows.STOP:
             raise InputError(f"{bad[0][2]}. Nothing was spent. Mend the row, or pass --skip-bad-rows")
+        if bad and bad_rows is BadRows.SKIP_A_FEW:
+            census = Census()
+            for part in self.ask(FileShard.census):
+                census.add(part)
+            check_unreadable_share(census, bad[0][2])
         for _, _, message in bad:
             log.warning("skipped %s", message)
         self.ask(FileShard.finish)

@@ -1,11 +1,18 @@
-"""Tells the operator what became of the rows, and stops a `run` that would spend budget on a misread."""
+"""Tells the operator what became of the rows, and stops a `run` that would spend budget on a misread.
+
+A stream's first run is strict, since its spec is untried. Later runs are unattended, and a missing release would
+reveal whatever stopped them. So they stop only for a broken export.
+"""
 
 from __future__ import annotations
 
 import logging
+from collections import Counter
+from enum import Enum, auto
 
 from stream_dp.errors import InputError
 from stream_dp.ingest import report as fates
+from stream_dp.ingest.census import Census
 from stream_dp.ingest.columns import RowError
 from stream_dp.ingest.report import REASONS, USED, Report
 from stream_dp.ingest.wanted import Wanted
@@ -22,6 +29,26 @@ _CAUSES = {
 }
 
 
+# An export is broken if more than one user in so many has an unreadable row, and at least so many users do.
+_ONE_USER_IN = 100
+_FEWEST_USERS = 20
+
+
+class BadRows(Enum):
+    STOP = auto()
+    SKIP_A_FEW = auto()
+    SKIP = auto()
+
+
+def check_unreadable_share(census: Census, example: str) -> None:
+    affected = census.users_with_unreadable_rows
+    if affected >= _FEWEST_USERS and affected * _ONE_USER_IN > census.users:
+        raise InputError(
+            f"{affected:,} of {census.users:,} users have rows that cannot be read, so the input seems broken: "
+            f"{example}. Nothing was spent. Mend the rows, or pass --skip-bad-rows"
+        )
+
+
 def describe(source: str, error: RowError) -> str:
     return f"{source}: line {error.line}: {f'{error.field}: ' if error.field else ''}{error.cause}"
 
@@ -32,6 +59,10 @@ def check_input(spec: Spec, wanted: Wanted, report: Report, allow_empty: bool, d
     skipped = [f"{report.rows[fate]:,} {cause}" for fate, cause in _CAUSES.items() if report.rows[fate]]
     log.info("read %s rows%s", f"{total:,}", f"; skipped {', '.join(skipped)}" if skipped else "")
 
+    for (source, cause), rows in report.causes.most_common():
+        log.info("%s unreadable: %s%s", f"{rows:,}", f"{source}: " if source else "", cause)
+
+    may_stop = not allow_empty and (is_first or dry_run or not report.count("accepted"))
     # An unattended job's stderr is a log, and logs quote nothing from the input.
     quote = dry_run or not allow_empty
     doubts = []
@@ -42,22 +73,23 @@ def check_input(spec: Spec, wanted: Wanted, report: Report, allow_empty: bool, d
             "surprise, check the range, and the unit (seconds, milliseconds) and format of the times"
         )
     faults: list[str] = []
+    reach = report.reach
     for field in (field for field in wanted.fields if field not in report.found and report.has_searched):
         advice = f": {report.advice[field]}" if field in report.advice and quote else ""
         (faults if is_first else doubts).append(f"no row has the field {field!r}{advice}")
     for name in spec.metrics:
-        log.info("%s", _account(spec, name, report))
-        reason, message = _most_rows_lost(spec, name, report) or (None, "")
+        log.info("%s", _account(spec, name, reach))
+        reason, message = _most_rows_lost(spec, name, reach) or (None, "")
         if reason:
             is_near = (name, reason) in report.near_misses
             (faults if is_near else doubts).append(f"metrics.{name}: {message}{_near(name, reason, report, quote)}")
         for other in REASONS:
             if other != reason and (near := _near(name, other, report, quote)):
-                lost = f"{report.reach[name, other]:,} {_left_out(spec, name)[other]}"
+                lost = f"{reach[name, other]:,} {_left_out(spec, name)[other]}"
                 doubts.append(f"metrics.{name}: it leaves out {lost}{near}")
-    if not any(report.reach[name, USED] for name in spec.metrics):
+    if not any(reach[name, USED] for name in spec.metrics):
         faults.insert(0, "the input has no usable row in the range")
-    if faults and not allow_empty:
+    if faults and may_stop:
         reasons = "; ".join([*faults, *doubts])
         raise InputError(
             f"{reasons}{'.' * (reasons[-1] != '?')} Nothing was spent. To release all the same, pass --allow-empty"
@@ -77,9 +109,9 @@ def _left_out(spec: Spec, name: str) -> dict[str, str]:
     }
 
 
-def _account(spec: Spec, name: str, report: Report) -> str:
-    used, each = report.reach[name, USED], spec.metrics[name].each
-    lost = [f"{rows:,} {why}" for reason, why in _left_out(spec, name).items() if (rows := report.reach[name, reason])]
+def _account(spec: Spec, name: str, reach: Counter[tuple[str, str]]) -> str:
+    used, each = reach[name, USED], spec.metrics[name].each
+    lost = [f"{rows:,} {why}" for reason, why in _left_out(spec, name).items() if (rows := reach[name, reason])]
     unit = f"element{'s' * (used != 1)} of {each}" if each else f"row{'s' * (used != 1)}"
     return f"{name}: used {used:,} {unit}{'; left out ' * bool(lost)}{', '.join(lost)}"
 
@@ -92,10 +124,10 @@ def _near(name: str, reason: str, report: Report, quote: bool) -> str:
     return ": some differ from a listed one only in spelling, which --dry-run shows"
 
 
-def _most_rows_lost(spec: Spec, name: str, report: Report) -> tuple[str, str] | None:
+def _most_rows_lost(spec: Spec, name: str, reach: Counter[tuple[str, str]]) -> tuple[str, str] | None:
     """The reason for which a metric lost most of its rows, if there is one, and a message about it."""
     metric = spec.metrics[name]
-    used, no_key, no_value, filtered = (report.reach[name, step] for step in (USED, "key", "value", "where"))
+    used, no_key, no_value, filtered = (reach[name, step] for step in (USED, "key", "value", "where"))
     if no_key > used:
         kind = "a key" if metric.discover else "a listed key"
         return "key", f"{no_key:,} of {no_key + used:,} rows lack {kind} in {', '.join(metric.by)}"

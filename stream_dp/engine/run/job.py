@@ -15,7 +15,7 @@ from stream_dp.engine.limits import Limits
 from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
-from stream_dp.engine.run.input_check import check_input
+from stream_dp.engine.run.input_check import BadRows, check_input
 from stream_dp.engine.run.placement import cluster_for
 from stream_dp.engine.run.releasing import release_all
 from stream_dp.engine.run.time_range import parse_range, windows_in
@@ -32,6 +32,7 @@ from stream_dp.privacy.bounding.parts import parts_of, total_width
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler, Sampler
 from stream_dp.spec.model import Spec
 from stream_dp.store.ledger.accountant import Accountant
+from stream_dp.store.ledger.claims import claim_windows
 from stream_dp.store.ledger.lease import Lease
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registry import Registrar
@@ -59,6 +60,11 @@ class Checks:
     limits: Limits = field(default_factory=Limits)
     require_input: bool = False
     amend: bool = False
+
+    def bad_rows(self, is_first: bool) -> BadRows:
+        if self.skip_bad_rows:
+            return BadRows.SKIP
+        return BadRows.STOP if is_first or self.dry_run else BadRows.SKIP_A_FEW
 
 
 def run(
@@ -164,10 +170,10 @@ class Job:
             for call in ready:
                 result(*call)
             shards = FileShards(actors, self._read, reach_ledger)
-            with progress or nullcontext(lambda size: None) as advance:
-                report = shards.read(pieces, checks.skip_bad_rows, advance)
-            chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
             is_first = not ReleaseStore(self._ledger, self._spec.stream.name).latest()
+            with progress or nullcontext(lambda size: None) as advance:
+                report = shards.read(pieces, checks.bad_rows(is_first), advance)
+            chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
             check_input(chosen, self.wanted, report, checks.allow_empty, checks.dry_run, is_first)
             if checks.dry_run:
                 log.info("dry run: the input can be used, and nothing was spent")
@@ -175,7 +181,7 @@ class Job:
             lease = self._take_lease()
             stack.callback(lease.leave)
             [registration] = self._registrar.register([self._spec])
-            check_windows(self._ledger, registration, self._windows)
+            claim_windows(self._ledger, registration, self._windows, check_windows)
             accountant = Accountant(self._ledger, registration, lease.epoch)
             # Under another secret, users would be unknown to the windows before and after, and get two allowances.
             carries = any(way.carries for way in accountant.spending.values())

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from stream_dp.spec.times import SECOND
 
 MAX_JUMP = 120 * SECOND
+STEADY_CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def steady() -> int:
     """Nanoseconds that nobody can set, and that go on while the machine sleeps."""
-    if hasattr(time, "CLOCK_BOOTTIME"):
-        return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-    return time.monotonic_ns()
+    return time.clock_gettime_ns(STEADY_CLOCK)
 
 
 class Clock:

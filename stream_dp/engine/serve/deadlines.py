@@ -3,8 +3,9 @@
 A window's deadline is its end plus `grace`. A request is judged by one reading of the clock, taken when it has
 arrived. So no other user's data can move a deadline, however long that data takes to read or to release.
 
-A restart, a takeover or an unreachable Redis extends the deadlines of all unsealed windows to `grace` from the
-moment that it is over. The extension is recorded in the logs, so that every process applies the same one.
+A restart, a takeover or an outage extends the deadlines of all unsealed windows to `grace` from the moment that it is
+over. Senders need longer to deliver what they held through a long outage, and get a quarter of its length, up to an
+hour. The extension is recorded in the logs, so that every process applies the same one.
 """
 
 from __future__ import annotations
@@ -12,23 +13,39 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 
-from stream_dp.engine.serve.clock import Clock
+from stream_dp.engine.serve.clock import MAX_JUMP, Clock
+from stream_dp.engine.serve.heartbeat import Heartbeat
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.model import Spec
+from stream_dp.spec.times import SECOND
 from stream_dp.store.log.log import Log, LogState
+
+_LONGEST_CATCH_UP = 3600 * SECOND
 
 
 class Deadlines:
-    """`extension_due` says that this process has seen an outage, and has yet to record its extension."""
-
-    def __init__(self, spec: Spec, logs: Sequence[Log], clock: Clock) -> None:
+    def __init__(self, spec: Spec, logs: Sequence[Log], clock: Clock, heartbeat: Heartbeat) -> None:
+        self._stream = spec.stream.name
         self._schedules = {name: Schedule.of(spec, name) for name in spec.metrics}
         self._grace = spec.stream.grace.typical
         self._logs = logs
         self.clock = clock
-        self.extension_due = False
+        self._heartbeat = heartbeat
+        self._is_asked_to_extend = False
+        self._extended_for = heartbeat.outages_seen(self._stream)
         self._in_progress: list[int] = []
         self._lock = threading.Lock()
+
+    @property
+    def extension_due(self) -> bool:
+        """Whether this process may be back from an outage, and has yet to record the extension."""
+        return self._heartbeat.was_frozen or self._is_owed()
+
+    def _is_owed(self) -> bool:
+        return self._is_asked_to_extend or self._heartbeat.outages_seen(self._stream) != self._extended_for
+
+    def ask_to_extend(self) -> None:
+        self._is_asked_to_extend = True
 
     def arrive(self) -> int:
         """The time, without waiting for Redis. Call `leave` with it once the request is in the log or refused."""
@@ -55,7 +72,17 @@ class Deadlines:
         extended = state.extendable_from if extension_due else extended
         return {name: min(window, extended.get(name, window)) for name, window in self.first_open(arrived).items()}
 
-    def extend(self, now: int) -> None:
+    def extend_if_due(self, now: int) -> None:
+        """Call this after reading `now` and before sealing by it, so that no freeze before that reading is missed."""
+        if self._heartbeat.is_behind:
+            self._heartbeat.beat()
+        if not self._is_owed():
+            return
+        seen, outages = self._heartbeat.outages_seen(self._stream), self._heartbeat.outages
+        caught_up = [
+            end + min((end - start) // 4, _LONGEST_CATCH_UP)
+            for start, end in outages.between(self._stream, now - _LONGEST_CATCH_UP, now + MAX_JUMP)
+        ]
         for log in self._logs:
-            log.extend(now + self._grace, list(self._schedules))
-        self.extension_due = False
+            log.extend(max([now + self._grace, *caught_up]), list(self._schedules))
+        self._is_asked_to_extend, self._extended_for = False, seen

@@ -270,9 +270,11 @@ class Intake:
         return replace(admission, arrivals=arrivals)
 
     def _admission(self, arrived: int, log: Log, state: LogState, extension_due: bool) -> Admission:
-        first_served = self._first_served[log.id]
+        first_served, claimed = self._first_served[log.id], self._presence.claimed(self._registration.name)
         by_clock = self._deadlines.first_in_time(arrived, state, extension_due)
-        in_time = {name: max(window, first_served.get(name, 0)) for name, window in by_clock.items()}
+        in_time = {
+            name: max(window, first_served.get(name, 0), claimed.get(name, 0)) for name, window in by_clock.items()
+        }
         first_open = {name: max(window, state.first_open.get(name, 0)) for name, window in in_time.items()}
         start, first_steps = self._registration.spec.budget.start or 0, self._logs.first_steps
         return Admission(start, self._reader.end, arrived, in_time, first_open, first_steps=first_steps)

@@ -56,7 +56,7 @@ class Sealer:
 
     def note_outage(self) -> None:
         """Someone else found Redis away. It may be back before this thread looks."""
-        self._deadlines.extension_due = True
+        self._deadlines.ask_to_extend()
         self.wake()
 
     def run(self) -> None:
@@ -71,7 +71,8 @@ class Sealer:
         """Start a term of the lease, which extends the deadlines. None ends the term."""
         with self._stepping:
             self._epoch, self._sealed = epoch, {}
-            self._deadlines.extension_due |= epoch is not None
+            if epoch is not None:
+                self._deadlines.ask_to_extend()
         if epoch is not None:
             self._step()
             self.wake()
@@ -91,15 +92,17 @@ class Sealer:
             except (BacklogError, ClockJumpError, LeaseError) as error:
                 self._fault = error
             except UnavailableError as error:
-                self._fault, self._deadlines.extension_due = error, True
+                self._fault = error
+                self._deadlines.ask_to_extend()
             if type(self._fault) is not before:
                 self.news.set()
             return pause
 
     def _look_and_seal(self) -> float:
         now = self._clock.now()
-        # Like an outage, a jump makes nothing late until it is over.
-        self._deadlines.extension_due |= now is None
+        if now is None:
+            # Like an outage, a jump makes nothing late until it is over.
+            self._deadlines.ask_to_extend()
         self._deadlines.clock.now()
         for log in self._logs:
             log.check_current()
@@ -108,8 +111,7 @@ class Sealer:
                 f"Redis's clock jumped by {self._clock.jump // SECOND:,} s; no window closes until it is put back, "
                 "or every process is restarted to accept the new time"
             )
-        if self._deadlines.extension_due:
-            self._deadlines.extend(now)
+        self._deadlines.extend_if_due(now)
         if self._epoch is None:
             return IDLE_SECONDS
         longest = IDLE_SECONDS

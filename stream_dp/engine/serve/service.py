@@ -15,8 +15,10 @@ from stream_dp.engine.cluster.actors import NO_RAY
 from stream_dp.engine.serve.clock import Clock
 from stream_dp.engine.serve.coordinator import Coordinator, Settings, Team
 from stream_dp.engine.serve.deadlines import Deadlines
+from stream_dp.engine.serve.heartbeat import Heartbeat
 from stream_dp.engine.serve.intake import Intake
 from stream_dp.engine.serve.presence import Presence
+from stream_dp.engine.serve.pulse import Pulse
 from stream_dp.engine.serve.sealer import Sealer
 from stream_dp.engine.serve.watch import RedisMonitor
 from stream_dp.engine.warm_up import warm_up, warm_up_samplers
@@ -146,23 +148,29 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
         presence = Presence(ledger, registrations, settings.elapsed)
         service = Service(ledger, settings, Capacity(ledger, servers), presence)
         team = Team(settings, len(specs))
-        service.start(watch := RedisMonitor(ledger.server), stack)
-        for registration in registrations:
-            logs = open_logs(ledger, registration, servers or [ledger.server], options.forget_logs)
+        opened = [open_logs(ledger, each, servers or [ledger.server], options.forget_logs) for each in registrations]
+        # Only now, so that starts which keep failing do not cut an outage into short pieces.
+        heartbeat = Heartbeat(ledger, [each.name for each in registrations], stack.enter_context(Pulse()))
+        service.start(watch := RedisMonitor(ledger.server, heartbeat), stack)
+        for registration, logs in zip(registrations, opened, strict=True):
             if settings.cluster.size > registration.partitions:
                 log.warning("%s: has %d partitions, and so at most that many shards", registration.name,
                             registration.partitions)  # fmt: skip
             spec, name = registration.spec, registration.name
             upcoming = next_windows(ledger, registration)
             registration = registration.only({metric: range(window, NO_END) for metric, window in upcoming.items()})
-            deadlines = Deadlines(spec, logs.logs, Clock(ledger.server.now, settings.elapsed, max_jump=math.inf))
-            deadlines.extension_due = note_ingesting(ledger, name) > _RESTART_SECONDS
+            clock = Clock(ledger.server.now, settings.elapsed, max_jump=math.inf)
+            deadlines = Deadlines(spec, logs.logs, clock, heartbeat)
+            if note_ingesting(ledger, name) > _RESTART_SECONDS:
+                deadlines.ask_to_extend()
+            presence.add(name, logs.logs)
+            heartbeat.add(logs.logs)
             intake, coordinator = (
                 Intake(registration, logs, deadlines, settings.limits, service.capacity, presence),
                 None,
             )
             service.start(sealer := Sealer(spec, ledger.server, logs.logs, deadlines, settings.seal_margin), stack)
-            watch.add(sealer, logs.logs)
+            watch.add(sealer)
             if not options.ingest_only:
                 service.start(coordinator := Coordinator(registration, ledger, logs.logs, sealer, team), stack)
             releases = ReleaseStore(ledger, name)

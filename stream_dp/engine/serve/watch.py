@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from stream_dp.engine.serve.clock import Clock
+from stream_dp.engine.serve.heartbeat import Heartbeat
 from stream_dp.engine.serve.sealer import TICK, Sealer
 from stream_dp.errors import UnavailableError
 from stream_dp.spec.times import SECOND
@@ -23,33 +24,32 @@ _BLOCK_SECONDS = 4
 class RedisMonitor:
     """Asks each server something once a tick, whether or not anyone is sending, and however many streams there are."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
         self._clock = Clock(server.now, max_jump=math.inf)
         self._sealers: list[Sealer] = []
-        self._probes: dict[Server, Log] = {}
         self._stopping = threading.Event()
 
-    def add(self, sealer: Sealer, logs: Sequence[Log]) -> None:
+    def add(self, sealer: Sealer) -> None:
         self._sealers = [*self._sealers, sealer]
-        self._probes = {log.server: log for log in logs} | self._probes
 
     def stop(self) -> None:
         self._stopping.set()
 
     def run(self) -> None:
         """Returns when stopped. Raises only what no retry can mend."""
-        drift = 0
+        drift, outages = 0, self._heartbeat.outages_seen()
         while not self._stopping.wait(TICK):
             try:
                 self._clock.now()
                 drift += self._clock.jump
-                for log in self._probes.values():
-                    log.check_current()
+                self._heartbeat.tick()
             except UnavailableError:
+                self._heartbeat.note_unreachable()
                 for sealer in self._sealers:
                     sealer.note_outage()
-            if abs(drift) > _DRIFT:
-                drift = 0
+            if abs(drift) > _DRIFT or outages != self._heartbeat.outages_seen():
+                drift, outages = 0, self._heartbeat.outages_seen()
                 for sealer in self._sealers:
                     sealer.wake()
 

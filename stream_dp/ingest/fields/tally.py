@@ -11,6 +11,7 @@ import pyarrow as pa
 from stream_dp.ingest import arrays
 from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.arrays import Integers, Mask
+from stream_dp.ingest.causes import count_causes
 from stream_dp.ingest.columns import MAX_ERRORS, RowError
 from stream_dp.ingest.fields.cells import Cells
 from stream_dp.ingest.fields.column import CellKind, Reading, cause, read_column
@@ -42,7 +43,9 @@ class KeptRows:
         self.lines = lines
         self.kept = np.ones(len(lines), np.bool_)
         self.rejected = broken.count
+        self.is_rejected = np.zeros(len(lines), np.bool_)
         self.errors = list(broken.errors)
+        self.causes = count_causes(broken.errors, broken.count)
         self._readings: dict[tuple[str, CellKind], Reading] = {}
 
     def __len__(self) -> int:
@@ -71,9 +74,11 @@ class KeptRows:
         if not bad.any():
             return
         rows = np.flatnonzero(bad & self.kept)
-        self.kept[rows] = False
+        self.kept[rows], self.is_rejected[rows] = False, True
         self.rejected += len(rows)
-        self.errors += [RowError(int(self.lines[row]), name, why(row)) for row in rows[:MAX_ERRORS].tolist()]
+        first = [RowError(int(self.lines[row]), name, why(row)) for row in rows[:MAX_ERRORS].tolist()]
+        self.errors += first
+        self.causes += count_causes(first, len(rows))
 
     def skip_nulls(self, values: pa.Array) -> int:
         if not values.null_count:

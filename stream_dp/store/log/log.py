@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stream_dp.errors import BacklogError, InputTooLargeError, LedgerError
-from stream_dp.store.keys import StreamKeys
+from stream_dp.store.keys import FORMAT, StreamKeys
 from stream_dp.store.ledger.accounts import with_prefix
 from stream_dp.store.ledger.ledger import check_verdict
 from stream_dp.store.log.envelope import Seal, pack_seal
@@ -165,6 +165,11 @@ class Log:
 
     def extend(self, until: int, metrics: Sequence[str]) -> None:
         self._script("extend", [], [self.fingerprint, until // _MILLISECOND, len(metrics), *metrics])
+
+    def close_before(self, first_open: Mapping[str, int]) -> None:
+        """Take no more events for each metric's earlier windows."""
+        seals = [item for pair in first_open.items() for item in pair]
+        self._script("open_log", [], [FORMAT, self.id, "", len(first_open), *seals])
 
     def seal(self, epoch: int, seal: Seal, as_of: int) -> bool:
         """False if the deadlines are extended past `as_of`, and so nothing was sealed."""

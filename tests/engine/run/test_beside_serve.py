@@ -5,6 +5,7 @@ import pytest
 
 import stream_dp
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
+from stream_dp.engine.run import job
 from stream_dp.engine.serve.coordinator import Settings
 from stream_dp.engine.serve.service import Options, open_service
 from tests.support.processes import wait_for
@@ -65,3 +66,49 @@ def test_run_keeps_off_every_rolling_window_that_an_opened_step_belongs_to(site)
     with pytest.raises(stream_dp.UsageError, match="`serve` has opened"):
         run("05:00", "05:30")
     assert len(run("05:10", "05:40")) == 1
+
+
+def run_window_at_400(spec, site):
+    times = {"start": "2024-01-01T00:06:40", "end": "2024-01-01T00:06:50"}
+    return stream_dp.run(spec, [], **times, redis=site.redis.url, ray="none", allow_empty=True)
+
+
+@pytest.mark.parametrize("wakes", ["after the run", "before its first release"])
+def test_a_serve_that_wakes_takes_no_events_for_the_windows_of_a_run(site, monkeypatch, wakes):
+    spec, replies, release_all = served_spec(grace="1h"), [], job.release_all
+    with site.serve(spec, ingest_only=True) as service:
+        assert service.send(events(1, at=5))["accepted"] == 1
+        # It says nothing more until it is sent something, as if it were paused.
+        site.redis.client.hset("stream-dp:stream:s", "served_until", START * 1000)
+
+        def wake():
+            site.seconds = 420
+            replies.append(service.send(events(3, at=405) + events(2, at=415)))
+
+        if wakes == "before its first release":
+            monkeypatch.setattr(job, "release_all", lambda *args: wake() or release_all(*args))
+        assert len(run_window_at_400(spec, site)) == 1
+        if wakes == "after the run":
+            wake()
+        assert [(reply["late"], reply["accepted"]) for reply in replies] == [(3, 2)]
+        assert "late:overload" not in service.stream.logs[0].state().rows
+
+
+def test_a_run_that_is_refused_closes_no_window(site):
+    spec = served_spec(grace="1h")
+    with site.serve(spec, ingest_only=True) as service:
+        with pytest.raises(stream_dp.UsageError, match="`serve` has opened"):
+            run_window_at_400(spec, site)
+        site.seconds = 420
+        assert service.send(events(3, at=405))["accepted"] == 3
+
+
+def test_windows_that_ended_before_the_first_serve_are_left_for_run_however_long_grace_is(site):
+    spec, site.seconds = served_spec(grace="100s"), 415
+    with site.serve(spec) as service:
+        assert service.send(events(3, at=405))["late"] == 3
+        site.seconds = 520
+        assert [each["start"] for each in service.releases(1)] == ["2024-01-01T00:06:50Z"]
+    times = {"start": "2024-01-01T00:06:40", "end": "2024-01-01T00:06:50"}
+    [release] = stream_dp.run(spec, events(3, at=405), **times, redis=site.redis.url, ray="none")
+    assert (release.status, release.sequence) == ("published", 2)

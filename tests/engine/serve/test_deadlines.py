@@ -222,7 +222,7 @@ def test_a_seal_that_waits_for_a_slow_request_lets_no_extension_reopen_its_windo
         with held_request(served, events(3, at=5)):
             site.seconds = 13
             served.look()
-            served.stream.deadlines.extension_due = True
+            served.stream.deadlines.ask_to_extend()
             assert served.send(events(4, at=5))["late"] == 4
             served.look()
             assert served.send(events(4, at=5))["late"] == 4

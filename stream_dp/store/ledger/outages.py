@@ -1,0 +1,49 @@
+"""The times at which no `serve` of a stream could take events, and the windows that they interrupted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stream_dp.spec.times import SECOND
+from stream_dp.store.keys import StreamKeys
+from stream_dp.store.ledger.ledger import Ledger
+
+# Lua's numbers cannot hold nanoseconds.
+_MILLISECOND = 10**6
+# Senders' own retries bridge this much.
+_BRIDGED = 300 * SECOND
+
+
+class Absence(NamedTuple):
+    """How long ago a process left and came back. It is an outage where it lasts over `shortest` with no other there."""
+
+    left_ago: int = 0
+    back_ago: int = 0
+    shortest: int = 0
+
+
+class Outages:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def beat(self, streams: Sequence[str], now: int, absence: Absence) -> list[int]:
+        """Say that this process is there. Returns how many outages each stream has had."""
+        keys = [key for name in streams for key in (StreamKeys(name).stream, StreamKeys(name).outages)]
+        return self._ledger.script("beat", keys, [each // _MILLISECOND for each in (now, *absence)])[1]
+
+    def between(self, stream: str, start: int, end: int) -> list[tuple[int, int]]:
+        """The start and end of each outage that reaches into this span."""
+        with self._ledger.server.commands() as client:
+            found = client.zrangebyscore(StreamKeys(stream).outages, f"({start // _MILLISECOND}", "+inf")
+        spans = [(int(first) * _MILLISECOND, int(last) * _MILLISECOND) for first, last in map(bytes.split, found)]
+        return [span for span in spans if span[0] < end]
+
+    def interrupt(self, stream: str, start: int, end: int) -> bool:
+        """Whether outages cover over a tenth of a window, and last over five minutes.
+
+        They count at their whole length, or no outage could interrupt a window of five minutes or less.
+        """
+        outages = self.between(stream, start, end)
+        covered = sum(min(last, end) - max(first, start) for first, last in outages)
+        return 10 * covered > end - start and sum(last - first for first, last in outages) > _BRIDGED
