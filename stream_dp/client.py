@@ -17,6 +17,7 @@ from stream_dp import errors
 from stream_dp.backoff import FIRST_CONTACT_SECONDS, Backoff
 from stream_dp.errors import ServiceError, UnavailableError, UsageError
 from stream_dp.release import Release
+from stream_dp.user_state import shared_token
 
 if TYPE_CHECKING:
     from stream_dp.sending.delivery import Sender
@@ -61,7 +62,8 @@ class SendResult:
 
 
 class Client:
-    """`url` and `token` default to STREAM_DP_URL and STREAM_DP_TOKEN.
+    """`url` and `token` default to STREAM_DP_URL and STREAM_DP_TOKEN. Failing that, the token is the one that your own
+    `serve` at that address made.
 
     While the service is away or busy, calls try again for `retry_for` seconds. Each batch has an
     idempotency key, so trying again never counts an event twice. `ca_file` verifies a private certificate.
@@ -85,7 +87,7 @@ class Client:
                 raise httpx.InvalidURL(url)
         except httpx.InvalidURL:
             raise UsageError(f"the service's URL is not valid; write it as {DEFAULT_URL}") from None
-        token = (token or "").strip()
+        token = (token or shared_token(str(base)) or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise UsageError("the token has characters that no token has; copy it again")
         try:

@@ -21,6 +21,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _own_state_directory(tmp_path_factory):
+    """For fixtures that outlast a test, which are set up before `_own_environment`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path_factory):
     """No test sees the user's ledger, tokens, service or cloud account."""

@@ -1,15 +1,17 @@
-"""A spec's guarantee in plain words, as Markdown for a privacy reviewer. It follows from the spec alone."""
+"""A spec's guarantee in plain words, as Markdown for a privacy reviewer. It follows from specs alone."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import NormalDist
 
+from stream_dp.analysis.combined_loss import ScheduledBudget, loss_of, periods_in_a_span, together, whole_periods
 from stream_dp.analysis.plan import MetricPlan, make_plan
 from stream_dp.escaping import printable
 from stream_dp.privacy.accounting.cost import UNITS, Cost
+from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.model import Budget, Spec
 from stream_dp.spec.times import DAY, format_instant
@@ -30,12 +32,15 @@ _NOT_COVERED = """\
 make other users' events late."""
 
 
-def privacy_report(spec: Spec) -> str:
+def privacy_report(spec: Spec, in_ledger: Sequence[ScheduledBudget] = ()) -> str:
     plan = make_plan(spec)
+    others = [each.budget for each in in_ledger if each.budget.name != spec.budget.name]
+    sharing = [schedule for each in in_ledger if each.budget.name == spec.budget.name for schedule in each.schedules]
     sections = {
         "Who is protected": _who(spec),
         "The guarantee": _guarantee(spec.budget),
-        "Over time": _over_time(spec.budget),
+        "Over time": [*_over_time(spec.budget), *_over_any_span(spec, sharing)],
+        "With the ledger's other budgets": _with_others(spec.budget, others),
         "What is published": _published(spec, plan.metrics),
         "What is held about a user, and for how long": _held(spec),
         "What is not covered": [_NOT_COVERED],
@@ -89,15 +94,31 @@ def _guarantee(budget: Budget) -> Iterator[str]:
         f"- A test that wrongly points at {_FALSE_ALARMS:.0%} of absent people finds at most **{_percent(caught)}** of "
         "those who are present."
     )
+    if budget.composition == "basic":
+        yield (
+            "These are the limits for any (ε, δ)-private release, since `basic` composition lets one release spend the "
+            "whole budget. The other rules also limit how it is spent, and can give lower figures at a much larger ε."
+        )
 
 
 def _best_guesses(budget: Budget) -> tuple[float, float]:
     """The most accuracy at even odds, and the most true alarms at `_FALSE_ALARMS` false ones."""
-    if budget.composition == "gaussian":
-        mu, normal, slip = budget.rule().gaussian_mu(Cost(UNITS)), NormalDist(), budget.threshold_delta
-        return normal.cdf(mu / 2) + slip, normal.cdf(normal.inv_cdf(_FALSE_ALARMS) + mu) + slip
     odds, delta = math.exp(min(budget.epsilon, 100)), budget.delta
-    return (odds + delta) / (odds + 1), min(odds * _FALSE_ALARMS + delta, 1 - (1 - delta - _FALSE_ALARMS) / odds)
+    right = (odds + delta) / (odds + 1)
+    caught = min(odds * _FALSE_ALARMS + delta, 1 - (1 - delta - _FALSE_ALARMS) / odds)
+    if budget.composition == "basic":
+        return right, caught
+    # The other rules limit the sum of the releases' μ², or of their ε². An ε-private release has μ ≤ ε·√(π/2).
+    rule, normal = budget.rule(), NormalDist()
+    if budget.composition == "gaussian":
+        mu = rule.gaussian_mu(Cost(UNITS))
+    else:
+        mu = rule.laplace_epsilon(Cost(UNITS)) * math.sqrt(math.pi / 2)
+    slip = budget.threshold_delta + rule.delta * rule.counts_delta
+    return (
+        min(right, normal.cdf(mu / 2) + slip),
+        min(caught, normal.cdf(normal.inv_cdf(min(_FALSE_ALARMS + slip, 1 - 1e-9)) + mu) + slip),
+    )
 
 
 def _over_time(budget: Budget) -> Iterator[str]:
@@ -112,10 +133,33 @@ def _over_time(budget: Budget) -> Iterator[str]:
     rows = ["| after | periods | ε | δ |", "|---|---|---|---|"]
     for years in (1, 2, 5, 10):
         periods = math.ceil(years * _YEAR / budget.period.typical - 1e-6)
-        epsilon, delta = budget.rule().spent(Cost(periods * UNITS, periods * UNITS))
-        delta = min(delta + periods * budget.threshold_delta, 1)
+        epsilon, delta = loss_of(budget, whole_periods(periods))
         rows.append(f"| {years} year{'s' * (years > 1)} | {periods:,} | {epsilon:.3g} | {delta:.2g} |")
     yield "\n".join(rows)
+
+
+def _over_any_span(spec: Spec, sharing: Sequence[Schedule]) -> Iterator[str]:
+    """`sharing` has the windows that the ledger knows the budget to pay for, also in other streams."""
+    if not (budget := spec.budget).renew:
+        return
+    started = spec if budget.start is not None else spec.starting(sharing[0].periods.origin if sharing else 0)
+    periods = periods_in_a_span(budget, [*sharing, *(Schedule.of(started, name) for name in spec.metrics)])
+    epsilon, delta = loss_of(budget, whole_periods(periods))
+    yield (
+        f"A span of {budget.period} that starts at any other time has events in the releases of up to {periods} "
+        f"periods, and a user can lose all of a period's budget in a small part of it. So over **any {budget.period}** "
+        f"the loss is at most ε = {epsilon:.3g} and δ = {delta:.2g}."
+    )
+
+
+def _with_others(budget: Budget, others: Sequence[Budget]) -> Iterator[str]:
+    if not others:
+        return
+    epsilon, delta = together([(each, whole_periods(1)) for each in (budget, *others)])
+    yield (
+        f"The ledger also has {_listing(each.name for each in others)}. If they hold the same people, one period of "
+        f"each of these {len(others) + 1} budgets costs a person at most **ε = {epsilon:.3g}** and **δ = {delta:.2g}**."
+    )
 
 
 def _published(spec: Spec, plans: dict[str, MetricPlan]) -> Iterator[str]:

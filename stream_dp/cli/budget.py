@@ -77,7 +77,13 @@ def _statuses(source: Source | None, name: str | None) -> list[dict[str, Any]]:
     chosen = [status for status in found if name in (None, status["name"])]
     if found and not chosen:
         raise UsageError(f"the ledger has no budget {name!r}, only {', '.join(status['name'] for status in found)}")
-    return chosen
+    if source is None or not chosen:
+        return chosen
+    losses = source.losses()
+    return [
+        status | {"any_span": losses["any_span"][status["name"]], "all_budgets": losses["all_budgets"]}
+        for status in chosen
+    ]
 
 
 def _show(statuses: list[dict[str, Any]], form: Form, indent: int | None = 2) -> None:
@@ -86,6 +92,8 @@ def _show(statuses: list[dict[str, Any]], form: Form, indent: int | None = 2) ->
     else:
         for status in statuses:
             budget_report.show_budget(status)
+        if statuses:
+            budget_report.show_all_budgets(statuses[0]["all_budgets"])
 
 
 def _watch(source: Source, name: str | None, form: Form) -> NoReturn:

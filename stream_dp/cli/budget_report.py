@@ -28,6 +28,8 @@ def show_budget(status: dict[str, Any]) -> None:
         terminal.show(f"  runs out early: windows are withheld from {status['projected_end']}", "yellow")
     else:
         terminal.show("  lasts to the end of the period", "green")
+    if status["renew"] and (span := status.get("any_span")):
+        terminal.show(f"  over any {span['length']}, whenever it starts: up to {_loss(span)}")
     if status["renew"]:
         lifetime = status["lifetime"]
         terminal.show(
@@ -46,6 +48,17 @@ def show_budget(status: dict[str, Any]) -> None:
     ]
     terminal.show_table(["metric", "share", "spent", "releases", "windows left", "paid until"], rows)
     terminal.show()
+
+
+def show_all_budgets(both: dict[str, Any]) -> None:
+    if len(both["names"]) > 1:
+        terminal.show(f"all {len(both['names']):,} budgets together, if they hold the same people", "bold")
+        terminal.show(f"  one period of each: up to {_loss(both['one_period_each'])}")
+        terminal.show(f"  spent so far: {_loss(both['so_far'])}")
+
+
+def _loss(loss: dict[str, Any]) -> str:
+    return f"ε {loss['epsilon']:.3g}, δ = {loss['delta']:.3g}"
 
 
 def show_charges(charges: Iterable[dict[str, Any]]) -> None:

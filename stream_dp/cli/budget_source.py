@@ -22,6 +22,12 @@ class FromLedger:
 
         return budget_statuses(self._ledger)
 
+    def losses(self) -> dict[str, Any]:
+        from stream_dp.reports.budgets import budget_names
+        from stream_dp.reports.losses import losses
+
+        return losses(self._ledger, budget_names(self._ledger))
+
     def charges(self, name: str) -> Iterator[dict[str, Any]]:
         from stream_dp.store.ledger.charges import charges_after, statement_line
 
@@ -39,6 +45,10 @@ class FromService:
 
     def statuses(self) -> list[dict[str, Any]]:
         return self._client.budgets()
+
+    def losses(self) -> dict[str, Any]:
+        result: dict[str, Any] = self._client._json("GET", "/v1/losses")
+        return result
 
     def charges(self, name: str) -> Iterator[dict[str, Any]]:
         after = 0

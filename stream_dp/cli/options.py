@@ -37,7 +37,11 @@ Redis = Annotated[
 ]
 NewBudget = Annotated[
     bool,
-    typer.Option("--new-budget", help="Allow a budget to be created in that Redis.", rich_help_panel=_LEDGER),
+    typer.Option(
+        "--new-budget",
+        help="Allow a budget to be created in that Redis, or a second ledger for a budget that you have used.",
+        rich_help_panel=_LEDGER,
+    ),
 ]
 Storage = Annotated[
     str | None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -73,8 +74,11 @@ def serve(
     from stream_dp.engine.serve.coordinator import Settings
     from stream_dp.engine.serve.service import Options, open_service, register
     from stream_dp.server.access import Access
+    from stream_dp.server.admin_token import admin_token_in
     from stream_dp.server.listener import Listener
     from stream_dp.spec.load import load_spec
+    from stream_dp.store.location import default_state
+    from stream_dp.user_state import sharing_token
 
     loaded = [load_spec(path) for path in specs]
     for spec in loaded:
@@ -92,11 +96,13 @@ def serve(
     for warning in access.warnings([spec.stream.name for spec in loaded]):
         terminal.say(f"warning: {warning}", "yellow")
     try:
-        with (
-            location.open() as ledger,
-            open_service(loaded, ledger, chosen) as service,
-            listener.serve(service),
-        ):
+        with location.open() as ledger, open_service(loaded, ledger, chosen) as service, ExitStack() as stack:
+            if access.is_open:
+                token = admin_token_in(default_state() if location.redis else location.folder)
+                access.use_admin_token(token)
+                stack.enter_context(sharing_token(listener.url, token))
+            stack.enter_context(listener.serve(service))
+            terminal.say(f"the dashboard is at {listener.dashboard_url}")
             terminal.say(f"serving {', '.join(service.streams)} at {listener.url}")
             service.wait()
     except terminal.Stopped:

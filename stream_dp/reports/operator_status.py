@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from dataclasses import dataclass
 from stream_dp.ingest import report
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.privacy.schedule import Schedule
+from stream_dp.spec.revisions import Revision, label_of
 from stream_dp.spec.times import SECOND
 from stream_dp.store.ledger.lease import lease_holder
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
-from stream_dp.store.log.log import Log
+from stream_dp.store.log.log import REFUSED, Log
 from stream_dp.store.log.opening import next_windows, recorded_shards
 
 # Listed while still zero, so that a monitor sees the first such row as an increase.
@@ -48,10 +50,40 @@ class MetricRows:
 
 
 @dataclass(frozen=True)
+class RevisionRows:
+    """The rows of one definition of a metric. `matches_nothing` says that `filter` has refused every row."""
+
+    revision: int
+    used: int
+    left_out: dict[str, int]
+    filter: str | None
+    matches_nothing: bool
+
+
+@dataclass(frozen=True)
+class RejectedRows:
+    """`field` is None for rows that could not be cut into fields."""
+
+    field: str | None
+    cause: str
+    count: int
+
+
+@dataclass(frozen=True)
+class RefusedRequests:
+    """`latest_cause` is None once the latest is an hour old."""
+
+    status: int
+    count: int
+    latest_cause: str | None
+
+
+@dataclass(frozen=True)
 class OperatorStatus:
     """`time` is Redis's, in seconds. `overdue` is how long each metric's next release has been due, in seconds.
 
     `fields_never_seen` has the fields that the spec reads and no row has had, each with advice if there is any.
+    `metrics` counts rows over all of a metric's revisions, and `revisions` for each one.
     """
 
     stream: str
@@ -63,6 +95,9 @@ class OperatorStatus:
     overdue: dict[str, float]
     metrics: dict[str, MetricRows]
     fields_never_seen: dict[str, str]
+    revisions: dict[str, list[RevisionRows]]
+    rejected: list[RejectedRows]
+    refused: list[RefusedRequests]
 
 
 def read_operator_status(ledger: Ledger, registration: Registration, logs: Sequence[Log]) -> OperatorStatus:
@@ -74,7 +109,10 @@ def read_operator_status(ledger: Ledger, registration: Registration, logs: Seque
     for metric, window in next_windows(ledger, registration).items():
         schedule = Schedule.of(spec, metric)
         due = schedule.end(window) + spec.stream.grace.typical if window < schedule.stop else now
+        extended = (state.extended_until for state in states if window >= state.extended_from.get(metric, 0))
+        due = max([due, *extended])
         overdue[metric] = max(now - due, 0) / SECOND
+    revisions = {name: _revision_rows(own, counts) for name, own in registration.revisions.items()}
     return OperatorStatus(
         registration.name,
         now / SECOND,
@@ -83,9 +121,44 @@ def read_operator_status(ledger: Ledger, registration: Registration, logs: Seque
         recorded_shards(ledger, registration),
         lease_holder(ledger, registration.name),
         overdue,
-        _metric_rows(list(spec.metrics), counts, logs),
+        _metric_rows(revisions, logs),
         _never_seen(fields_of(registration.counted).wanted.fields, counts, logs),
+        revisions,
+        [_rejected(name, count) for name, count in _starting(report.CAUSE, counts)],
+        [_refused(int(status), count, logs) for status, count in _starting(REFUSED, counts)],
     )
+
+
+def _starting(prefix: str, counts: Counter[str]) -> list[tuple[str, int]]:
+    return [(name.removeprefix(prefix), count) for name, count in counts.most_common() if name.startswith(prefix)]
+
+
+def _rejected(name: str, count: int) -> RejectedRows:
+    field, cause = json.loads(name)
+    return RejectedRows(field, cause, count)
+
+
+def _refused(status: int, count: int, logs: Sequence[Log]) -> RefusedRequests:
+    return RefusedRequests(status, count, next(filter(None, (log.latest_refusal(status) for log in logs)), None))
+
+
+def _revision_rows(served: Sequence[Revision], counts: Counter[str]) -> list[RevisionRows]:
+    """Oldest first. The filter is known only for the revisions that are still served."""
+    filters, found = {each.number: _filter(each) for each in served}, []
+    for number in range(1, served[-1].number + 1):
+        label = label_of(served[-1].metric, number)
+        used = counts[report.reach_counter(label, report.USED)]
+        left_out = {reason: counts[report.reach_counter(label, reason)] for reason in report.REASONS}
+        is_unmatched = left_out["where"] > 0 and not used + left_out["value"] + left_out["key"]
+        found.append(RevisionRows(number, used, left_out, filters.get(number), is_unmatched))
+    return found
+
+
+def _filter(revision: Revision) -> str | None:
+    if revision.metric in revision.spec.conditions:
+        return str(revision.spec.conditions[revision.metric])
+    listed = revision.definition.where.items()
+    return " and ".join(f"{field} in ({', '.join(map(repr, values))})" for field, values in listed) or None
 
 
 def _never_seen(fields: Sequence[str], counts: Counter[str], logs: Sequence[Log]) -> dict[str, str]:
@@ -96,14 +169,14 @@ def _never_seen(fields: Sequence[str], counts: Counter[str], logs: Sequence[Log]
     return {field: advice.get((field, report.ABSENT), [""])[0] for field in lacking}
 
 
-def _metric_rows(metrics: list[str], counts: Counter[str], logs: Sequence[Log]) -> dict[str, MetricRows]:
+def _metric_rows(metrics: dict[str, list[RevisionRows]], logs: Sequence[Log]) -> dict[str, MetricRows]:
     found = {
         metric: MetricRows(
-            counts[report.reach_counter(metric, report.USED)],
-            {reason: counts[report.reach_counter(metric, reason)] for reason in report.REASONS},
+            sum(each.used for each in own),
+            {reason: sum(each.left_out[reason] for each in own) for reason in report.REASONS},
             {},
         )
-        for metric in metrics
+        for metric, own in metrics.items()
     }
     lost = [(metric, reason) for metric in metrics for reason, rows in found[metric].left_out.items() if rows]
     for log in logs:

@@ -1,10 +1,14 @@
-"""Who may do what: bearer tokens for three roles, or with none set, only programs on this machine."""
+"""Who may do what: bearer tokens for three roles, or with none set, only programs on this machine.
+
+A proxy on this machine looks like one of its programs, so the admin role always needs a token.
+"""
 
 from __future__ import annotations
 
 import ipaddress
 import logging
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -14,12 +18,12 @@ from starlette.types import Scope
 
 from stream_dp.errors import UsageError
 from stream_dp.server.origins import ANY_ORIGIN, as_browsers_write, is_sending
-from stream_dp.server.tokens import ROLES, Grants, Reach, Role, Tokens, TokenSource, service_sources, stream_sources
+from stream_dp.server.tokens import Grants, Reach, Role, Tokens, TokenSource, service_sources, stream_sources
 from stream_dp.spec.model import Spec
 
 log = logging.getLogger(__name__)
 
-_EVERYTHING: Grants = {role: Reach() for role in ROLES}
+_WITHOUT_TOKEN: Grants = {"ingest": Reach(), "read": Reach()}
 _PROXY_HEADERS = frozenset({b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto",
                             b"x-real-ip"})  # fmt: skip
 _SET_TOKENS = "set STREAM_DP_INGEST_TOKENS, STREAM_DP_READ_TOKENS and STREAM_DP_ADMIN_TOKENS"
@@ -43,7 +47,10 @@ def _names_loopback(host_header: bytes) -> bool:
 
 
 class Access:
-    """Whether the service is open is settled at the start: a token file that is emptied later does not open it."""
+    """Whether the service is open is settled at the start: a token file that is emptied later does not open it.
+
+    An open service has an `admin_token` of its own making.
+    """
 
     def __init__(self, sources: Sequence[TokenSource] = (), origins: Sequence[str] = ()) -> None:
         self.is_open = not sources
@@ -52,6 +59,13 @@ class Access:
             raise UsageError(f"--allow-origin '*' would let any web page send events; name origins, or {_SET_TOKENS}")
         self._tokens = Tokens(sources)
         self._warned_of_proxy = False
+        self.admin_token: str | None = None
+        if self.is_open:
+            self.use_admin_token(secrets.token_hex(32))
+
+    def use_admin_token(self, token: str) -> None:
+        assert self.is_open
+        self.admin_token, self._tokens = token, Tokens([TokenSource.of(token, "admin")])
 
     @classmethod
     def from_environment(
@@ -64,7 +78,7 @@ class Access:
         """What the operator should know at the start."""
         if self.is_open:
             return [f"no tokens are set, so whoever reaches this port, also through a proxy, can send events and "
-                    f"read exact figures. Before you put a proxy in front, {_SET_TOKENS}"]  # fmt: skip
+                    f"read releases. Before you put a proxy in front, {_SET_TOKENS}"]  # fmt: skip
         return [
             f"no token reaches {name}; give its spec an [access] table, or {_SET_TOKENS}"
             for name in streams
@@ -77,6 +91,8 @@ class Access:
         if not grants:
             message = "this needs a valid token, as `Authorization: Bearer TOKEN` or in STREAM_DP_TOKEN"
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        if role not in grants and self.is_open:
+            raise HTTPException(403, "this needs the admin token, which `serve` printed when it started")
         if role not in grants:
             raise HTTPException(403, f"this needs a token of the {role} role")
         return grants[role]
@@ -100,17 +116,16 @@ class Access:
             raise HTTPException(403, "without tokens the service answers only to a loopback Host and its own Origin")
 
     def _grants(self, headers: Headers) -> Grants:
-        if self.is_open:
-            return _EVERYTHING
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-        return self._tokens.grants(token.strip()) if scheme.lower() == "bearer" else {}
+        grants = self._tokens.grants(token.strip()) if scheme.lower() == "bearer" else {}
+        return grants or (_WITHOUT_TOKEN if self.is_open else {})
 
     def _is_local(self, scope: Scope, headers: Headers) -> bool:
         # A plain nginx `proxy_pass` adds no header, but speaks HTTP/1.0, which hardly any client does.
         if not self._warned_of_proxy and (scope["http_version"] == "1.0" or not _PROXY_HEADERS.isdisjoint(headers)):
             self._warned_of_proxy = True
             log.warning("a request seems to have come through a proxy, and no tokens are set: whoever reaches the "
-                        "proxy can send events and read exact figures. Stop, and %s", _SET_TOKENS)  # fmt: skip
+                        "proxy can send events and read releases. Stop, and %s", _SET_TOKENS)  # fmt: skip
         host, origin = headers.get(b"host", b""), headers.get(b"origin")
         if not _names_loopback(host):
             return False

@@ -10,10 +10,20 @@ from fastapi.responses import JSONResponse
 from stream_dp.server import faults
 from stream_dp.server.context import Context
 from stream_dp.server.origins import CrossOriginSending
-from stream_dp.server.routes import accounting, budgets, dashboard, events, health, monitoring, releases, streams
+from stream_dp.server.routes import (
+    accounting,
+    budgets,
+    dashboard,
+    events,
+    health,
+    losses,
+    monitoring,
+    releases,
+    streams,
+)
 from stream_dp.server.shortcut import SendersShortcut
 
-_ROUTES = (events, streams, releases, budgets, accounting, monitoring, health, dashboard)
+_ROUTES = (events, streams, releases, budgets, accounting, losses, monitoring, health, dashboard)
 
 
 def build_app(context: Context) -> FastAPI:
@@ -24,7 +34,7 @@ def build_app(context: Context) -> FastAPI:
         openapi_url=None,
         dependencies=[Depends(context.access.refuse_foreign_pages)],
     )
-    faults.install(app)
+    faults.install(app, context.note_refusal)
     if context.access.origins:
         # What is added last runs first.
         app.add_middleware(SendersShortcut, context=context, pages=True)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
+from starlette.types import Scope
 
 from stream_dp.engine.serve.service import ServedStream, Service
 from stream_dp.reports.budgets import budget_names
@@ -76,6 +77,12 @@ class Context:
         if name not in self.service.streams:
             raise _no_such_stream(name, self.service.streams)
         return self.service.streams[name]
+
+    def note_refusal(self, scope: Scope, status: int, cause: str) -> None:
+        """Count it if it was a sender's request for a stream that is served."""
+        name, _, route = scope["path"].removeprefix("/v1/streams/").partition("/")
+        if name in self.service.streams and (scope["method"] == "POST" or route == "input"):
+            self.service.streams[name].refusals.note(status, cause)
 
     def reader(self, estimates: bool) -> HeavyReads:
         """Where work on a `source` must run."""

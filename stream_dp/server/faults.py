@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import math
 import traceback
+from collections.abc import Callable
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -56,8 +57,14 @@ def unforeseen(error: Exception) -> JSONResponse:
     return JSONResponse({"error": "the service failed on this request"}, 500)
 
 
-async def _reply(_: Request, error: Exception) -> JSONResponse:
-    return refusal(error)
+def noted(request: Request, error: Exception, response: Response) -> Response:
+    """The response, once the operator's count of refusals has been told of it."""
+    request.app.state.note_refusal(request.scope, response.status_code, describe(error)[1])
+    return response
+
+
+async def _reply(request: Request, error: Exception) -> Response:
+    return noted(request, error, refusal(error))
 
 
 class _Unforeseen:
@@ -80,7 +87,8 @@ class _Unforeseen:
                 await response(scope, receive, send)
 
 
-def install(app: FastAPI) -> None:
+def install(app: FastAPI, note_refusal: Callable[[Scope, int, str], None]) -> None:
+    app.state.note_refusal = note_refusal
     for kind in (errors.StreamDPError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _reply)
     app.add_middleware(_Unforeseen)

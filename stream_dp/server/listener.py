@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import uvicorn
 
@@ -51,6 +52,12 @@ class Listener:
             raise ServiceError(f"cannot listen on {host}:{port}: {error.strerror}; choose another --port") from None
         name = f"[{host}]" if ":" in host else host
         self.url = f"{'https' if cert else 'http'}://{name}:{self._socket.getsockname()[1]}"
+
+    @property
+    def dashboard_url(self) -> str:
+        """With the admin token, if the service made its own. A browser sends no part after the # to anyone."""
+        token = self._access.admin_token
+        return f"{self.url}/#token={quote(token, safe='')}" if token else f"{self.url}/"
 
     @contextmanager
     def serve(self, service: Service) -> Iterator[None]:

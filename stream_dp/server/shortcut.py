@@ -39,6 +39,8 @@ class SendersShortcut:
             response = await take(self._context, stream, headers, receive)
         except (StreamDPError, HTTPException) as error:
             response = refusal(error, headers)
+            stream.refusals.note(response.status_code, faults.describe(error)[1])
         except Exception as error:
             response = faults.unforeseen(error)
+            stream.refusals.note(response.status_code, "the service failed on the request; see its log")
         await response(scope, receive, send)

@@ -66,6 +66,10 @@ class TokenSource:
     path: Path | None = None
 
     @classmethod
+    def of(cls, token: str, role: Role) -> TokenSource:
+        return cls(role, Reach(), frozenset([_digest(token)]))
+
+    @classmethod
     def file(cls, setting: str, path: Path, role: Role, reach: Reach) -> TokenSource:
         if not (digests := _read(path)):
             raise UsageError(f"{setting} names {path}, which cannot be read or holds no token")

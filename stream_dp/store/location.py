@@ -14,11 +14,13 @@ import platformdirs
 
 from stream_dp.errors import LedgerError, ServiceError, UsageError
 from stream_dp.filesystem import is_s3
+from stream_dp.store.ledger.known_budgets import KnownBudgets
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.witness import Witness
 from stream_dp.store.redis.connection import Server
 from stream_dp.store.redis.embedded import EmbeddedServer
 from stream_dp.store.storage.choice import StorageChoice
+from stream_dp.user_state import notes_folder
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +33,14 @@ def default_state() -> Path:
 
 @dataclass(frozen=True)
 class Location:
+    """A `throwaway` state folder holds made-up data, and leaves no note in the user's state directory."""
+
     state: str | os.PathLike[str] | None = None
     redis: str | None = field(default=None, repr=False)
     new_budget: bool = False
     storage: str | os.PathLike[str] | None = None
     assume_durable: bool = False
+    throwaway: bool = False
 
     def __post_init__(self) -> None:
         if self.state is not None and self.redis is not None:
@@ -84,7 +89,10 @@ class Location:
                 yield Ledger(server)
             else:
                 server.check_durable()
-                yield Ledger(server, Witness(default_state() / "seen-remote"), self.new_budget, self._storage_choice)
+                witnesses = [Witness(default_state() / "seen-remote"), Witness(notes_folder() / "ledgers")]
+                # Here no budget is ever created without --new-budget, so one that exists has been allowed.
+                known = KnownBudgets(notes_folder() / "budgets", f"Redis at {server.address}", allows_second=True)
+                yield Ledger(server, witnesses, self.new_budget, self._storage_choice, known)
 
     def _open_folder(self, folder: Path, stack: ExitStack) -> Ledger:
         embedded = EmbeddedServer(folder)
@@ -92,9 +100,12 @@ class Location:
         embedded.start()
         embedded.server.check_durable()
         stack.enter_context(_kept_alive(embedded))
-        witness = Witness(folder / "seen")
-        seen = witness.ledgers()
-        ledger = Ledger(embedded.server, witness, storage=self._storage_choice)
+        witnesses, known = [Witness(folder / "seen")], None
+        seen = witnesses[0].ledgers()
+        if not self.throwaway:
+            witnesses.append(Witness(notes_folder() / "ledgers"))
+            known = KnownBudgets(notes_folder() / "budgets", str(folder.resolve()), self.new_budget)
+        ledger = Ledger(embedded.server, witnesses, storage=self._storage_choice, known=known)
         if seen and ledger.id not in seen and not self.new_budget:
             raise LedgerError(
                 f"the ledger in {folder} has been wiped or replaced, and its charges are forgotten. Bring "

@@ -121,6 +121,7 @@ class Job:
         amend: bool = False,
     ) -> None:
         self._ledger = ledger
+        ledger.check_budgets([spec.budget.name])
         self._registrar = Registrar(ledger, start, amend=amend)
         self._admission = Admission(start, end)
         [self._preview] = self._registrar.preview([spec])
@@ -181,6 +182,7 @@ class Job:
             lease = self._take_lease()
             stack.callback(lease.leave)
             [registration] = self._registrar.register([self._spec])
+            self._ledger.note_budgets([self._spec.budget.name])
             claim_windows(self._ledger, registration, self._windows, check_windows)
             accountant = Accountant(self._ledger, registration, lease.epoch)
             # Under another secret, users would be unknown to the windows before and after, and get two allowances.

@@ -19,6 +19,7 @@ from stream_dp.engine.serve.heartbeat import Heartbeat
 from stream_dp.engine.serve.intake import Intake
 from stream_dp.engine.serve.presence import Presence
 from stream_dp.engine.serve.pulse import Pulse
+from stream_dp.engine.serve.refusals import Refusals
 from stream_dp.engine.serve.sealer import Sealer
 from stream_dp.engine.serve.watch import RedisMonitor
 from stream_dp.engine.warm_up import warm_up, warm_up_samplers
@@ -64,6 +65,7 @@ class ServedStream:
     intake: Intake
     releases: ReleaseStore
     coordinator: Coordinator | None
+    refusals: Refusals
 
 
 class Service:
@@ -106,6 +108,11 @@ class Service:
             for server in {self.ledger.server, *(each.server for each in logs)}:
                 server.check_durable()
             self.capacity.watch()
+            self.store_refusals()
+
+    def store_refusals(self) -> None:
+        for stream in self.streams.values():
+            stream.refusals.store()
 
     def wait(self) -> NoReturn:
         while True:
@@ -119,17 +126,22 @@ def registrar_for(ledger: Ledger, settings: Settings, amend: bool = False) -> Re
 
 def register(specs: Sequence[Spec], ledger: Ledger, options: Options) -> list[Registration]:
     """Pin the specs. If that amends a stream, the processes that serve it are shut out of its logs first."""
+    budgets = [spec.budget.name for spec in specs]
+    ledger.check_budgets(budgets)
     if options.amend:
         with ExitStack() as stack:
             servers = [stack.enter_context(closing(Server(url))) for url in options.logs] or [ledger.server]
             for preview in registrar_for(ledger, options.settings, amend=True).preview(specs):
                 close_logs_to_amend(ledger, preview, servers, options.forget_logs)
-    return registrar_for(ledger, options.settings, options.amend).register(specs)
+    registrations = registrar_for(ledger, options.settings, options.amend).register(specs)
+    ledger.note_budgets(budgets)
+    return registrations
 
 
 @contextmanager
 def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Iterator[Service]:
     settings = _placed(options, ledger)
+    ledger.check_budgets([spec.budget.name for spec in specs])
     with ExitStack() as stack:
         servers = [Server(url, ledger.server.assume_durable) for url in options.logs]
         for server in servers:
@@ -174,7 +186,10 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             if not options.ingest_only:
                 service.start(coordinator := Coordinator(registration, ledger, logs.logs, sealer, team), stack)
             releases = ReleaseStore(ledger, name)
-            service.streams[name] = ServedStream(registration, logs.logs, deadlines, intake, releases, coordinator)
+            service.streams[name] = ServedStream(
+                registration, logs.logs, deadlines, intake, releases, coordinator, Refusals(logs.logs[0])
+            )
+        stack.callback(service.store_refusals)
         yield service
 
 

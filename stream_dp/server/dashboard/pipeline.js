@@ -22,7 +22,7 @@ const CAUSES = {
 
 const REASONS = { window: "late", where: "fail the filter", value: "have no value", key: "have no listed key" };
 
-function leftOut({ left_out: counts, near_misses: misses }) {
+function leftOut(counts, misses) {
   const reasons = Object.entries(counts).filter(([, count]) => count);
   if (!reasons.length) return html("span", { class: "quiet" }, "none");
   return reasons.map(([reason, count]) => {
@@ -30,6 +30,36 @@ function leftOut({ left_out: counts, near_misses: misses }) {
     const text = `${format.whole(count)} ${REASONS[reason]}${miss ? ` (“${miss.seen}” for “${miss.listed}”)` : ""}`;
     return html("div", { class: miss && "warning" }, text);
   });
+}
+
+function used({ used: count, filter, matches_nothing: matchesNothing }) {
+  if (!matchesNothing) return format.whole(count);
+  return html("div", { class: "bad" }, filter ? `0: no row has passed ${filter}` : "0: no row passed the filter");
+}
+
+/** A line for each revision of each metric. */
+function metricRows(figures) {
+  return Object.entries(figures.revisions).flatMap(([name, revisions]) =>
+    revisions.map((own) => [
+      revisions.length > 1 ? `${name}, revision ${own.revision}` : name,
+      used(own),
+      leftOut(own.left_out, figures.metrics[name].near_misses),
+    ]),
+  );
+}
+
+function faultTables({ rejected, refused }) {
+  const count = (number) => html("strong", { class: "warning" }, format.whole(number));
+  const rows = rejected.map((each) => [each.field ?? "whole row", count(each.count), each.cause]);
+  const requests = refused.map((each) => [
+    `Status ${each.status}`,
+    count(each.count),
+    each.latest_cause ?? html("span", { class: "quiet" }, "none in the last hour"),
+  ]);
+  return [
+    requests.length ? table(["Refused requests", "Count", "Latest cause"], requests) : [],
+    rows.length ? table(["Rejected for", "Rows", "Cause"], rows) : [],
+  ].flat();
 }
 
 function paintRate(rates, zone, width, height) {
@@ -103,14 +133,14 @@ export class PipelineCard {
       html(count ? "strong" : "span", { class: !count && "quiet" }, format.whole(count)),
       html("span", { class: "quiet" }, format.percent(count / (total || 1))),
     ]);
-    const metrics = Object.entries(figures.metrics).map(([name, own]) => [name, format.whole(own.used), leftOut(own)]);
     const neverSeen = Object.entries(figures.fields_never_seen).map(([field, advice]) =>
       html("p", { class: "warning" }, `No row has had the field “${field}”${advice ? `: ${advice}` : "."}`),
     );
     fill(
       this.#rows,
       table(["Rows so far", "Count", "Of all"], rows),
-      table(["Metric", "Used", "Left out"], metrics),
+      table(["Metric", "Used", "Left out"], metricRows(figures)),
+      faultTables(figures),
       neverSeen,
     );
     if (this.#rates.length > 1) this.#chart.draw((width, height) => paintRate(this.#rates, zone, width, height));

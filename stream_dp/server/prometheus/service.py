@@ -28,6 +28,8 @@ _METRIC = (
     ("windows_left", "metric_windows_left", "How many more windows of this period the metric's share pays for."),
     ("projected_end", "metric_projected_end_timestamp_seconds", "The end of the last window that is paid for."),
 )
+# Listed while still zero, so that a monitor sees the first such request as an increase.
+_REFUSALS = (400, 401, 403, 415)
 
 
 def _number(value: str | float) -> float:
@@ -70,6 +72,19 @@ def add_pipeline(page: Page, pipeline: OperatorStatus) -> None:
             page.add("metric_rows_left_out_total", "Rows that it did not, and why.", labels | {"reason": reason}, count)
         meaning = "1 if, in the last hour, a row was left out whose text is a listed one in another spelling."
         page.add("metric_near_miss", meaning, labels, bool(counted.near_misses))
+    for metric, revisions in pipeline.revisions.items():
+        labels = stream | {"metric": metric}
+        meaning = "1 if rows have reached the metric's latest revision, and its filter has refused them all."
+        page.add("metric_filter_matches_nothing", meaning, labels, revisions[-1].matches_nothing)
+        for each in revisions:
+            meaning = "Rows that one revision of the metric counted."
+            page.add("revision_rows_used_total", meaning, labels | {"revision": str(each.revision)}, each.used)
+    for rejected in pipeline.rejected:
+        labels = stream | {"field": rejected.field or "", "cause": rejected.cause}
+        page.add("rows_rejected_total", "Rejected rows, by field and cause.", labels, rejected.count)
+    for status, count in (dict.fromkeys(_REFUSALS, 0) | {each.status: each.count for each in pipeline.refused}).items():
+        meaning = "Senders' requests that were refused whole."
+        page.add("requests_refused_total", meaning, stream | {"status": str(status)}, count)
     page.add("log_bytes", "Events in the log that no checkpoint covers yet.", stream, pipeline.log_bytes)
     page.add("lease_held", "1 if some process holds the right to close windows.", stream, pipeline.lease is not None)
     for index, shard in enumerate(pipeline.shards):

@@ -19,11 +19,12 @@ def routes(context: Context) -> APIRouter:
     ledger, streams = context.service.ledger, context.service.streams
 
     def pipelines() -> list[OperatorStatus]:
+        context.service.store_refusals()
         return [read_operator_status(ledger, stream.registration, stream.logs) for stream in streams.values()]
 
     @admin.get("/v1/pipeline")
     def pipeline() -> JSONResponse:
-        """Exact figures for each stream: rows by fate and cause, shard lag, overdue releases and the lease."""
+        """Exact figures for each stream: rows by fate and cause, refusals, lag, overdue releases and the lease."""
         return JSONResponse([asdict(each) for each in pipelines()])
 
     @admin.get("/metrics", response_class=PlainTextResponse)

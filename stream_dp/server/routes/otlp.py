@@ -58,7 +58,7 @@ class _StatusRoute(APIRoute):
             try:
                 return await handle(request)
             except (StreamDPError, HTTPException) as error:
-                return refusal(error, dict(request.scope["headers"]))
+                return faults.noted(request, error, refusal(error, dict(request.scope["headers"])))
 
         return handle_or_explain
 

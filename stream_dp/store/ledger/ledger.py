@@ -9,6 +9,7 @@ from typing import Any
 
 from stream_dp.errors import LeaseError, LedgerError, ServiceError
 from stream_dp.store.keys import FORMAT, LEDGER, STORAGE_FAULT, is_readable
+from stream_dp.store.ledger.known_budgets import KnownBudgets
 from stream_dp.store.ledger.witness import Witness
 from stream_dp.store.redis.connection import Server, as_fields
 from stream_dp.store.storage.choice import StorageChoice
@@ -46,13 +47,15 @@ class Ledger:
     def __init__(
         self,
         server: Server,
-        witness: Witness | None = None,
+        witnesses: Sequence[Witness] = (),
         may_create: bool = True,
         storage: StorageChoice | None = None,
+        known: KnownBudgets | None = None,
     ) -> None:
         self.server = server
         self.may_create = may_create
-        self._witness = witness
+        self._witnesses = witnesses
+        self._known = known
         self._id: str | None = None
         self._revision = 0
         self._choice = storage or StorageChoice()
@@ -61,8 +64,8 @@ class Ledger:
         self._look()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy in a shard keeps what was seen, but leaves the witness to this machine."""
-        return self.__dict__ | {"_witness": None, "_storage": None}
+        """A copy in a shard keeps what was seen, but leaves the notes to this machine."""
+        return self.__dict__ | {"_witnesses": (), "_known": None, "_storage": None}
 
     def _look(self) -> None:
         found = self.server.fields(LEDGER)
@@ -71,8 +74,11 @@ class Ledger:
         if not is_readable(found.get("format")):
             check_verdict("format", self.server)
         self._id = found["id"]
-        self._revision = self._witness.revision(self._id) if self._witness else 0
+        self._ask_witnesses()
         self.read([])
+
+    def _ask_witnesses(self) -> None:
+        self._revision = max([self._revision, *(each.revision(self._id or "") for each in self._witnesses)])
 
     @property
     def id(self) -> str | None:
@@ -84,9 +90,22 @@ class Ledger:
             self.server.script("create", [LEDGER], [FORMAT, secrets.token_hex(16)])
             self._look()
 
+    def check_budgets(self, names: Sequence[str]) -> None:
+        """Raise if this user keeps any of them in another ledger."""
+        if self._known:
+            self._known.check(names, self._id)
+
+    def note_budgets(self, names: Sequence[str]) -> None:
+        """Call this once they are registered, and before anything is charged to them."""
+        if self._known and self._id:
+            self._known.note(names, self._id)
+
     def script(self, name: str, keys: Sequence[str], args: Sequence[Any]) -> tuple[str, list[Any]]:
         if not self._is_prepared and name != "read":
             self._prepare_to_write()
+        if name == "publish":
+            # A copy of this ledger may have published since it was opened.
+            self._ask_witnesses()
         return self._guarded(name, keys, args)
 
     def _prepare_to_write(self) -> None:
@@ -147,18 +166,19 @@ class Ledger:
     def _note(self, revision: int) -> None:
         if revision > self._revision:
             self._revision = revision
-            if self._witness and self._id:
-                self._witness.record(self._id, revision)
+            for witness in self._witnesses:
+                witness.record(self._id or "", revision)
 
     def _distrust(self, verdict: str) -> LedgerError:
         fault = {
             "wiped": "has been wiped or replaced",
-            "older": "is older than when it was last seen, as after a restore or a failover",
+            "older": "is older than when it was last seen, as after a restore or a failover, or in a stale copy",
             "damaged": "has lost part of its record of charges and releases",
         }[verdict]
         accept = ""
-        if verdict == "older" and self._witness and self._id:
-            accept = f", or accept that the guarantee is void by deleting {self._witness.folder / self._id}"
+        notes = [str(each.folder / self._id) for each in self._witnesses if self._id and each.revision(self._id)]
+        if verdict == "older" and notes:
+            accept = f", or accept that the guarantee is void by deleting {' and '.join(notes)}"
         return LedgerError(
             f"the ledger in Redis at {self.server.address} {fault}. It may have forgotten charges, so nothing "
             f"is published. Bring back its latest data{accept}"

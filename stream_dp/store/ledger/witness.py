@@ -29,7 +29,8 @@ class Witness:
     def record(self, ledger_id: str, revision: int) -> None:
         """Best effort: a service may have no writable folder, and then only its own memory guards it."""
         with contextlib.suppress(OSError):
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
             with os.fdopen(os.open(self.folder / ledger_id, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 noted = file.read()

@@ -18,6 +18,8 @@ from stream_dp.store.redis.connection import Server
 # Lua's numbers cannot hold nanoseconds.
 _MILLISECOND = 10**6
 _NEAR_MISS_SECONDS = 3600
+# Starts the name of a count of refused requests, which goes on with their HTTP status.
+REFUSED = "refused:"
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,16 @@ class Log:
 
     def _near_miss_key(self, metric: str, reason: str) -> str:
         return f"{self.keys.log}:near-miss:{metric}:{reason}"
+
+    def note_refused(self, status: int, requests: int, cause: str) -> None:
+        """The cause can quote a sender, so it is kept for an hour only."""
+        name = f"{REFUSED}{status}"
+        self._script("note_refused", [f"{self.keys.log}:{name}"], [name, requests, cause, _NEAR_MISS_SECONDS])
+
+    def latest_refusal(self, status: int) -> str | None:
+        with self.server.commands() as client:
+            cause = client.get(f"{self.keys.log}:{REFUSED}{status}")
+        return cause.decode() if cause else None
 
     def heads(self, reached: Mapping[int, int]) -> dict[int, int]:
         """The length of each partition. None may be shorter than what has been read of it already."""
