@@ -27,7 +27,8 @@ _NOT_COVERED = """\
 - **The raw events.** Your own files, topics and request logs hold them, and stream-dp does not delete those.
 - **A spec chosen from the data.** Keys, ranges and bounds are published as they stand.
 - **Other budgets and ledgers.** Whatever else is published about the same people adds to the loss.
-- **A restored backup or a failover of the ledger.** It can forget a charge, and the guarantee is then void.
+- **A second ledger, a restored backup or a failover, on a machine that never saw the latest state.** A window is \
+then drawn again, and the guarantee is void.
 - **Timing and overload.** When a release appears depends on how much data there was, and an overloaded service can \
 make other users' events late."""
 
