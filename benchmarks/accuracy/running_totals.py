@@ -70,7 +70,19 @@ def main(windows: int, users: int) -> None:
         metric = {"window": "1h", "by": ["key"], "discover": True, "cumulative": True, "max_keys": 32}
         write_spec(folder / "spec.toml", budget=budget, **metric)
         end = str(np.datetime64(START, "m") + np.timedelta64(windows, "h"))
-        options = ["--from", START, "--to", end, "--state", "state", "--format", "jsonl", "--shards", "2"]
+        options = [
+            "--from",
+            START,
+            "--to",
+            end,
+            "--state",
+            "state",
+            "--new-budget",
+            "--format",
+            "jsonl",
+            "--shards",
+            "2",
+        ]
         began, samples = time.perf_counter(), [0]
         command = [*PROGRAM, "run", "spec.toml", "events.parquet", *options]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, bufsize=2**20) as run:

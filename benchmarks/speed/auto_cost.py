@@ -6,6 +6,7 @@ python -m benchmarks.speed.auto_cost
 from __future__ import annotations
 
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,8 @@ def _many_users(stat: str) -> Question:
 def _in_python(question: Question, **metric: Any) -> float:
     """The seconds of `stream_dp.run` on a table in memory, with a durable ledger."""
     with tempfile.TemporaryDirectory() as state:
+        # The budget is noted beside its ledger, so that the next may have the same name.
+        os.environ["XDG_STATE_HOME"] = state
         began = time.perf_counter()
         question.run(state, **metric)
         return time.perf_counter() - began
@@ -57,7 +60,7 @@ def _as_a_command(question: Question, **metric: Any) -> float:
         pyarrow.parquet.write_table(question.used, Path(folder, "events.parquet"))
         end = str(np.datetime64(question.start) + question.days * question.windows)
         command = [sys.executable, "-m", "stream_dp", "run", f"{folder}/spec.toml", f"{folder}/events.parquet"]
-        command += ["--from", question.start, "--to", end, "--state", f"{folder}/state"]
+        command += ["--from", question.start, "--to", end, "--state", f"{folder}/state", "--new-budget"]
         began = time.perf_counter()
         subprocess.run(command, capture_output=True, check=True)
         return time.perf_counter() - began

@@ -63,7 +63,7 @@ def _run(fields: dict) -> dict[str, float]:
         marks["began"] = time.perf_counter()
         yield lambda size: None
 
-    with tempfile.TemporaryDirectory(dir=WORK) as state, Location(state).open() as ledger:
+    with tempfile.TemporaryDirectory(dir=WORK) as state, Location(state, throwaway=True).open() as ledger:
         job = Job(spec, ledger, *parse_range(spec, START, END))
         for _ in job.run(
             file_pieces(workload.parquet(), fields_of(spec).wanted), Cluster(shards=2), Checks(), reading()
@@ -117,7 +117,19 @@ def start_up(repeats: int) -> tuple[float, float]:
         with tempfile.TemporaryDirectory(dir=WORK) as folder:
             write_spec(Path(folder) / "spec.toml", by=["key"], keys={"key": ["a", "b"]})
             (Path(folder) / "a.csv").write_text(f"user,time,key\nann,{START},a\nbob,{START},b\n")
-            options = ["--from", START, "--to", END, "--state", "state", "--shards", "2", "--ray", "local"]
+            options = [
+                "--from",
+                START,
+                "--to",
+                END,
+                "--state",
+                "state",
+                "--new-budget",
+                "--shards",
+                "2",
+                "--ray",
+                "local",
+            ]
             for times, args in (
                 (ours, ["-m", "stream_dp", "run", "spec.toml", "a.csv", *options]),
                 (bare, ["-c", _BARE_RAY]),

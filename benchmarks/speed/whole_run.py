@@ -46,7 +46,7 @@ def run_process(document: Mapping[str, Any], data: Path, *options: object, watch
     """With a new ledger on disk."""
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         spec = write_spec(Path(folder) / "spec.toml", **document)
-        arguments = [spec, data, "--from", START, "--to", END, "--state", "state", *options]
+        arguments = [spec, data, "--from", START, "--to", END, "--state", "state", "--new-budget", *options]
         return measure([sys.executable, "-m", "stream_dp", "run", *arguments], folder, watch_memory)
 
 

@@ -4,8 +4,12 @@ import socket
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
+
 from tests.support.served import live_spec, served
+from tests.support.services import events, ndjson, served_spec
 from tests.support.specs import write_spec
+from tests.support.stepped import stepped
 
 
 def test_a_sender_a_reader_and_an_operator_are_served(cli, ledger):
@@ -80,3 +84,14 @@ def test_serve_warns_of_proxies_at_the_start_unless_it_has_tokens(cli, monkeypat
     monkeypatch.setenv("STREAM_DP_READ_TOKENS", "read")
     assert "proxy" not in cli(*arguments).err
     assert "not an origin" in cli(*arguments, "--allow-origin", "shop.example").err
+
+
+@pytest.mark.parametrize(
+    ("metrics", "summary"),
+    [({"m": {}}, "1 accepted, 2 late"), ({"m": {}, "n": {"window": "100s"}}, "3 accepted, 0 late")],
+)
+def test_rows_that_miss_any_window_fail_send(cli, redis, tmp_path, metrics, summary):
+    (tmp_path / "events.ndjson").write_bytes(ndjson(events(2, at=5) + events(1, at=25)))
+    with stepped(redis, served_spec(metrics), seconds=25) as service, service.listening() as http:
+        result = cli("send", "s", "events.ndjson", "--url", http.base_url)
+    assert (result.code, summary in result.out, "2 rows came after a window" in result.err) == (2, True, True)

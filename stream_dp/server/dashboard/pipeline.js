@@ -105,6 +105,7 @@ export class PipelineCard {
   #rates = [];
   #summary = html("div");
   #rows = html("div");
+  #details = html("div", { style: { gridColumn: "1 / -1", display: "grid", gap: "12px" } });
   #chart = new Chart({ "aria-label": "Rows received each second" });
 
   element = html(
@@ -112,6 +113,7 @@ export class PipelineCard {
     { class: "card pipeline" },
     html("div", { class: "charted" }, this.#summary, this.#chart.element),
     this.#rows,
+    this.#details,
   );
 
   refresh(figures, zone) {
@@ -136,9 +138,9 @@ export class PipelineCard {
     const neverSeen = Object.entries(figures.fields_never_seen).map(([field, advice]) =>
       html("p", { class: "warning" }, `No row has had the field “${field}”${advice ? `: ${advice}` : "."}`),
     );
+    fill(this.#rows, table(["Rows so far", "Count", "Of all"], rows));
     fill(
-      this.#rows,
-      table(["Rows so far", "Count", "Of all"], rows),
+      this.#details,
       table(["Metric", "Used", "Left out"], metricRows(figures)),
       faultTables(figures),
       neverSeen,
