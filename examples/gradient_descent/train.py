@@ -47,7 +47,7 @@ def private_sum(
     """One round: stream-dp clips each aircraft's gradient, adds noise to the sum, and charges the ledger."""
     start = spec["budget"]["start"] + index * ROUND
     events = pa.table({"tailnum": flights.tailnums, "time": [start] * len(rows), "gradient": list(rows)})
-    [release] = stream_dp.run(spec, events, start=start, end=start + ROUND, state=state, ray="none")
+    [release] = stream_dp.run(spec, events, start=start, end=start + ROUND, state=state, new_budget=True, ray="none")
     assert release.budget is not None
     spent.append(release.budget["epsilon_spent"])
     return np.array(release.stats["sum"]["value"][0])

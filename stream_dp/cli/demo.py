@@ -63,7 +63,7 @@ def demo(
         else:
             terminal.say("There is no redis-server on PATH, so the ledger and the shards stay in this process.")
             state = MEMORY
-        ledger = stack.enter_context(Location(state).open())
+        ledger = stack.enter_context(Location(state, throwaway=True).open())
         service = stack.enter_context(open_service([spec], ledger, Options(Settings(Cluster(shards=2)))))
         stack.enter_context(listener.serve(service))
         client = stack.enter_context(Client(listener.url, retry_for=10))
@@ -73,7 +73,7 @@ def demo(
         stack.callback(done.set)
 
         terminal.say(telemetry.story(keep_running))
-        terminal.say(f"The dashboard, with all four metrics, is at {listener.url}/", "bold")
+        terminal.say(f"The dashboard, with all four metrics, is at {listener.dashboard_url}", "bold")
         terminal.say("")
         printer, seen, withheld = Printer(OutputFormat.TABLE), 0, False
         while keep_running or not withheld:

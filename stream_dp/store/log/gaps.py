@@ -41,7 +41,8 @@ def report_gaps(ledger: Ledger, registration: Registration, served_next: Mapping
             if due and (missing := len(due) - len(store.released_windows(name, due))):
                 log.warning(
                     "%s: %s between %s and %s ended while nothing was releasing. Each is now released and charged, "
-                    "with the events that were logged or that come within `grace`. With no events, it is noise alone",
+                    "with the events that were logged or that come before its extended deadline. With no events, it "
+                    "is noise alone",
                     f"{spec.stream.name}/{name}",
                     _counted(missing),
                     format_instant(schedule.windows.start(due[0])),

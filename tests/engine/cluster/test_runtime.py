@@ -14,6 +14,7 @@ import pytest
 
 from stream_dp import ServiceError, UsageError
 from stream_dp.engine.cluster.runtime import ray_session
+from stream_dp.user_state import notes_folder
 from tests.support.processes import PROGRAM, wait_for
 from tests.support.specs import write_spec
 
@@ -42,6 +43,8 @@ def test_the_demo_runs_down_its_budget_and_addresses_only_loopback(tool, tmp_pat
     assert len(left) == 8
     assert left[:7] == sorted(set(left[:7]), reverse=True)
     assert (result.stdout.count("  oceania "), result.stdout.count("withheld: ")) == (7, 1)
+    # A note of its ledger would refuse the next demo.
+    assert ("/#token=" in result.stderr, (notes_folder() / "budgets").exists()) == (True, False)
 
     reached = set()
     for line in trace.read_text().splitlines():
