@@ -23,6 +23,7 @@ def budget(request, cli, redis, monkeypatch):
         service.listening() as http,
     ):
         service.close_until(30, 3)
+        monkeypatch.setenv("STREAM_DP_TOKEN", http.headers["Authorization"].removeprefix("Bearer "))
         source = ["--redis", redis.url] if request.param == "ledger" else ["--url", http.base_url]
         yield lambda *args: cli("budget", *args, *source)
 

@@ -39,7 +39,8 @@ def test_the_tutorial_goes_from_raw_events_to_a_dashboard_and_a_table(tmp_path, 
         with httpx.Client(base_url=service.url, trust_env=False) as http:
             assert "<html" in http.get("/").text
             assert http.get("/v1/streams").json()[0]["latest"] >= 56
-            rows = http.get("/v1/pipeline").json()[0]["rows"]
+            admin = {"Authorization": f"Bearer {Path('state/admin-token').read_text().strip()}"}
+            rows = http.get("/v1/pipeline", headers=admin).json()[0]["rows"]
     assert sum(each["count"] for each in rows if each["fate"] == "accepted") == 1
     pages = pq.read_table("tables/web/pages").to_pandas()
     # These are dozens of standard deviations above the threshold.

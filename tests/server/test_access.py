@@ -25,6 +25,7 @@ ROLES = {
     "/v1/streams/{stream}/releases.csv": "read",
     "/v1/streams": "read",
     "/v1/budgets": "read",
+    "/v1/losses": "read",
     "/v1/budgets/{name}/spending": "read",
     "/v1/budgets/{name}/charges": "read",
     "/v1/budgets/{name}/verification": "admin",

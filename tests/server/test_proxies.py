@@ -81,9 +81,8 @@ def test_the_manuals_configuration_passes_senders_and_subscribers_and_keeps_stra
 
 def test_the_manuals_configuration_opens_nothing_if_tokens_are_forgotten(ledger, as_in_the_manual, caplog):
     with served(ledger, live_spec()) as service, as_in_the_manual(service) as (http, _):
-        assert [http.get("/metrics", headers=headers).status_code for headers in ({}, {"Host": "localhost"})] == [
-            403
-        ] * 2
+        for path in ("/metrics", "/v1/budgets"):
+            assert {http.get(path, headers=headers).status_code for headers in ({}, {"Host": "localhost"})} == {403}
     assert caplog.text.count("through a proxy") == 1
 
 

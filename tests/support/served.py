@@ -56,14 +56,21 @@ class Served:
         return [sum(column) for column in zip(*values, strict=True)]
 
 
+def operators_client(listener, access):
+    """It has the admin token, if the service made its own."""
+    headers = {"Authorization": f"Bearer {access.admin_token}"} if access.admin_token else {}
+    return httpx.Client(base_url=listener.url, headers=headers, timeout=60, trust_env=False)
+
+
 @contextmanager
 def served(ledger, *specs, tokens=None, limits=None, sampler=None, port=0, tls=(), origins=()):
     """Adds no noise unless it is given a sampler."""
     settings = Settings(Cluster(NO_RAY, 2), limits or Limits(), 2, sampler or NoNoise())
-    listener = Listener(Access.from_environment(tokens or {}, specs, origins), "127.0.0.1", port, *tls)
+    access = Access.from_environment(tokens or {}, specs, origins)
+    listener = Listener(access, "127.0.0.1", port, *tls)
     with (
         open_service(specs, ledger, Options(settings)) as service,
         listener.serve(service),
-        httpx.Client(base_url=listener.url, timeout=60, trust_env=False) as http,
+        operators_client(listener, access) as http,
     ):
         yield Served(listener.url, http, service)

@@ -2,10 +2,9 @@
 
 from contextlib import contextmanager
 
-import httpx
-
 from stream_dp.server.access import Access
 from stream_dp.server.listener import Listener
+from tests.support.served import operators_client
 from tests.support.services import Site
 
 TOKENS = {f"STREAM_DP_{role.upper()}_TOKENS": f"{role}-token" for role in ("ingest", "read", "admin")}
@@ -24,11 +23,9 @@ class Stepped:
 
     @contextmanager
     def listening(self, tokens=None, port=0):
-        listener = Listener(Access.from_environment(tokens or {}), "127.0.0.1", port)
-        with (
-            listener.serve(self.served.service),
-            httpx.Client(base_url=listener.url, timeout=60, trust_env=False) as http,
-        ):
+        access = Access.from_environment(tokens or {})
+        listener = Listener(access, "127.0.0.1", port)
+        with listener.serve(self.served.service), operators_client(listener, access) as http:
             yield http
 
 
