@@ -5,7 +5,6 @@ import shutil
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -15,6 +14,7 @@ from stream_dp.server.access import Access
 from stream_dp.server.listener import Listener
 from stream_dp.store.redis.connection import Server
 from stream_dp.store.storage.backends import Folder
+from tests.support.served import operators_client
 from tests.support.services import Site, events
 
 GB = 10**9
@@ -22,11 +22,11 @@ GB = 10**9
 
 @contextmanager
 def serving(site, **options):
-    listener = Listener(Access.from_environment(), "127.0.0.1", 0)
+    listener = Listener(access := Access.from_environment(), "127.0.0.1", 0)
     with (
         site.serve(**options) as served,
         listener.serve(served.service),
-        httpx.Client(base_url=listener.url, timeout=90, trust_env=False) as http,
+        operators_client(listener, access) as http,
     ):
         yield served, http
 
