@@ -24,7 +24,7 @@ def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
 
 
-def visit(page, http, seconds=0):
+def visit(page, http, seconds=0, as_operator=False):
     """The page takes the time from the Date header, which has to follow the test's clock."""
 
     def dated(route):
@@ -33,7 +33,8 @@ def visit(page, http, seconds=0):
         route.fulfill(response=reply, headers=reply.headers | {"date": date})
 
     page.route("**/v1/**", dated)
-    page.goto(str(http.base_url))
+    token = http.headers["Authorization"].replace("Bearer ", "#token=") if as_operator else ""
+    page.goto(f"{http.base_url}{token}")
 
 
 def polls(page, count):

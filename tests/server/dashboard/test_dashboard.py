@@ -16,7 +16,7 @@ MARKUP = "<script>alert(1)</script><img src=x onerror=alert(1)>"
 def test_a_release_arrives_live_the_budget_falls_and_a_window_is_withheld(redis, page):
     spec = served_spec({"m": {"epsilon": 0.4, "max_events": 1}}, epsilon=1, delta=0)
     with stepped(redis, spec) as service, service.listening() as http:
-        visit(page, http)
+        visit(page, http, as_operator=True)
         left, card = page.locator(".left-over"), page.get_by_role("article", name="s/m")
         expect(left).to_have_text("100% left")
         expect(page.locator(".verdict")).to_contain_text("Windows are withheld from 1 Jan 2024, 00:00:20 UTC")
