@@ -28,7 +28,7 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
         "per_user": metric.per_user,
     }
     stated |= {"remember": metric.remember, "each": metric.each, "other": metric.other}
-    fields |= {"bounds": release.calibration.stated} if release.calibration else {}
+    fields |= {"bounds": release.verdict.stated} if release.verdict else {}
     stated["every"] = str(metric.every or "")
     totals = [{"by": list(each.level.by), **_level_fields(each)} for each in release.coarser]
     stated["caveats"] = sorted({caveat for level in (fields, *totals) for caveat in level.get("caveats", ())})

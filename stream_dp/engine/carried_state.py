@@ -7,6 +7,7 @@ commit, they are dropped and loaded again. So nobody is debited twice, and no de
 from __future__ import annotations
 
 import contextlib
+import logging
 import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -29,11 +30,12 @@ from stream_dp.privacy.spending.state import (
     StateLostError,
     States,
 )
-from stream_dp.release import Release
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.group import Price
 from stream_dp.store.ledger.journal import LASTING, Journal, JournalStep
 from stream_dp.store.ledger.journal_records import Partitions, RecordPointer
+
+log = logging.getLogger(__name__)
 
 R = TypeVar("R")
 
@@ -41,9 +43,7 @@ R = TypeVar("R")
 class CarriedState:
     """A metric that carries nothing has one too, with no journal. Loading raises `StateLostError` if need be."""
 
-    def __init__(
-        self, accountant: Accountant, price: Price, shards: Shards, latest: Callable[[], Release | None]
-    ) -> None:
+    def __init__(self, accountant: Accountant, price: Price, shards: Shards) -> None:
         self._accountant, self._price, self._shards = accountant, price, shards
         self._label = price.revision.label
         self._spending = accountant.spending[self._label]
@@ -52,19 +52,19 @@ class CarriedState:
         # The windows since the last commit, and the states whose next records must replace their past.
         self._windows: list[int] = []
         self._snapshots: set[str] = set()
-        self._through, self._needs_sweep = price.through, True
+        self._released, self._is_over, self._needs_sweep = price.share.released, False, True
         # Names the state of the shards' copies. Every change replaces it.
         self._token = ""
         self._own: dict[Carried, State] = {}
         if self._journals:
-            self._load(latest)
+            self._load()
 
     def _open_journals(self) -> dict[Lifetime, Journal]:
         periods = {Lifetime.PERIOD: self._price.period, Lifetime.METRIC: LASTING}
         lifetimes = dict.fromkeys(each.lifetime for each in self._spending.carries)
         return {each: self._accountant.journal(self._price.metric, periods[each]) for each in lifetimes}
 
-    def _load(self, latest: Callable[[], Release | None]) -> None:
+    def _load(self) -> None:
         price, spending = self._price, self._spending
         for carried in (each for each in spending.carries if each.owner != Owner.SHARDS):
             state = self._own[carried] = spending.new_state(carried, price.share.windows)
@@ -75,13 +75,27 @@ class CarriedState:
             elif small := journal.small():
                 state.apply(small)
         head = (self._journals.get(Lifetime.PERIOD) or self._journals[Lifetime.METRIC]).head
-        past = Past(head.windows, head.through == price.through, head.through > price.revision.profiled_from, latest)
+        past = Past(head.windows, head.through == price.through, price.revision.profiled_from)
         if not spending.resume(price.share, past, self._own):
-            self._snapshots = {each.name for each in spending.carries if each.lifetime == Lifetime.PERIOD}
-            for carried in (each for each in self._own if each.name in self._snapshots):
-                self._own[carried] = spending.new_state(carried, price.share.windows)
-        self._change(Shard.start, price.share.windows)
-        for carried in spending.carries:
+            self._start_afresh()
+        try:
+            self._load_shards()
+        except StateLostError:
+            if not spending.can_start_afresh:
+                raise
+            log.warning("%s: the record of what users have spent is gone, so their credit starts again", price.metric)
+            self._start_afresh()
+            self._load_shards()
+
+    def _start_afresh(self) -> None:
+        """The period's states become empty, and replace what is stored."""
+        self._snapshots = {each.name for each in self._spending.carries if each.lifetime == Lifetime.PERIOD}
+        for carried in (each for each in self._own if each.name in self._snapshots):
+            self._own[carried] = self._spending.new_state(carried, self._price.share.windows)
+
+    def _load_shards(self) -> None:
+        self._change(Shard.start, self._price.share.windows)
+        for carried in self._spending.carries:
             if carried.owner == Owner.SHARDS and carried.name not in self._snapshots:
                 journal = self._journals[carried.lifetime]
                 records_of, pointers = journal.records, journal.pointers(carried.name)
@@ -97,16 +111,19 @@ class CarriedState:
 
     def leads_to(self, price: Price) -> bool:
         """Whether this is the state that the priced window starts from."""
-        own = self._label, self._price.period, self._through
-        if not self._journals or (price.revision.label, price.period, price.through) != own:
-            return not self._journals and price.revision.label == self._label
+        if not self._journals:
+            return price.revision.label == self._label
+        own = self._label, self._price.period, self._released
+        if (price.revision.label, price.period, price.share.released) != own or self._is_over:
+            return False
         if not self._windows:
             self._journals = self._open_journals()
         return all(journal.records.head == self._heads[lifetime] for lifetime, journal in self._journals.items())
 
     def collect(self, price: Price, shards: Shards, sampler: Sampler) -> Collected:
         """Have the shards bound each user, by what that user has left if the metric carries that."""
-        self._price, self._shards, self._through = price, shards, price.window + 1
+        self._price, self._shards = price, shards
+        self._released, self._is_over = price.share.released + 1, price.share.is_last
         self._windows.append(price.window)
         return self._spending.collect(price.share, price.mechanism, self._own, self, sampler)
 
@@ -127,7 +144,7 @@ class CarriedState:
         return list(steps.values())
 
     def _stage(self, lifetime: Lifetime, journal: Journal) -> JournalStep:
-        if lifetime == Lifetime.PERIOD and self._price.is_last:
+        if lifetime == Lifetime.PERIOD and self._is_over:
             return journal.last_step()
         if self._needs_sweep:
             # If steps are gone, it is unknown what is in use. The next load finds that out.
@@ -158,7 +175,7 @@ class CarriedState:
 
     def forget_if_over(self) -> None:
         """Call it after a commit. A shard that was replaced holds nothing, and needs no telling."""
-        if self._journals and self._price.is_last:
+        if self._journals and self._is_over:
             self._own = {}
             with contextlib.suppress(ShardsRecoveringError):
                 self._shards.ask(Shard.drop, self._label)

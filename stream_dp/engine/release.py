@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from itertools import takewhile
 
 from stream_dp.engine.carried_state import CarriedState, skipping_steps
@@ -50,7 +49,7 @@ class Releaser:
                     if numbers > _GROUP_NUMBERS or (metric in used and not used[metric].leads_to(price)):
                         break
                     # 2. Collect the exact totals, in which the shards have bounded every user.
-                    collected = self._collect(price, group, used, shards)
+                    collected = self._collect(price, used, shards)
                     if isinstance(collected, Withheld):
                         group.add(price, collected)
                         continue
@@ -83,20 +82,18 @@ class Releaser:
         released = {name: store.released_windows(name, range(firsts[name], last + 1)) for name, last in lasts.items()}
         return [windows[0], *takewhile(lambda each: each[1] not in released[each[0]], windows[1:])]
 
-    def _collect(
-        self, price: Price, group: Group, used: dict[str, CarriedState], shards: Shards
-    ) -> Collected | Withheld:
+    def _collect(self, price: Price, used: dict[str, CarriedState], shards: Shards) -> Collected | Withheld:
         """Readers see why a window is withheld, so that must not depend on events."""
         metric, accountant = price.metric, self._accountant
         if not price.affordable:
             return Withheld(f"the metric's share of budget {price.share.budget.name} is spent")
-        if accountant.spending[price.revision.label].carries and price.window < price.through:
+        if accountant.spending[price.revision.label].goes_in_order and price.window < price.through:
             return Withheld("a later window of the period is released, and this metric's go in order")
         if metric not in used:
             state = self._carried.pop(metric, None)
             try:
                 if state is None or not state.leads_to(price):
-                    state = CarriedState(accountant, price, shards, partial(group.latest_published, metric))
+                    state = CarriedState(accountant, price, shards)
             except StateLostError:
                 log.warning("%s: the period's state is gone from the ledger; its windows are withheld", metric)
                 return Withheld("the record of what users have contributed in this period is lost, or lacks a window")
@@ -105,9 +102,7 @@ class Releaser:
 
     def _add_noise(self, price: Price, totals: Totals, collected: Collected, group: Group) -> NoisyRelease:
         noiser, remembered = self._noisers[price.revision.label], self._remembered(price, group)
-        release = noiser.add_noise(totals, price.mechanism, collected.noise, collected.calibration, remembered)
-        collected.learn(release)
-        return release
+        return noiser.add_noise(totals, price.mechanism, collected.noise, collected.calibration, remembered)
 
     def _remembered(self, price: Price, group: Group) -> list[Remembered | None]:
         """With `remember`, the keys of each level that need no threshold. Only what is published decides."""

@@ -15,7 +15,7 @@ from stream_dp.analysis.release_fields import read_content
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import Gate, Kind, parts_of
-from stream_dp.privacy.spending.auto.credit import profile_stddev
+from stream_dp.privacy.spending.auto.looks import look_stddev
 from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
 from stream_dp.release import Release
 from stream_dp.spec.metric import Metric
@@ -45,7 +45,7 @@ def implied_range(
 def _profile_units(budget: Budget, metric: Metric, stddev: float) -> int:
     """The fewest that pay for this noise."""
     rule, histograms = budget.rule(), len(metric.levels) * len(parts_of(metric.finest))
-    return bisect_left(range(2 * UNITS), True, 1, key=lambda units: profile_stddev(rule, units, histograms) <= stddev)
+    return bisect_left(range(2 * UNITS), True, 1, key=lambda units: look_stddev(rule, units, histograms) <= stddev)
 
 
 def _threshold_units(budget: Budget, metric: Metric, release: Release, credit: int, side: int) -> int:

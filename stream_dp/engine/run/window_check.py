@@ -19,7 +19,7 @@ def check_windows(ledger: Ledger, registration: Registration, wanted: Mapping[st
     for name, windows in wanted.items():
         schedule, in_order = (
             Schedule.of(registration.spec, name),
-            spending_for(registration.spec.metrics[name]).carries,
+            spending_for(registration.spec.metrics[name]).goes_in_order,
         )
         first_period, last_period = (schedule.in_period(schedule.period_of(windows[end])) for end in (0, -1))
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import InitVar, dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import MAX_VALUES, STEP, TOTAL_LIMIT, Gate, Part, parts_of, total_width
-from stream_dp.privacy.noise.noisy import Calibration, Floats, NoisyParts, in_units
+from stream_dp.privacy.noise.noisy import Calibration, Caveat, Floats, NoisyParts, Verdict, in_units
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.spec.metric import Level
 from stream_dp.spec.model import Spec
@@ -38,7 +39,7 @@ class NoisyRelease:
 
     level: Level
     mechanism: Mechanism
-    calibration: Calibration | None
+    verdict: Verdict | None
     keys: dict[str, list[str]]
     noisy: NoisyParts
     threshold: float | None
@@ -49,6 +50,10 @@ class NoisyRelease:
     def __post_init__(self, maker: object) -> None:
         if maker is not _MADE_BY_NOISER:
             raise TypeError("only Noiser.add_noise makes a NoisyRelease")
+
+    @property
+    def charge(self) -> Cost:
+        return self.verdict.charge if self.verdict else self.mechanism.charge
 
 
 class CarriedNoise(Protocol):
@@ -84,8 +89,9 @@ class Noiser:
         carried: CarriedNoise | None = None,
         calibration: Calibration | None = None,
         remembered: Sequence[Remembered | None] = (),
+        caveats: Collection[Caveat] = (),
     ) -> NoisyRelease:
-        """`remembered` is empty, or has an entry for each level."""
+        """`remembered` is empty, or has an entry for each level. `caveats` are for every part."""
         if (calibration is not None) != mechanism.needs_calibration:
             raise TypeError("automatic bounds, and only they, need a calibration")
         levels, current = list(totals.levels), mechanism
@@ -95,12 +101,23 @@ class Noiser:
             current = mechanism.at_step(carried.released)
             carried.add_window(replace(levels[0], coarser=tuple(levels[1:])), mechanism, self._sampler)
         carried_by_level = [None] * len(self._levels) if carried is None else [carried, *carried.coarser]
-        finest, *coarser = (
-            (each.level, mechanism, calibration, *each.draw(exact, current, noise, calibration, keys))
+        drawn = [
+            each.draw(exact, current, noise, calibration, keys)
             for each, exact, noise, keys in zip(self._levels, levels, carried_by_level, remembered, strict=True)
+        ]
+        verdict = calibration.review([noisy for _, noisy, *_ in drawn]) if calibration else None
+        finest, *coarser = (
+            (each.level, mechanism, verdict, keys, _judged(noisy, verdict, caveats), threshold, under)
+            for each, (keys, noisy, threshold, under) in zip(self._levels, drawn, strict=True)
         )
         others = tuple(NoisyRelease(*each, (), _MADE_BY_NOISER) for each in coarser)
         return NoisyRelease(*finest, others, _MADE_BY_NOISER)
+
+
+def _judged(noisy: NoisyParts, verdict: Verdict | None, caveats: Collection[Caveat]) -> NoisyParts:
+    own = verdict.caveats if verdict else {}
+    by_part = {kind: found for kind in noisy.parts if (found := frozenset([*caveats, *own.get(kind, ())]))}
+    return replace(noisy, kept=verdict.kept if verdict else None, caveats=by_part)
 
 
 class _LevelNoiser:
@@ -149,7 +166,7 @@ class _LevelNoiser:
         }
         values = in_units(self.level, mechanism, steps)
         if calibration:
-            values = replace(values, automatic=True, centre=calibration.centre, kept=calibration.kept)
+            values = replace(values, automatic=True, centre=calibration.centre)
         return keys, values, stated_threshold, under
 
     def _fresh_noise(self, sums: NDArray[np.int64], part: Part, mechanism: Mechanism) -> NDArray[np.int64]:

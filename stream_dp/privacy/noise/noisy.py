@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_dp.privacy.accounting.cost import Noise
+from stream_dp.privacy.accounting.cost import Cost, Noise
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import STEP, Kind, Part
 from stream_dp.spec.metric import Level
@@ -70,8 +70,18 @@ class NoisyParts:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """What automatic bounds say of a window once it is drawn. `stated` is the release's `bounds` object."""
+
+    charge: Cost
+    stated: Mapping[str, Any]
+    kept: float | None
+    caveats: Mapping[Kind, frozenset[Caveat]]
+
+
+@dataclass(frozen=True)
 class Calibration:
-    """What automatic bounds have set for one window. `stated` is the release's `bounds` object.
+    """What automatic bounds have set for one window. `review` is to be given each level's noisy parts.
 
     `parts` has each level's parts, in this window's steps. No user adds a greater length than `longest` steps.
     """
@@ -79,8 +89,7 @@ class Calibration:
     parts: Sequence[dict[Kind, Part]]
     longest: float
     centre: float | None
-    kept: float | None
-    stated: Mapping[str, Any]
+    review: Callable[[Sequence[NoisyParts]], Verdict]
 
 
 def in_units(level: Level, mechanism: Mechanism, steps: dict[Part, Floats]) -> NoisyParts:

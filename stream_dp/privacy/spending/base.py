@@ -31,13 +31,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Share:
-    """A metric's units in a period of so many `windows`: all that it may spend, one window's part, and its spend."""
+    """A metric's units in a period of so many `windows`: all that it may spend, one window's part, and its spend.
+
+    So many windows are `released`. `is_last` says that nothing is carried past the next, as the period's last window is
+    that one, or has been released.
+    """
 
     budget: Budget
     windows: int
     reserved: int
     per_window: int
     spent: int = 0
+    released: int = 0
+    is_last: bool = False
 
     @classmethod
     def unspent(cls, budget: Budget, windows: int, reserved: int) -> Share:
@@ -55,8 +61,11 @@ class Spending:
     name: ClassVar[str | None] = None
     # Whether the period's first release is charged the whole share, and the later ones nothing.
     prepaid: ClassVar[bool] = False
-    # What is carried from window to window, in a journal. With anything here, windows must be released in order.
+    # What is carried from window to window, in a journal.
     carries: ClassVar[tuple[Carried, ...]] = ()
+    # Whether a period's windows must be released by the calendar, and whether they can go on if its state is lost.
+    goes_in_order: ClassVar[bool] = False
+    can_start_afresh: ClassVar[bool] = False
     # Whether a release holds the period's earlier windows too, so that the spec's bounds span the period.
     accumulates: ClassVar[bool] = False
     # Whether the spec states the bounds, and so the noise.
@@ -92,6 +101,10 @@ class Spending:
     def most_for_one_window(self, share: Share) -> Cost:
         """The most that a user can lose by their events of a single window."""
         return self.mechanism(share).cost
+
+    def check_stddev(self, share: Share) -> float | None:
+        """In users: the noise of each window's check of how far they are scaled down, if there is one."""
+        return None
 
     def new_state(self, carried: Carried, windows: int) -> State:
         """One of `carries`, empty, for a period of so many windows."""
@@ -139,7 +152,7 @@ def _debit(states: States, close: Close) -> Totals:
 class Prepaid(Spending):
     """One Gaussian mechanism for the whole period."""
 
-    prepaid = True
+    prepaid, goes_in_order = True, True
 
     def _whole(self, share: Share) -> Mechanism:
         """Once the period is paid for, its noise follows from that charge, whatever the share has become."""

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from stream_dp.errors import StreamDPError
 from stream_dp.privacy.noise.noisy import Calibration, Record
-from stream_dp.release import Release
 
 if TYPE_CHECKING:
     from stream_dp.privacy.bounding.totals import Totals
     from stream_dp.privacy.bounding.window_state import Bounder
-    from stream_dp.privacy.noise.noiser import CarriedNoise, NoisyRelease
+    from stream_dp.privacy.noise.noiser import CarriedNoise
 
 R = TypeVar("R")
 
@@ -43,7 +42,8 @@ class Carried:
 
 DEBITS = Carried("debits", Owner.SHARDS)
 NOISE = Carried("totals", Owner.COORDINATOR)
-STEERING = Carried("steering", Owner.HEAD)
+COUNTERS = Carried("steering", Owner.HEAD)
+KNOWLEDGE = Carried("knowledge", Owner.HEAD, Lifetime.METRIC)
 
 
 class State(Protocol):
@@ -71,14 +71,13 @@ class StateLostError(StreamDPError):
 class Past:
     """What the ledger says of the period's stored state.
 
-    It has taken in so many `windows`. `is_current` says whether the period's latest release is the last of them, and
-    `is_same_profile` whether users were then measured as they are now. `latest` finds the latest published release.
+    It has taken in so many `windows`. `is_current` says whether the period's latest release is the last of them.
+    Users have been measured as they are now since the window `profiled_from`.
     """
 
     windows: int
     is_current: bool
-    is_same_profile: bool
-    latest: Callable[[], Release | None]
+    profiled_from: int
 
 
 class WindowUsers(Protocol):
@@ -93,9 +92,8 @@ class WindowUsers(Protocol):
 
 @dataclass(frozen=True, repr=False)
 class Collected:
-    """Each shard's exact totals, and what their noise needs. `learn` is to be given the noisy release."""
+    """Each shard's exact totals, and what their noise needs."""
 
     totals: Sequence[Totals]
     noise: CarriedNoise | None = None
     calibration: Calibration | None = None
-    learn: Callable[[NoisyRelease], None] = lambda release: None

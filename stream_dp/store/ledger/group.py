@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,7 +39,6 @@ class Price:
     window: int
     revision: Revision = field(compare=False)
     period: int
-    is_last: bool
     share: Share
     mechanism: Mechanism
     affordable: bool
@@ -82,6 +81,7 @@ class Group:
         # By period and account, where None is the whole budget.
         self._added: defaultdict[tuple[int, str | None], Cost] = defaultdict(Cost)
         self._through: dict[tuple[int, str], int] = {}
+        self._released: Counter[tuple[int, str]] = Counter()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -97,7 +97,10 @@ class Group:
         period, account = schedule.period_of(window), account_name(self._registration.name, metric)
         own, total, windows = self._spent(period, account), self._spent(period), schedule.in_period(period)
         reserved, per_window = accounts.reserved(period, account), accounts.window_units(period, account, len(windows))
-        share = Share(self._budget, len(windows), reserved, per_window, own.loss)
+        through = max(accounts.through(period, account), self._through.get((period, account), 0))
+        released = accounts.released(period, account) + self._released[period, account]
+        is_last = max(window + 1, through) == windows.stop
+        share = Share(self._budget, len(windows), reserved, per_window, own.loss, released, is_last)
         revision = self._registration.revision_at(metric, window)
         spending = self._accountant.spending[revision.label]
         mechanism = spending.mechanism(share) if with_noise else Mechanism(self._budget.rule(), "gaussian", Cost(), 0)
@@ -107,11 +110,10 @@ class Group:
             window,
             revision,
             period,
-            is_last=window == windows[-1],
             share=share,
             mechanism=mechanism,
             affordable=with_noise and fits and spending.can_draw(mechanism),
-            through=max(accounts.through(period, account), self._through.get((period, account), 0)),
+            through=through,
             first_step=int(self._stream.get(f"first_step:{metric}", 0)) if self._accountant.serving else 0,
             with_noise=with_noise,
         )
@@ -133,7 +135,11 @@ class Group:
             priced = revision.definition, price.mechanism
             if not isinstance(release, NoisyRelease) or (release.level.metric, release.mechanism) != priced:
                 raise LedgerError(f"a release of {price.metric} was not drawn with the noise that its price pays for")
-            cost, fields = release.mechanism.charge, published_fields(release)
+            cost, fields = release.charge, published_fields(release)
+            if cost.loss > price.mechanism.charge.loss:
+                raise LedgerError(f"a release of {price.metric} took more than its price")
+            if self._accountant.ledger.server.in_memory:
+                stated["trial"] = True
             # Estimates need the zone to follow the pattern of a day when the clocks change.
             if revision.definition.step.nanos and (zone := self._registration.spec.stream.timezone) != "UTC":
                 stated["timezone"] = zone
@@ -152,6 +158,7 @@ class Group:
         self._added[price.period, account] += cost
         self._added[price.period, None] += cost
         self._through[price.period, account] = max(price.through, price.window + 1)
+        self._released[price.period, account] += 1
         number = {"version": RELEASE_VERSION, "sequence": int(self._stream.get("sequence", 0)) + len(self)}
         charge = number | {name: entry.fields[name] for name in ("stream", "metric", "start", "end", "status")}
         charge |= {"period": price.period, **vars(cost)}

@@ -103,7 +103,8 @@ class Journal:
 
     def pointers(self, state: str) -> list[RecordPointer]:
         """To the state's latest snapshot, and the changes since."""
-        steps = self.records.fields([f"step:{n}" for n in range(self.head.first.get(state, 0), self.head.steps)])
+        numbers = range(self.head.first.get(state, self.head.steps), self.head.steps)
+        steps = self.records.fields([f"step:{number}" for number in numbers])
         return [pointer for step in steps for pointer in msgspec.json.decode(step, type=_Step).pointers(state)]
 
     def small(self) -> Record | None:
@@ -125,8 +126,10 @@ class Journal:
                 first[state], sizes[state] = head.steps, 0
             sizes[state] += sum(pointer.size + _RECORD_BYTES for pointer in pointers)
         packed, grouped = b"" if small is None else zlib.compress(pack(small)), head.grouped + len(windows) - 1
-        moved = Head(head.steps + 1, windows[-1] + 1, first, sizes, dict(snapshot_bytes), packed, grouped)
-        now, entry = msgspec.json.encode(moved), msgspec.json.encode(_Step(dict(staged)))
+        through = max(head.through, max(windows) + 1)
+        moved = Head(head.steps + 1, through, first, sizes, dict(snapshot_bytes), packed, grouped)
+        # A journal that is all in its head has no use for steps.
+        now, entry = msgspec.json.encode(moved), msgspec.json.encode(_Step(dict(staged))) if first else b""
         fields = tuple(field for pointers in staged.values() for pointer in pointers for field in pointer.fields)
         return JournalStep(records.metric, records.period, records.head, now, head.steps, entry, fields)
 

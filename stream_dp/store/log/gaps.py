@@ -27,7 +27,9 @@ def report_gaps(ledger: Ledger, registration: Registration, served_next: Mapping
             gap = range(store.through(name), min(schedule.windows.index(now), schedule.stop))
             if gap:
                 start, end = format_instant(schedule.start(gap[0])), format_instant(schedule.end(gap[-1]))
-                in_order = ", but not once a later one of the period is released" * bool(spending_for(metric).carries)
+                in_order = ", but not once a later one of the period is released" * bool(
+                    spending_for(metric).goes_in_order
+                )
                 log.log(
                     logging.WARNING if gap.start else logging.INFO,
                     "%s: %s ended with no release, and `serve` starts with the current one. With this service stopped, "

@@ -1,11 +1,10 @@
-"""`bounds = "auto"`: each window is charged as usual, and what a user does not use of it rolls over.
+"""`bounds = "auto"`: what a user does not use of a window's charge rolls over, and the noise follows the users.
 
-Every charge is split between two public counters (`credit`). Most is credited to every user, seen or not, and the
-rest is saved for profiles: noisy histograms of how active users are. In each window, `steering` takes the charge,
-draws a profile if one is due, and sets the noise. The shards then scale each user to the credit that they have
-left, and debit them exactly what they added (`debits`). So no user's spend passes what was charged, whatever the
-noise was.
+Every charge goes into a `credit.Purse`. Most of it is credited to every user, seen or not. The rest pays for noisy
+`looks` at the users: profiles, which are histograms of how much they send, and checks of how far they are scaled down.
+The shards scale each user to the credit that they have left, and debit them exactly what they added (`debits`). So no
+user's spend passes what was charged, whatever the noise was.
 
-`advisor` and `profile` choose that noise. They see only what has been paid for, so a fault in them costs accuracy
-and never privacy.
+The guarantee rests on those three modules, `contributions`, `users` and `spending`. The package `steering` decides what
+to look at and which noise to use. It is given nothing but the looks, so a fault there costs accuracy and never privacy.
 """

@@ -21,7 +21,9 @@ from stream_dp.privacy.spending.auto import kernels
 class Contributions:
     """One block's entries: user owners[i] adds values[i] to the row keys[i] of `tally`, from columns[i] on.
 
-    No user has two entries for one number, so `lengths` has the squared length of all that each user adds.
+    No user has two entries for one number, so `lengths` has the squared length of all that each user adds. A
+    profile goes by `profiled`, which leaves out the users whose values are all zero: a few buyers among many visitors
+    must set the bound, or else be too few to find, so that `range` sets it.
     """
 
     tally: Tally
@@ -30,6 +32,12 @@ class Contributions:
     columns: Integers
     values: Floats
     lengths: Floats
+    profiled: Floats
+    # For the operator: what each entry counts as, if it is kept whole.
+    events: Integers
+
+    def events_kept(self, weights: Floats) -> float:
+        return float(weights[self.owners] @ self.events)
 
     def add(self, scales: Floats, spent: Integers) -> None:
         kernels.add_scaled(self.owners, self.keys, self.columns, self.values, scales, self.tally.sums, spent)
@@ -63,7 +71,13 @@ def contributions_to(tally: Tally, centre: float) -> Iterator[Contributions]:
             # `max_norm` stays the outer limit of a user's vectors.
             values /= np.sqrt(np.maximum(kernels.squared_lengths(whose, frozen(values), users), 1))[whose, None]
         values = frozen(values)
-        yield Contributions(tally, *place, values, kernels.squared_lengths(place[0], values, users))
+        profiled = lengths = kernels.squared_lengths(place[0], values, users)
+        if name == Kind.CENTRED_SUM:
+            has_value = np.zeros(users, np.bool_)
+            has_value[whose[(by_key[:, MEASURES] | by_key[:, MEASURES + 1]) != 0]] = True
+            profiled = lengths * has_value
+        events = (cells if name == Kind.HISTOGRAM else by_key)[:, EVENTS]
+        yield Contributions(tally, *place, values, lengths, profiled, events)
 
 
 def _values(tally: Tally, part: Kind, cells: Integers, centre: float) -> Floats:

@@ -3,92 +3,119 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from typing import TYPE_CHECKING
-
-import numpy as np
-from numpy.typing import NDArray
 
 from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.bounding.parts import STEP, Kind, Part, parts_of
-from stream_dp.privacy.spending.auto.terms import SAVED, Terms, Yardstick
+from stream_dp.privacy.noise.noisy import Calibration, NoisyParts, Verdict
+from stream_dp.privacy.spending.auto.credit import Purse
+from stream_dp.privacy.spending.auto.looks import Looks, look_stddev
+from stream_dp.privacy.spending.auto.steering.funds import FOR_CHECK, FOR_LOOKS, MOST_BORROWED
+from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
 from stream_dp.privacy.spending.base import Share, Spending
 from stream_dp.privacy.spending.state import (
+    COUNTERS,
     DEBITS,
-    STEERING,
+    KNOWLEDGE,
     Carried,
-    Close,
     Collected,
     Past,
     State,
-    StateLostError,
     States,
     WindowUsers,
 )
 from stream_dp.spec.metric import Level
 
 if TYPE_CHECKING:
-    from stream_dp.privacy.bounding.totals import Totals
     from stream_dp.privacy.noise.sampler import Sampler
 
+# A window borrows at most this part of what the later ones have.
+_OF_LATER_WINDOWS = 0.3
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class AutoMechanism(Mechanism):
+    """`cost` is the window's even part of what is left. It takes `opening` more, and may borrow up to `loan`."""
+
+    opening: int
+    loan: int
+
     needs_calibration = True
 
-
-def _survey(yardstick: Yardstick, states: States, close: Close) -> NDArray[np.int64]:
-    close(partial(states[DEBITS].observe, yardstick))
-    histograms: NDArray[np.int64] = states[DEBITS].profile(yardstick)
-    return histograms
-
-
-def _debit(terms: Terms, states: States, close: Close) -> Totals:
-    states[DEBITS].follow(terms)
-    return close(states[DEBITS].bound)
+    @property
+    def charge(self) -> Cost:
+        """The most. The release says how much of that it took."""
+        return self.cost + Cost(self.opening + self.loan)
 
 
 class AutoBounds(Spending):
-    name, carries, has_stated_bounds = "auto", (DEBITS, STEERING), False
+    name, carries, has_stated_bounds = "auto", (DEBITS, COUNTERS, KNOWLEDGE), False
+    can_start_afresh = True
 
     def mechanism(self, share: Share) -> AutoMechanism:
-        return AutoMechanism(**vars(super().mechanism(share)))
+        """What is unspent is planned over the unreleased windows, so the last of them is always paid for."""
+        unspent, windows = max(share.reserved - share.spent, 0), max(share.windows - share.released, 1)
+        opening = 0
+        if not share.spent and not share.is_last:
+            opening = int(unspent * min(0.35, 1.6 / math.sqrt(windows)) * (1 - 1 / windows))
+        even = (unspent - opening) // windows
+        loan = min(MOST_BORROWED * share.reserved, _OF_LATER_WINDOWS * even * (windows - 1)) * (not share.is_last)
+        return AutoMechanism(**vars(self._paid_with(share.budget, even)), opening=opening, loan=int(loan))
 
     def most_for_one_window(self, share: Share) -> Cost:
         """A user who was absent until the period's last window may spend all their credit there."""
         return Cost(share.reserved)
 
+    def check_stddev(self, share: Share) -> float:
+        return look_stddev(share.budget.rule(), int(FOR_CHECK * share.reserved / share.windows))
+
     def new_state(self, carried: Carried, windows: int) -> State:
         from stream_dp.privacy.spending.auto.debits import AutoDebits
-        from stream_dp.privacy.spending.auto.steering import Steering
+        from stream_dp.privacy.spending.auto.states import Counters, Learnt
 
-        return AutoDebits(self.metric) if carried == DEBITS else Steering(self.metric, self.listed_keys)
+        return AutoDebits(self.metric) if carried == DEBITS else Counters() if carried == COUNTERS else Learnt()
 
     def resume(self, share: Share, past: Past, states: States) -> bool:
-        """After windows with fixed bounds nobody has credit: what users had left is forfeit, and none was added."""
-        if states[STEERING].spent != share.spent:
-            if (latest := past.latest()) is None or latest.bounds is not None:
-                raise StateLostError
-            return False
-        if not past.is_same_profile:
-            states[STEERING].forget_users()
-        return True
+        """Credit stands only if the counters have seen every charge of the period. Otherwise it is forfeit."""
+        states[KNOWLEDGE].keep_only_from(past.profiled_from)
+        return bool(states[COUNTERS].spent == share.spent)
 
     def collect(
         self, share: Share, mechanism: Mechanism, states: States, users: WindowUsers, sampler: Sampler
     ) -> Collected:
-        def survey(yardstick: Yardstick) -> NDArray[np.int64]:
-            return reduce(np.add, users.visit(partial(_survey, yardstick)))
+        """1. Take the charge. 2. Look at the users, and bound them. 3. After the draw, state what was paid for."""
+        from stream_dp.privacy.spending.auto.steering.advisor import Advisor
 
-        terms, calibration = states[STEERING].open_window(share, mechanism, survey, sampler)
-        learn = partial(states[STEERING].close_window, windows=share.windows)
-        return Collected(users.visit(partial(_debit, terms)), calibration=calibration, learn=learn)
+        assert isinstance(mechanism, AutoMechanism)
+        counters = states[COUNTERS]
+        purse = Purse(counters.credit, counters.saved, most=mechanism.charge.loss)
+        purse.take(mechanism.cost.loss + mechanism.opening)
+        looks = Looks(self.metric, mechanism, purse, users, sampler)
+        knowledge = states[KNOWLEDGE].knowledge(self.metric)
+        course = counters.course_for(knowledge)
+        advisor = Advisor(self.metric, self.listed_keys, share, counters.step + 1, knowledge, course, purse, looks)
+        advisor.bound_users()
+        bounded, parts = looks.settle()
+
+        def review(levels: Sequence[NoisyParts]) -> Verdict:
+            kept, caveats = advisor.review(levels)
+            stated = looks.statement() | ({"afresh": True} if share.spent and not counters.step else {})
+            counters.move_on(purse, share.spent + purse.charge)
+            return Verdict(replace(mechanism.cost, loss=purse.charge), stated, kept, caveats)
+
+        centre = bounded.terms.yardstick.centre if Kind.CENTRED_SUM in parts[0] else None
+        longest = math.sqrt(bounded.terms.credit * SQUARED_STEPS_A_UNIT)
+        return Collected(bounded.totals, calibration=Calibration(parts, longest, centre, review))
 
     def planned_parts(self, level: Level, mechanism: Mechanism, windows: int) -> tuple[dict[Kind, Part], float]:
         """The noise is taken to settle where a user with one event in every window just fits."""
-        parts = {kind: replace(part, sensitivity=STEP / math.sqrt(1 - SAVED)) for kind, part in parts_of(level).items()}
+        assert isinstance(mechanism, AutoMechanism)
+        # In even parts: what such a user may spend in a window.
+        pace = (1 - FOR_LOOKS) * (1 + mechanism.opening / max(windows * mechanism.cost.loss, 1))
+        parts = {kind: replace(part, sensitivity=STEP / math.sqrt(pace)) for kind, part in parts_of(level).items()}
         return parts, STEP * math.sqrt(windows * mechanism.parts)
 
     def note(self, windows: int) -> str:
@@ -100,6 +127,6 @@ class AutoBounds(Spending):
 
     def describe_bounds(self) -> str:
         return (
-            "Each user is scaled down as far as their own unspent budget requires. A noisy histogram of how active "
-            "users are is published now and then, and paid for from the same share."
+            "Each user is scaled down as far as their own unspent budget requires. Noisy figures of how active users "
+            "are, and of how far they are scaled down, are published too, and paid for from the same share."
         )

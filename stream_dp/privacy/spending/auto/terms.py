@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from stream_dp.privacy.bounding.parts import Kind, Part, parts_of, value_scale
 from stream_dp.spec.metric import Metric
 
-# The part of a charge that is usually saved for profiles.
-SAVED = 0.08
 # A profile's histograms have this many buckets, each twice as wide as the one before.
 BUCKETS = 160
 # The lattice of a window is chosen so that a squared length of this many steps costs one unit of the budget. A
 # whole budget is then under 2⁶⁰, and a user's spend is an exact integer.
 SQUARED_STEPS_A_UNIT = 2**20
+# The most that one user adds to a check, or to a bucket of a profile.
+STEPS_A_USER = 2**10
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Block:
     part: Part
     unit: float
     lowest: int
+
+    @property
+    def counts(self) -> bool:
+        return self.part.kind.counts
 
 
 def blocks_of(metric: Metric) -> list[Block]:
@@ -43,22 +47,24 @@ def blocks_of(metric: Metric) -> list[Block]:
 
 @dataclass(frozen=True)
 class Yardstick:
-    """How users are measured in the period's window number `step`, counted from 1.
+    """How users are measured in the period's release number `step`, counted from 1.
 
-    Values are centred on `centre`. A user's activity in each block is summed from the step in `since`. A profile
-    counts the users who had events from the step `recent` on.
+    Values are centred on `centre`. A user's activity is summed from the step `since`.
     """
 
     step: int
     centre: float
-    since: tuple[int, ...]
-    recent: int
+    since: int
 
 
 @dataclass(frozen=True)
 class Terms:
-    """`credit` is in units of the budget. `steps` has, for each block, the lattice steps in one of its units."""
+    """`credit` is in units of the budget. `steps` has, for each block, the lattice steps in one of its units.
+
+    A user whose weight is w adds (1 − w) to the power of `power` to the check.
+    """
 
     yardstick: Yardstick
     credit: int
     steps: tuple[float, ...]
+    power: int = 1

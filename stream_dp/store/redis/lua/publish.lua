@@ -122,7 +122,8 @@ for _, offer in ipairs(offers) do
   move_on(offer)
 end
 for _, step in ipairs(steps) do
-  if step.head ~= '' then redis.call('HSET', step.journal, 'head', step.head, 'step:' .. step.number, step.entry) end
+  if step.head ~= '' then redis.call('HSET', step.journal, 'head', step.head) end
+  if step.entry ~= '' then redis.call('HSET', step.journal, 'step:' .. step.number, step.entry) end
 end
 -- The keys that are left are journals whose period is over.
 for i = keys_taken + 1, #KEYS do redis.call('UNLINK', KEYS[i]) end
