@@ -25,9 +25,9 @@ from examples.flights.run import flights_file
 
 
 @cache
-def flights() -> pa.Table:
+def flights(key: str = "dest") -> pa.Table:
     """Those with a tail number."""
-    columns = ["tailnum", "time_hour", "dest", "arr_delay"]
+    columns = ["tailnum", "time_hour", key, "arr_delay"]
     options = pyarrow.csv.ConvertOptions(include_columns=columns, null_values=["NA"], strings_can_be_null=True)
     with zipfile.ZipFile(flights_file()) as archive:
         table = pyarrow.csv.read_csv(io.BytesIO(archive.read("flights.csv")), convert_options=options)
@@ -50,6 +50,8 @@ def groceries(key: str = "department") -> pa.Table:
 class Question:
     """One statistic by key, for `windows` windows of `days` from one budget of (4, 1e-6).
 
+    With a `period`, that budget is renewed after so many windows.
+
     `events` has the columns user, time, key and, for a sum or mean, value.
     """
 
@@ -58,6 +60,7 @@ class Question:
     days: int
     windows: int
     stat: str = "count"
+    period: int | None = None
 
     @cached_property
     def used(self) -> pa.Table:
@@ -89,9 +92,10 @@ class Question:
         metric = {"window": f"{self.days}d", "by": ["key"], "stats": [self.stat], **metric}
         metric |= {} if "discover" in metric else {"keys": {"key": self.keys}}
         metric |= {"value": "value"} if "range" in metric else {}
+        period = {"period": f"{self.days * (self.period or self.windows)}d", "renew": bool(self.period)}
         return {
             "stream": {"name": "real", "user": "user", "time": "time"},
-            "budget": {"epsilon": 4, "delta": 1e-6, "start": self.start, "period": f"{self.days * self.windows}d"},
+            "budget": {"epsilon": 4, "delta": 1e-6, "start": self.start, **period},
             "metrics": {"m": metric},
         }
 

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_dp.analysis.statistics.intervals import Estimate
+from stream_dp.analysis.statistics.intervals import Estimate, tidy
+from stream_dp.analysis.statistics.linear import PRECISION
 from stream_dp.privacy.bounding.parts import Kind, centre
 from stream_dp.privacy.noise.noisy import Caveat, NoisyParts
 
+# Where automatic bounds keep less of the events than this, the reader is told, and intervals allow for it.
+WELL_KEPT = 0.9
 _SUMS = (Kind.SUM, Kind.VECTOR, Kind.CENTRED_SUM)
 
 
@@ -29,9 +32,21 @@ def caveats_of(kinds: Iterable[Kind], parts: NoisyParts) -> list[str]:
     return sorted({caveat.value for kind in kinds for caveat in parts.caveats.get(kind, ())})
 
 
+def _reaching_the_whole(estimate: Estimate, kept: float, may_be_negative: bool) -> Estimate:
+    """The end that is further from zero also allows for the events that bounding is known to have taken."""
+    low, high = np.array(estimate["low"]), np.array(estimate["high"])
+    precision = estimate["stddev"] * PRECISION
+    ends = {"high": np.where(high > 0, tidy(high / kept, precision, 1), high)}
+    if may_be_negative:
+        ends["low"] = np.where(low < 0, tidy(low / kept, precision, -1), low)
+    return estimate | {name: end.tolist() for name, end in ends.items()}
+
+
 def widened(stat: str, estimate: Estimate, parts: NoisyParts) -> Estimate:
     """The estimate with its caveats, and with only those ends of its interval that still hold."""
     caveats = caveats_of(parts_behind(stat, parts), parts)
+    if stat in ("count", "users", "histogram", "sum") and (parts.kept or 1) < WELL_KEPT:
+        estimate = _reaching_the_whole(estimate, parts.kept or 1, may_be_negative=stat == "sum")
     if not caveats:
         return estimate
     only_interrupted = caveats == [Caveat.INTERRUPTED]

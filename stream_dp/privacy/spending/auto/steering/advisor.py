@@ -31,6 +31,8 @@ _LEAST_PROFILE, _FULL_PROFILE, _SECOND_CHECK = 0.1, 0.5, 3 * FOR_CHECK
 # known that goes on until it has found the second figure, or cost this part of the share.
 _SHARP, _FOUND, _MOST_FOR_A_SEARCH = 40, 15, 0.1
 _MOST_TRIES = 3
+# Values are profiled anew once their mean has moved by this part of its size, and of their distance from it.
+_FAR = 0.75
 # A check may pass what is expected by this factor, since the profile is only a guide.
 _SLACK = 1.25
 # In standard deviations past that: a check that is drawn again, and one that is high.
@@ -112,9 +114,10 @@ class Advisor:
         """Profiles come at windows 1, 2, 4, 8… of the activity, until that is known over as many, then at even gaps."""
         course, share, knowledge = self._course, self._share, self._knowledge
         windows = self._step - course.since + 1
-        cost = max(self._funds.spare - FOR_CHECK, _FULL_PROFILE if self._is_new else _LEAST_PROFILE)
+        is_restart = windows == 1 and min(known.windows for known in knowledge.blocks) <= 1
+        cost = max(self._funds.spare - FOR_CHECK, _FULL_PROFILE if is_restart else _LEAST_PROFILE)
         search = _MOST_FOR_A_SEARCH * share.windows if self._is_new and windows == 1 else 0
-        found = self._profile(windows == 1, cost, max(search, _FULL_PROFILE))
+        found = self._profile(windows == 1, cost, max(search, _FULL_PROFILE), is_routine=not is_restart)
         for known, users in zip(knowledge.blocks, found or (), strict=False):
             if users and (windows == 1 or not known.lengths):
                 # At worst, a user's activity was all in one window.
@@ -148,7 +151,7 @@ class Advisor:
         self._course.since = self._course.next_profile = self._step + 1
         self._course.drift = 0
 
-    def _profile(self, alone: bool, cost: float, most: float) -> list[profile.Histogram] | None:
+    def _profile(self, alone: bool, cost: float, most: float, is_routine: bool = False) -> list[profile.Histogram] | None:
         """Each block's users. None if no draw could be paid for."""
         before = [known.lengths if alone else known.activity for known in self._knowledge.blocks]
         draws: Sequence[Noisy] = ()
@@ -156,7 +159,7 @@ class Advisor:
 
         def draw(cost: float) -> bool:
             nonlocal draws, spent
-            if (units := self._funds.units_for(cost, is_urgent=True)) < max(cost * self._funds.average / 8, 1):
+            if (units := self._funds.units_for_profile(cost, is_routine)) < max(cost * self._funds.average / 8, 1):
                 return False
             draws, spent = self._looks.profile(self._yardstick, alone, units), spent + units / self._funds.average
             return True
@@ -180,7 +183,7 @@ class Advisor:
             if run and not (is_drawn and profile.is_confirmed(run, draws[-1].value[number], draws[-1].stddev)):
                 users[number][run] = 0
         self._spent_on_lengths += spent * alone
-        return [profile.with_tails(each, stddev) for each in users]
+        return [profile.with_tails(each, stddev, block.counts) for each, block in zip(users, self._blocks, strict=True)]
 
     def review(self, levels: Sequence[NoisyParts]) -> tuple[float | None, dict[Kind, frozenset[Caveat]]]:
         """Learn from the drawn release. Returns what it states as `kept`, and its parts' caveats."""
@@ -217,7 +220,7 @@ class Advisor:
 
     def _centre_has_moved(self) -> bool:
         was = self._knowledge.profiled_centre
-        return abs(self._knowledge.mean - was) > max(self._choice.distance_from_centre(), abs(was)) / 2
+        return abs(self._knowledge.mean - was) > max(self._choice.distance_from_centre(), abs(was)) * _FAR
 
 
 def _typical(histogram: profile.Histogram) -> float:

@@ -2,7 +2,7 @@
 
 The noise is that at which users of some length just fit their credit: regular users at the period's pace, and a user
 who comes once in the credit so far. Longer users lose a part of their events, so the choice is the one with the least
-(clipping)² + (noise)²/4. The quarter is there because estimates over time remove noise and not clipping. A user has one
+(clipping)² + (noise)²/3. The third is there because estimates over time remove noise and not clipping. A user has one
 weight for counts and one for values, so all blocks of one kind aim to keep the same fraction.
 """
 
@@ -25,11 +25,12 @@ from stream_dp.privacy.spending.auto.terms import Block
 from stream_dp.spec.metric import Metric
 
 # What noise counts for against clipping. With discovery it also hides the keys under about six times its size.
-_NOISE_WEIGHT, _DISCOVERY_NOISE_WEIGHT = 0.25, 9.0
+_NOISE_WEIGHT, _DISCOVERY_NOISE_WEIGHT = 0.33, 9.0
 # What the keys that stand clear of the noise count for, where they are a few among many.
-_CLEAR_WEIGHT = 0.1
-# Whatever that gives, the largest key loses at most this part of itself, or this many standard deviations.
-_MOST_LOST, _MOST_LOST_IN_NOISE = 0.08, 2.0
+_CLEAR_WEIGHT = 0.05
+# Whatever that gives, the largest key loses at most this part of itself, or so many standard deviations of a count or
+# of values. An interval allows for what counts are known to lose, but nobody knows which way values were pulled.
+_MOST_LOST, _MOST_LOST_IN_NOISE = 0.08, {True: 2.0, False: 0.8}
 # The keys that a metric with discovery is taken to have, before its first release.
 _DISCOVERED_KEYS = 100
 # Less noise than this part of a typical key's sum is worth nothing, so values get a wider bound instead.
@@ -117,7 +118,8 @@ class NoiseChoice:
             stddev = stddevs[number] = np.max([limit.users.bounds * limit.noise for limit in limits], axis=0)
             mean_square, largest, whole = self._at_stake(number)
             loss += np.log(lost**2 * mean_square + weight * stddev**2)
-            is_allowed &= lost * largest <= np.maximum(_MOST_LOST * whole, _MOST_LOST_IN_NOISE * stddev)
+            in_noise = _MOST_LOST_IN_NOISE[not self._blocks[number].part.kind.is_centred] * stddev
+            is_allowed &= lost * largest <= np.maximum(_MOST_LOST * whole, in_noise)
         least_kept = min([0.9, *(limit.users.least_kept for number in numbers for limit in self._limits[number])])
         is_allowed &= least_kept <= KEPT_CHOICES
         is_allowed[-1] = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from stream_dp.privacy.spending.auto.credit import Purse
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 FOR_CHECK, FOR_LOOKS = 0.045, 0.11
 # The part of a window's charge that goes to looks while they have found nobody, or when nothing more can be borrowed.
 _FOR_SEARCH = 0.5
-# The part of the share that a period's looks may borrow.
-MOST_BORROWED = 0.15
+# The part of the share that a period's looks may borrow. Routine profiles leave most of that for when users change.
+MOST_BORROWED, _MOST_BORROWED_FOR_ROUTINE = 0.15, 0.05
 
 
 class Funds:
@@ -36,17 +37,19 @@ class Funds:
         """The savings that are not meant for this window's credit."""
         return (self._purse.saved - self.for_credit) / self.average
 
-    def units_for(self, wanted: float, is_urgent: bool = False) -> int:
-        """As much of it as can be had, from savings and then by borrowing, and if urgent from this window's credit."""
+    def units_for(self, wanted: float, most_borrowed: float = MOST_BORROWED) -> int:
+        """As much of it as can be had from savings, and then by borrowing."""
         purse, course, units = self._purse, self._course, int(wanted * self.average)
-        may_borrow = int(MOST_BORROWED * self._share.reserved) - course.borrowed
+        may_borrow = int(most_borrowed * self._share.reserved) - course.borrowed
         course.borrowed += purse.take(min(units - (purse.saved - self.for_credit), may_borrow))
-        if is_urgent:
-            # The check that follows must still be paid for.
-            kept_back = int(FOR_CHECK * self.average)
-            self.for_credit = max(min(self.for_credit, purse.saved - units - kept_back), self._least_credit)
-            units = min(units, purse.saved - self.for_credit - kept_back)
         return max(min(units, purse.saved - self.for_credit), 0)
+
+    def units_for_profile(self, wanted: float, is_routine: bool) -> int:
+        """Enough is left for a check. If need be it comes out of this window's credit, so users are bounded anew."""
+        self.units_for(wanted + FOR_CHECK, _MOST_BORROWED_FOR_ROUTINE if is_routine else MOST_BORROWED)
+        units, free = int(wanted * self.average), self._purse.saved - math.ceil(FOR_CHECK * self.average)
+        self.for_credit = max(min(self.for_credit, free - units), self._least_credit)
+        return max(min(units, free - self.for_credit), 0)
 
     def stop_saving(self, but: float) -> None:
         """At the period's end, savings are of more use as credit."""

@@ -86,7 +86,7 @@ class Knowledge(msgspec.Struct):
             for name in ("all_keys", "clear_keys", "largest", "typical"):
                 setattr(now, name, getattr(was, name) + gain * (getattr(now, name) - getattr(was, name)))
         if Kind.CENTRED_SUM in levels[0].parts:
-            self._follow_mean(levels[0], 1 if any(surprises) else memory)
+            self._follow_mean(levels[0], 1.5 if any(surprises) else memory)
         return any(surprises)
 
     def _follow_mean(self, level: NoisyParts, memory: float) -> None:

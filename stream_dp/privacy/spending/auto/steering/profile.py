@@ -27,8 +27,8 @@ _STOPS = np.minimum(_STARTS + _RUN_LENGTHS[:, None], BUCKETS)
 # One false run far out would make the noise hundreds of times too large. So a new run that is this far past any other
 # must stand this clear, or else show again in a second draw.
 _FAR, _BEYOND_DOUBT, _CONFIRMED = 3, 7.5, 3.0
-# Past the end of a run, users are taken to thin out by this factor a bucket.
-_TAIL = 0.2 ** np.arange(1, 7)
+# Past the end of a run, users are taken to thin out by this factor a bucket. Values have longer tails than counts.
+_TAILS = {True: 0.2 ** np.arange(1, 7), False: 0.33 ** np.arange(1, 9)}
 # A user's events grow as this power of their activity: ½ if heavier users send more at a time, and 1 if they come
 # more often. Real streams have some of each.
 _GROWTH = 0.55
@@ -83,12 +83,12 @@ def is_confirmed(run: slice, again: Floats, stddev: float) -> bool:
     return bool(again[run].sum() > _CONFIRMED * stddev * np.sqrt(run.stop - run.start))
 
 
-def with_tails(users: Floats, stddev: float) -> Histogram:
+def with_tails(users: Floats, stddev: float, counts: bool) -> Histogram:
     """Past each run there are likely to be a few more users, too few to be seen."""
-    filled = users.copy()
+    filled, thinning = users.copy(), _TAILS[counts]
     for last in np.flatnonzero((users[:-1] > 0) & (users[1:] == 0)):
-        tail = filled[last + 1 : last + 1 + len(_TAIL)]
-        np.maximum(tail, min(users[last], 2 * stddev) * _TAIL[: len(tail)], out=tail)
+        tail = filled[last + 1 : last + 1 + len(thinning)]
+        np.maximum(tail, min(users[last], 2 * stddev) * thinning[: len(tail)], out=tail)
     return tuple(filled.tolist()) if users.any() else ()
 
 
