@@ -9,6 +9,7 @@ weight for counts and one for values, so all blocks of one kind aim to keep the 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,7 +36,7 @@ _MOST_LOST, _MOST_LOST_IN_NOISE = 0.08, {True: 2.0, False: 0.8}
 _DISCOVERED_KEYS = 100
 # Less noise than this part of a typical key's sum is worth nothing, so values get a wider bound instead.
 _FINE_ENOUGH = 0.005
-# Before their first release with a centre, users may have spent some of the credit.
+# A user who comes now and then is taken to have this part of the credit left.
 _UNSPENT = 0.9
 
 
@@ -98,11 +99,15 @@ class NoiseChoice:
         return max((float(limits[0].users.numbers.sum()) for limits in self._limits if limits), default=0)
 
     def expected_check(self, power: int, counts_only: bool = False) -> float:
-        def of_kind(numbers: list[int]) -> float:
-            pairs = ((limit, self.stddevs[number]) for number in numbers for limit in self._limits[number])
-            return max((limit.users.scaled_down(stddev / limit.noise, power) for limit, stddev in pairs), default=0)
+        """Of the users who have used up their credit, only some are in any one window."""
 
-        return sum(map(of_kind, self._kinds[: 1 if counts_only else 2]))
+        def of_block(number: int) -> float:
+            limits = self._limits[number]
+            present = [min(2 * limits[0].users.numbers.sum() / limit.users.numbers.sum(), 1) for limit in limits]
+            found = (limit.users.scaled_down(self.stddevs[number] / limit.noise, power) for limit in limits)
+            return max(map(operator.mul, present, found), default=0)
+
+        return sum(max(map(of_block, numbers), default=0) for numbers in self._kinds[: 1 if counts_only else 2])
 
     def distance_from_centre(self) -> float:
         """How far a typical value is from the centre that it was profiled around. Infinite if that is unknown."""

@@ -6,6 +6,7 @@ Lengths here are relative to that of `lowest`.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -25,8 +26,12 @@ _RUN_LENGTHS = np.array([1, 2, 3, 4, 6, 8, 11, 15])
 _STARTS = np.arange(BUCKETS)
 _STOPS = np.minimum(_STARTS + _RUN_LENGTHS[:, None], BUCKETS)
 # One false run far out would make the noise hundreds of times too large. So a new run that is this far past any other
-# must stand this clear, or else show again in a second draw.
-_FAR, _BEYOND_DOUBT, _CONFIRMED = 3, 7.5, 3.0
+# is drawn again, and dropped unless it then stands this clear.
+_FAR, _BEYOND_DOUBT = 3, 6.2
+# Few runs are tried among the counts of ¼ to 128 events a window, so noise seldom reaches this there.
+_USUAL_COUNTS, _FAINT = slice(28, 47), 4.3
+# Users are forgotten once the log of the odds that they are still there has fallen by this much.
+_REFUTED = -1
 # Past the end of a run, users are taken to thin out by this factor a bucket. Values have longer tails than counts.
 _TAILS = {True: 0.2 ** np.arange(1, 7), False: 0.33 ** np.arange(1, 9)}
 # A user's events grow as this power of their activity: ½ if heavier users send more at a time, and 1 if they come
@@ -79,17 +84,30 @@ def doubtful_run(users: Floats, stddev: float, before: Histogram) -> slice | Non
     return None if is_clear.any() or sum(before[run.start :]) >= stddev else run
 
 
-def is_confirmed(run: slice, again: Floats, stddev: float) -> bool:
-    return bool(again[run].sum() > _CONFIRMED * stddev * np.sqrt(run.stop - run.start))
+def faint_counts(noisy: Floats, stddev: float) -> Floats:
+    """Where nobody stands out, the best run among the buckets that counts are usually in, if it is good enough."""
+    usual = np.zeros(BUCKETS)
+    usual[_USUAL_COUNTS] = noisy[_USUAL_COUNTS]
+    scores = _run_totals(usual) / np.sqrt(_RUN_LENGTHS[:, None])
+    best, first = divmod(int(scores.argmax()), BUCKETS)
+    is_in_run = (first <= _STARTS) & (_STOPS[best, first] > _STARTS) & (scores.max() > _FAINT * stddev)
+    return np.where(is_in_run, np.maximum(usual, 0), 0)
 
 
-def with_tails(users: Floats, stddev: float, counts: bool) -> Histogram:
+def unrefuted(before: Histogram, users: Floats, noisy: Floats, stddev: float) -> Floats:
+    """The heavier users of the last answer, unless this draw speaks against them. It may be too blunt to see them."""
+    heavier = np.array(before or [0.0] * BUCKETS) * (np.flatnonzero(users).max(initial=BUCKETS) < _STARTS)
+    log_odds = heavier @ (noisy - heavier / 2) / stddev**2
+    return heavier if log_odds > _REFUTED else 0 * heavier
+
+
+def with_tails(users: Floats, stddev: float, counts: bool) -> Floats:
     """Past each run there are likely to be a few more users, too few to be seen."""
     filled, thinning = users.copy(), _TAILS[counts]
     for last in np.flatnonzero((users[:-1] > 0) & (users[1:] == 0)):
         tail = filled[last + 1 : last + 1 + len(thinning)]
         np.maximum(tail, min(users[last], 2 * stddev) * thinning[: len(tail)], out=tail)
-    return tuple(filled.tolist()) if users.any() else ()
+    return filled
 
 
 @dataclass(frozen=True)
@@ -126,3 +144,15 @@ def users_in(histogram: Histogram) -> Users:
     lengths, median = 2 ** (powers / 2), int(np.searchsorted(np.cumsum(users), users.sum() / 2))
     bounds = 2 ** (np.interp(KEPT_CHOICES, kept, _LADDER) / 2)
     return Users(lengths, numbers, bounds, float(numbers @ lengths), float(np.interp(median - 3, _LADDER, kept)))
+
+
+def usual_bound(histogram: Histogram) -> float:
+    """The length that keeps 19 events in 20."""
+    return float(np.interp(0.95, KEPT_CHOICES, users_in(histogram).bounds))
+
+
+def lengthened(histogram: Histogram, squares: float, users: float = 1) -> Histogram:
+    """With squared lengths about `squares` times as large, and `users` times as many users."""
+    shift = round(math.log2(squares))
+    moved = (0.0,) * shift + tuple(number * users for number in histogram[: len(histogram) - shift])
+    return moved if any(moved) else histogram
