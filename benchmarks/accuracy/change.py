@@ -51,7 +51,9 @@ def score(stream: Stream) -> Scored:
         columns.append([[release.stats[stat][name] for stat in STATS] for name in ("value", "low", "high")])
         caveats.append(bool(release.caveats))
         kept.append(metric.kept)
-        noise.append([each["stddev"] for each in (release.stats["count"], release.stats["sum"], *release.parts.values())])
+        noise.append(
+            [each["stddev"] for each in (release.stats["count"], release.stats["sum"], *release.parts.values())]
+        )
     truth, stddevs, (value, low, high) = np.array(truths), np.array(noise), np.array(columns, float).swapaxes(0, 1)
     outside = np.fmax(np.fmax(low - truth, truth - high), 0)
     counts = truth[:, :1]

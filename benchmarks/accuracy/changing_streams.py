@@ -23,11 +23,15 @@ REAL = {"flights": flights, "groceries": groceries}
 def real_days(name: str, keys: int) -> list[Events]:
     """The commonest keys keep their own number, and the others share the last."""
     table = REAL[name]().drop_null()
-    user, key = (pa.compute.dictionary_encode(table[each].combine_chunks()).indices.to_numpy() for each in ("user", "key"))
+    user, key = (
+        pa.compute.dictionary_encode(table[each].combine_chunks()).indices.to_numpy() for each in ("user", "key")
+    )
     key = np.minimum(np.argsort(np.argsort(-np.bincount(key)))[key], keys - 1)
     time = table["time"].to_numpy()
     day = (time - time.min()) // np.timedelta64(1, "D")
-    return [Events(user[day == n], key[day == n], table["value"].to_numpy()[day == n].astype(float)) for n in range(364)]
+    return [
+        Events(user[day == n], key[day == n], table["value"].to_numpy()[day == n].astype(float)) for n in range(364)
+    ]
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,9 @@ class Stream:
             if self.what == "values":
                 value = np.clip(np.where(changed, value * factor, value), *RANGE)
             else:
-                rows = np.repeat(np.arange(len(user)), np.where(changed, factor + random.random(len(user)), 1).astype(int))
+                rows = np.repeat(
+                    np.arange(len(user)), np.where(changed, factor + random.random(len(user)), 1).astype(int)
+                )
                 copy = np.arange(len(rows)) - np.searchsorted(rows, rows)
                 user, key, value = user[rows] + (self.what == "users") * (copy << 32), key[rows], value[rows]
             yield Events(user, key, value), users

@@ -39,7 +39,7 @@ def main() -> int:
     logging.disable(logging.WARNING)
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
-    bounds = sum(map(len, (attacks.CASES, GATES, periods.METRICS, questions.METRICS, auto.METRICS))) + 2
+    bounds = sum(map(len, (attacks.CASES, GATES, periods.METRICS, questions.METRICS, auto.METRICS))) + 3
     sampler, error, passed = ExactSampler(), ERROR / bounds, []
     print(f"Lower bounds from {trials:,} trials. Those of the real code hold together with {1 - ERROR:.1%} confidence.")
 
@@ -76,18 +76,23 @@ def main() -> int:
         real, planted = (periods.audit_late_key(trials // 4, error, sampler, f) for f in ("", periods.NO_EARLIER_NOISE))
         passed.append(_row(["running, discovered"], periods.LATE_KEY_EPSILON, real, [planted], 2))
 
-    faults = (attacks.SMALL_NOISE, auto.CREDIT_TWICE, auto.FORGOTTEN_SPEND)
+    faults = (attacks.SMALL_NOISE, auto.CREDIT_TWICE, auto.FORGOTTEN_SPEND, auto.CARRIED_CREDIT)
     _heading("automatic bounds", "claimed ε", "real code", *faults)
     for name in auto.METRICS if "auto" in options.only else ():
         real = auto.audit_spending(name, trials, error, sampler)
         faulty = [auto.audit_spending(name, trials // 2, error, sampler, fault) for fault in faults]
         passed.append(_row([name], attacks.EPSILON["gaussian"], real, faulty, 2))
 
-    faults = (auto.EXACT_PROFILE, auto.EXACT_CHOICE)
-    _heading("their profile", "claimed ε", "real code", *faults)
+    _heading("their first release", "ε over the ledger's", "real code", auto.FREE_OPENING)
     if "auto" in options.only:
-        real, *faulty = (auto.audit_profile(max(trials // 200, 60), error, sampler, fault) for fault in ("", *faults))
-        passed.append(_row(["automatic, count"], auto.PROFILE_EPSILON, real, faulty, 2))
+        real, planted = (auto.audit_opening(trials, error, sampler, fault) for fault in ("", auto.FREE_OPENING))
+        passed.append(_row(["automatic, count"], 1, real, [planted], 2))
+
+    faults = (auto.EXACT_PROFILE, auto.EXACT_CHECK, auto.EXACT_CHOICE, auto.EXACT_CAVEAT)
+    _heading("their looks", "claimed ε", "real code", *faults)
+    if "auto" in options.only:
+        real, *faulty = (auto.audit_looks(max(trials // 200, 60), error, sampler, fault) for fault in ("", *faults))
+        passed.append(_row(["automatic, count"], auto.LOOKS_EPSILON, real, faulty, 2))
     return 0 if all(passed) else 1
 
 

@@ -32,7 +32,7 @@ class MetricPlan(RulePlan):
     """`scheduled` is the number of windows in a period, and `values` the noisy numbers in a release.
 
     `typical_events` is the size of the key that `margin` is for. With automatic bounds, `activity` has the `stddev`
-    for each of several kinds of user.
+    for each of several kinds of user, and `check_stddev` is the noise of a window's check, in users.
     """
 
     window: str
@@ -48,6 +48,7 @@ class MetricPlan(RulePlan):
     activity: dict[str, dict[str, float]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     every: str | None = None
+    check_stddev: float | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
             f"one window costs more than the metric's share ({reserved / UNITS:.6g}) of the budget; "
             "lower its epsilon or delta, or raise its share",
         )
+    share = Share.unspent(spec.budget, scheduled, reserved)
     return MetricPlan(
         **vars(chosen),
         window=str(metric.window),
@@ -127,7 +129,8 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         every=str(metric.every) if metric.every else None,
         totals=totals[spec.budget.composition],
         activity=noise_by_activity(metric, chosen),
-        warnings=list(advice(metric, spending.mechanism(Share.unspent(spec.budget, scheduled, reserved)), chosen)),
+        warnings=list(advice(metric, spending.mechanism(share), chosen)),
+        check_stddev=spending.check_stddev(share),
     )
 
 

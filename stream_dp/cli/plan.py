@@ -79,6 +79,11 @@ def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
             for kind, stddevs in metric.activity.items()
         ]
         terminal.show_table(["  if users have", *(f"σ of {stat}" for stat in metric.stddev)], kinds)
+    if metric.check_stddev:
+        terminal.show(
+            f"  A window's check has σ = {metric.check_stddev:,.0f} users, so the bounds follow a change in "
+            f"{4 * metric.check_stddev:,.0f} users or more."
+        )
     keys = [("A key", metric.discovery), *((f"A total by {', '.join(t.by)}", t.discovery) for t in metric.totals)]
     for key, found in keys:
         if found:

@@ -1,4 +1,4 @@
-"""Tells the operator when fixed bounds cut off much of a metric. The figures are exact, so only the log has them."""
+"""Tells the operator when bounds cut off much of a metric. The figures are exact, so only the log has them."""
 
 from __future__ import annotations
 
@@ -26,9 +26,8 @@ class CutOff:
         self._told: defaultdict[str, float] = defaultdict(lambda: -math.inf)
 
     def add(self, revision: Revision, offered: float, kept: float) -> None:
-        if spending_for(revision.definition).has_stated_bounds:
-            self._metrics[revision.metric] = revision.definition
-            self._events[revision.metric] += offered, kept
+        self._metrics[revision.metric] = revision.definition
+        self._events[revision.metric] += offered, kept
 
     def warn(self, at_most_every: float = 0) -> None:
         """For each metric, about the windows since it was last looked at. The interval is in seconds."""
@@ -41,11 +40,6 @@ class CutOff:
 
 
 def _message(metric: Metric, fraction: float) -> str:
-    of_users, spending = set(metric.stats) == {"users"}, spending_for(metric)
-    limits = ["max_keys", *([] if of_users else ["max_events"]), *(["max_windows"] if spending.allowance else [])]
-    automatic = metric.noise == "gaussian" and not spending.accumulates and metric.epsilon is None
-    remedy = ('Set bounds = "auto", or raise ' if automatic else "Raise ") + " or ".join(limits)
-    return (
-        f"its bounds cut off {fraction:.0%} of the {'users of its keys' if of_users else 'events'}, which its "
-        f"intervals do not show. {remedy}. This figure is exact: do not publish it"
-    )
+    cut = "users of its keys" if set(metric.stats) == {"users"} else "events"
+    remedy = spending_for(metric).advice_when_cut()
+    return f"its bounds cut off {fraction:.0%} of the {cut}{remedy}. This figure is exact: do not publish it"

@@ -83,6 +83,8 @@ def _metric_status(
         first = min(max(windows.start, accounts.through(period, account), upcoming), windows.stop)
         terms = terms.at(min(first, windows.stop - 1))
         each = terms.fixed or accounts.window_units(period, account, len(windows))
+        if terms.plans_what_is_left:
+            each = (reserved - spent) // max(len(windows) - accounts.released(period, account), 1) or each
         left = min((reserved - spent) // each if each else 0, windows.stop - first)
         if terms.is_prepaid:
             each, left = 0, windows.stop - first if reserved else 0

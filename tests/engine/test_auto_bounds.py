@@ -1,13 +1,16 @@
 """`bounds = "auto"` as its users meet it: accuracy, separate runs, faults, roll-ups and verification."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import stream_dp
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.errors import ShardsRecoveringError, SpecError, UnavailableError
-from stream_dp.privacy.spending.auto.credit import Counters
+from stream_dp.privacy.spending.auto.credit import Purse
 from stream_dp.privacy.spending.auto.debits import AutoDebits
+from stream_dp.privacy.spending.auto.looks import Looks
 from stream_dp.reports.verification import verify_budget
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
@@ -163,22 +166,27 @@ def test_with_the_journal_gone_or_old_nothing_is_published(ledger, redis, damage
     assert [site.release(window)["status"] for window in (2, 3)] == ["withheld"] * 2
 
 
-def credit_twice(counters):
-    counters.credit, counters.undivided = counters.credit + 2 * counters.undivided, 0
+def credit_twice(purse, units):
+    purse.saved, purse.credit = purse.saved - units, purse.credit + 2 * units
 
 
-def spend_too_much(debits, terms):
-    debits._terms = type(terms)(terms.yardstick, 2 * terms.credit, terms.steps)
+def free_looks(looks, exact, units, draw=Looks._draw):
+    looks._purse.saved += units
+    return draw(looks, exact, units)
+
+
+def spend_too_much(debits, terms, close, bound=AutoDebits.bound):
+    return bound(debits, replace(terms, credit=2 * terms.credit, steps=(1e9,)), close)
 
 
 @pytest.mark.parametrize(
     ("fault", "problem"),
     [
-        ((Counters, "credit_the_rest", credit_twice), "release 1 of s was charged"),
-        ((Counters, "take_savings", lambda counters: counters.saved), "release 1 of s was charged"),
-        ((AutoDebits, "follow", spend_too_much), "a user has spent more than their credit"),
+        ((Purse, "grant", credit_twice), "release 1 of s was charged"),
+        ((Looks, "_draw", free_looks), "release 1 of s was charged"),
+        ((AutoDebits, "bound", spend_too_much), "a user has spent more than their credit"),
     ],
-    ids=["credit counted twice", "savings spent twice", "a user past their credit"],
+    ids=["credit counted twice", "looks that are not paid for", "a user past their credit"],
 )
 def test_verification_finds_a_planted_fault(monkeypatch, fault, problem):
     monkeypatch.setattr(*fault)

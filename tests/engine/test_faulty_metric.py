@@ -6,16 +6,16 @@ import stream_dp
 from stream_dp.engine.serve.coordinator import Settings
 from stream_dp.engine.serve.log_shard import LogShard
 from stream_dp.privacy.noise.noiser import Noiser
-from stream_dp.privacy.spending.auto.advisor import Advisor
 from stream_dp.privacy.spending.auto.debits import AutoDebits
-from stream_dp.privacy.spending.auto.steering import Steering
+from stream_dp.privacy.spending.auto.states import Learnt
+from stream_dp.privacy.spending.auto.steering.advisor import Advisor
 from tests.support import services
 from tests.support.ledgers import stored_releases
 from tests.support.services import events, served_spec
 
 SPEC = served_spec({"faulty": {"bounds": "auto", "max_events": None}, "sound": {}})
 
-FAULTS = [(Advisor, "choose_noise"), (Steering, "take_records"), (AutoDebits, "profile"), (AutoDebits, "take_records")]
+FAULTS = [(Advisor, "review"), (Learnt, "take_records"), (AutoDebits, "bound"), (AutoDebits, "take_records")]
 
 
 @pytest.fixture(params=FAULTS, ids=lambda place: f"{place[0].__name__}.{place[1]}")

@@ -1,4 +1,4 @@
-"""A way of spending may declare state that outlives its period. No shipped way does, so this one is the test's own."""
+"""A way of spending may declare state that outlives its period. This one keeps its users' debits for life."""
 
 import pytest
 

@@ -33,7 +33,7 @@ ADVERSARIES = {
 }
 
 
-def window_totals(spec, debits, batches, times=1):
+def window_state(spec, batches, times=1):
     """`times` repeats every event, for counts that are too large to send."""
     layout = layouts_of(spec)["m"]
     state = WindowState(layout)
@@ -41,7 +41,11 @@ def window_totals(spec, debits, batches, times=1):
         state.add(batch_of(spec, events))
     cells = state.snapshot().cells.copy()
     cells[:, EVENTS:] *= times
-    return WindowState(layout, Snapshot(cells, state.snapshot().texts)).totals(debits.bound)
+    return WindowState(layout, Snapshot(cells, state.snapshot().texts))
+
+
+def window_totals(spec, debits, batches, times=1):
+    return window_state(spec, batches, times).totals(debits.bound)
 
 
 def period_totals(spec, windows, times=1):

@@ -73,14 +73,19 @@ def test_automatic_bounds_stay_below_their_claim(name):
     assert 0.4 < auto.audit_spending(name, 4000, ERROR, ExactSampler()) / attacks.EPSILON["gaussian"] <= 1
 
 
-@pytest.mark.parametrize("fault", [auto.CREDIT_TWICE, auto.FORGOTTEN_SPEND])
+@pytest.mark.parametrize("fault", [auto.CREDIT_TWICE, auto.FORGOTTEN_SPEND, auto.CARRIED_CREDIT])
 def test_the_audit_catches_a_user_who_spends_too_much(fault):
     assert auto.audit_spending("automatic, count", 8000, 1e-3, SeededNoise(), fault) > attacks.EPSILON["gaussian"]
 
 
-@pytest.mark.parametrize("fault", ["", auto.EXACT_PROFILE, auto.EXACT_CHOICE])
-def test_a_profile_stays_below_its_claim_unless_exact_data_gets_through(fault):
-    assert (auto.audit_profile(32, 1e-2, SeededNoise(), fault) > auto.PROFILE_EPSILON) == bool(fault)
+@pytest.mark.parametrize("fault", ["", auto.FREE_OPENING])
+def test_a_first_release_stays_below_its_charge_unless_its_opening_balance_is_free(fault):
+    assert (auto.audit_opening(8000, 1e-3, SeededNoise(), fault) > 1) == bool(fault)
+
+
+@pytest.mark.parametrize("fault", ["", auto.EXACT_PROFILE, auto.EXACT_CHECK, auto.EXACT_CHOICE, auto.EXACT_CAVEAT])
+def test_profiles_checks_and_caveats_stay_below_their_claim_unless_exact_data_gets_through(fault):
+    assert (auto.audit_looks(32, 1e-2, SeededNoise(), fault) > auto.LOOKS_EPSILON) == bool(fault)
 
 
 def test_a_running_total_does_not_tell_when_its_key_began_unless_the_earlier_noise_is_left_out():

@@ -25,7 +25,7 @@ def audit_automatic(accepted, releases, spends, epsilon):
     # At so large an ε, μ is within a millionth of this whatever δ is.
     whole = brentq(lambda mu: mu / 2 - epsilon / mu + 5, 1, epsilon) ** 2
     events = [event for event in accepted if event["metric"] == AUTOMATIC]
-    problems, spent, recent, profiles = [], Counter(), set(), 0
+    problems, spent, users, profiles = [], Counter(), [], 0
     for release in (release for release in releases if release["metric"] == AUTOMATIC):
         (start, end), count, bounds = span(release), release["stats"]["count"], release["bounds"]
         sent, kept = Counter(event["user"] for event in events if start <= event["time"] < end), 0
@@ -36,11 +36,12 @@ def audit_automatic(accepted, releases, spends, epsilon):
             kept += length * (taken / wanted) ** 0.5
         if abs(count["value"][0] - kept) > 0.5 + 7 * count["stddev"]:
             problems.append(f"{AUTOMATIC} at {release['start']}: released {count['value'][0]}, but should keep {kept}")
-        recent.update(sent)
-        if "profile" in bounds:
-            if (found := sum(bounds["profile"]["histograms"][0]["users"])) != len(recent):
-                problems.append(f"the profile at {release['start']} has {found} users, but {len(recent)} had events")
-            recent, profiles = set(), profiles + 1
+        users.append(set(sent))
+        for profile in filter(None, (bounds.get("profile"), bounds.get("second_profile"))):
+            found, active = sum(profile["histograms"][0]["users"]), len(set().union(*users[-profile["windows"] :]))
+            if found != active:
+                problems.append(f"the profile at {release['start']} has {found} users, but {active} had events")
+            profiles += 1
     replayed, stored = np.sort(list(spent.values())), np.sort(list(spends.values()))
     if len(replayed) != len(stored) or not np.allclose(replayed, stored, rtol=0.02, atol=0):
         problems.append(f"{AUTOMATIC}: the journal does not hold what users have spent")

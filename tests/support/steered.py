@@ -10,7 +10,7 @@ from stream_dp.engine.cluster.shard import Shard
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.noise.noiser import Noiser
-from stream_dp.privacy.spending.auto.credit import Profile
+from stream_dp.privacy.spending.auto.looks import Looks
 from tests.privacy.driving import SeededNoise, batch_of
 from tests.support.ledgers import Term
 
@@ -58,24 +58,23 @@ class Steered:
 
     def release_with_loss(self, window):
         """Also Σ (exact number / its noise)² over all that got noise. For a lone user, that is their μ²."""
-        drawn, add_noise, loss = Profile.drawn, Noiser.add_noise, [Fraction(0)]
+        draw, add_noise, loss = Looks._draw, Noiser.add_noise, [Fraction(0)]
 
         def note(squares, scales):
             # A discrete Gaussian of variance σ² + 4 is as private as a continuous one of σ².
             loss[0] += squares / (Fraction(min(scales)) ** 2 - 4)
 
-        def noted_profile(exact, *args):
-            profile = drawn(exact, *args)
-            # The sampler draws in steps, and a user is as many steps as the scale is of the profile's noise.
-            note(_squares(exact) * round(self._scales[-1] / profile.users.stddev) ** 2, self._scales[-1:])
-            return profile
+        def noted_look(looks, exact, units):
+            drawn = draw(looks, exact, units)
+            note(_squares(exact), [self._scales.pop()])
+            return drawn
 
-        def noted_release(noiser, totals, *args):
-            before, release = len(self._scales), add_noise(noiser, totals, *args)
-            note(sum(_squares(level.sums) for level in totals.levels), self._scales[before:])
+        def noted_release(noiser, totals, *args, **more):
+            release = add_noise(noiser, totals, *args, **more)
+            note(sum(_squares(level.sums) for level in totals.levels), self._scales)
             return release
 
-        with mock.patch.object(Profile, "drawn", noted_profile), mock.patch.object(Noiser, "add_noise", noted_release):
+        with mock.patch.object(Looks, "_draw", noted_look), mock.patch.object(Noiser, "add_noise", noted_release):
             return self.release(window), loss[0]
 
 

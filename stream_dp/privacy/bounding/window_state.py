@@ -164,6 +164,8 @@ class Tally:
     sums: Integers
     touched: NDArray[np.bool_]
     kept: float = 0.0
+    # What a user who is kept whole adds to a key's `users`.
+    steps_a_user: float = STEP
 
     @classmethod
     def empty(cls, window: UserCells, texts: Texts | None) -> Tally:
@@ -177,7 +179,7 @@ class Tally:
         if parts.keys() - {Kind.USERS, Kind.VECTOR}:
             return float(rows[:, cells.EVENTS].sum()), self.kept
         if Kind.USERS in parts:
-            return len(rows), float(self.sums[:, parts[Kind.USERS].offset].sum(dtype=np.float64)) / STEP
+            return len(rows), float(self.sums[:, parts[Kind.USERS].offset].sum(dtype=np.float64)) / self.steps_a_user
         return 0, 0
 
     def totals(self) -> Totals:

@@ -61,6 +61,8 @@ class Spending:
     name: ClassVar[str | None] = None
     # Whether the period's first release is charged the whole share, and the later ones nothing.
     prepaid: ClassVar[bool] = False
+    # Whether each window gets an even part of what is unspent, so that the share lasts whatever earlier ones took.
+    plans_what_is_left: ClassVar[bool] = False
     # What is carried from window to window, in a journal.
     carries: ClassVar[tuple[Carried, ...]] = ()
     # Whether a period's windows must be released by the calendar, and whether they can go on if its state is lost.
@@ -136,6 +138,15 @@ class Spending:
     def note(self, windows: int) -> str | None:
         """What `plan` tells the operator about this way of spending."""
         return None
+
+    def advice_when_cut(self) -> str:
+        """Ends the sentence that tells the operator how much the bounds cut off."""
+        metric = self.metric
+        limits = ["max_keys", *(["max_events"] if set(metric.stats) != {"users"} else [])]
+        limits += ["max_windows"] if self.allowance else []
+        could_be_automatic = metric.noise == "gaussian" and not self.accumulates and metric.epsilon is None
+        remedy = 'Set bounds = "auto", or raise' if could_be_automatic else "Raise"
+        return f", which its intervals do not show. {remedy} {' or '.join(limits)}"
 
     def describe_bounds(self) -> str:
         """For the privacy report."""

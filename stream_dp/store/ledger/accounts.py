@@ -41,6 +41,10 @@ class AccountTerms:
     def is_prepaid(self) -> bool:
         return WAYS[self.mode].prepaid
 
+    @property
+    def plans_what_is_left(self) -> bool:
+        return WAYS[self.mode].plans_what_is_left
+
     def at(self, window: int) -> AccountTerms:
         for until, fixed, mode, max_windows in self.earlier:
             if window < until:

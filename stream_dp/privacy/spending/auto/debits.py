@@ -16,6 +16,7 @@ from functools import partial
 import numpy as np
 
 from stream_dp.privacy.bounding.cell_table import Integers
+from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Tally
 from stream_dp.privacy.noise.noisy import Floats, Record
@@ -111,9 +112,10 @@ class AutoDebits:
         for places, spent in self._before_try if self._tried_step == terms.yardstick.step else ():
             self._users.rows.spent[places] = spent
         self._tried_step, self._before_try, scaled_down = terms.yardstick.step, [], np.zeros(2, np.int64)
-        return close(partial(self._bound, terms, scaled_down)), scaled_down
+        return close(partial(self.bound_partition, terms, scaled_down)), scaled_down
 
-    def _bound(self, terms: Terms, scaled_down: Integers, tallies: Sequence[Tally]) -> None:
+    def bound_partition(self, terms: Terms, scaled_down: Integers, tallies: Sequence[Tally]) -> None:
+        """Debit one partition's users, add them to its tallies, and add to the check's sums."""
         places, rows, blocks = self._measure(terms.yardstick, tallies)
         self._before_try.append((places, rows.spent.copy()))
         spent, nothing = rows.spent.copy(), np.zeros(len(places))
@@ -141,6 +143,9 @@ class AutoDebits:
         for row, weights in enumerate((both, first)):
             scaled_down[row] += ((1 - weights[weights < 1]) ** terms.power * STEPS_A_USER).astype(np.int64).sum()
         tallies[0].kept = blocks[0].events_kept(first)
+        for block, steps in zip(self._blocks, terms.steps, strict=True):
+            if block.part.kind == Kind.USERS:
+                tallies[block.level].steps_a_user = steps
 
     def apply(self, record: Record) -> None:
         rows = record["rows"]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.accounting.mechanism import Mechanism
@@ -14,7 +17,7 @@ from stream_dp.privacy.noise.noisy import Calibration, NoisyParts, Verdict
 from stream_dp.privacy.spending.auto.credit import Purse
 from stream_dp.privacy.spending.auto.looks import Looks, look_stddev
 from stream_dp.privacy.spending.auto.steering.funds import FOR_CHECK, FOR_LOOKS, MOST_BORROWED
-from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT
+from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT, Terms, Yardstick, blocks_of
 from stream_dp.privacy.spending.base import Share, Spending
 from stream_dp.privacy.spending.state import (
     COUNTERS,
@@ -30,6 +33,7 @@ from stream_dp.privacy.spending.state import (
 from stream_dp.spec.metric import Level
 
 if TYPE_CHECKING:
+    from stream_dp.privacy.bounding.window_state import Bounder
     from stream_dp.privacy.noise.sampler import Sampler
 
 # A window borrows at most this part of what the later ones have.
@@ -53,7 +57,7 @@ class AutoMechanism(Mechanism):
 
 class AutoBounds(Spending):
     name, carries, has_stated_bounds = "auto", (DEBITS, COUNTERS, KNOWLEDGE), False
-    can_start_afresh = True
+    plans_what_is_left = can_start_afresh = True
 
     def mechanism(self, share: Share) -> AutoMechanism:
         """What is unspent is planned over the unreleased windows, so the last of them is always paid for."""
@@ -110,6 +114,13 @@ class AutoBounds(Spending):
         longest = math.sqrt(bounded.terms.credit * SQUARED_STEPS_A_UNIT)
         return Collected(bounded.totals, calibration=Calibration(parts, longest, centre, review))
 
+    def bounder(self) -> Bounder:
+        """With no looks to go by, every user has one unit of credit. That is enough to load the kernels."""
+        from stream_dp.privacy.spending.auto.debits import AutoDebits
+
+        terms = Terms(Yardstick(1, 0.0, 1), 1, (1.0,) * len(blocks_of(self.metric)))
+        return partial(AutoDebits(self.metric).bound_partition, terms, np.zeros(2, np.int64))
+
     def planned_parts(self, level: Level, mechanism: Mechanism, windows: int) -> tuple[dict[Kind, Part], float]:
         """The noise is taken to settle where a user with one event in every window just fits."""
         assert isinstance(mechanism, AutoMechanism)
@@ -124,6 +135,9 @@ class AutoBounds(Spending):
             "Bounds are automatic, so the noise will follow the users. The figures above are for users with one event "
             f"in every window.{values if self.metric.range else ''}"
         )
+
+    def advice_when_cut(self) -> str:
+        return ". Readers get an estimate of that, as `kept`. A larger share or a longer window lets more be kept"
 
     def describe_bounds(self) -> str:
         return (

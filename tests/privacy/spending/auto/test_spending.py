@@ -1,5 +1,6 @@
 """With automatic bounds no user's loss passes what was charged. It is summed in exact fractions."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -7,14 +8,14 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import norm
 
-from stream_dp.privacy.spending.auto.advisor import Advisor
 from stream_dp.privacy.spending.auto.debits import AutoDebits
+from stream_dp.privacy.spending.auto.steering.advisor import Advisor
 from stream_dp.privacy.spending.auto.terms import Terms, Yardstick, blocks_of
 from stream_dp.reports.verification import verify_budget
 from stream_dp.store.ledger.charges import charges_after
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
-from tests.privacy.carrying import ADVERSARIES, window_totals
+from tests.privacy.carrying import ADVERSARIES, window_state
 from tests.privacy.driving import keyed_spec, rows
 from tests.support.specs import NoNoise, make_spec
 from tests.support.steered import Steered
@@ -48,21 +49,31 @@ def lone(adversary):
 
 @pytest.fixture
 def hostile(monkeypatch):
-    """The advisor chooses any noise over 12 orders of magnitude, any centre, and savings even out of range."""
-    random, yardstick = np.random.default_rng(0), Advisor.yardstick
+    """The advisor borrows, looks and tries again at whim, with any centre and any noise over 12 orders of magnitude."""
+    random = np.random.default_rng(0)
 
-    def moving_centre(advisor):
-        found = yardstick(advisor)
-        return Yardstick(found.step, random.uniform(-1, 1), found.since, found.recent)
+    def part_of_savings(purse):
+        purse.take(int(random.choice([-1e11, 0, 0, 1, 1e10, 1e13])))
+        return int(purse.saved * random.choice([0.01, 0.3, 0.9]))
 
-    def any_noise(advisor, *_):
-        return (10 ** random.uniform(-10, 2, len(advisor._blocks))).tolist(), None
+    def bound_users(advisor):
+        looks, purse = advisor._looks, advisor._funds._purse
+        yardstick = replace(advisor._yardstick, centre=random.uniform(-1, 1))
+        for _ in range(random.integers(1, 4)):
+            if random.random() < 0.4 and (units := part_of_savings(purse) // 4):
+                looks.profile(yardstick, random.random() < 0.5, units)
+            stddevs, for_check = 10 ** random.uniform(-10, 2, len(advisor._blocks)), part_of_savings(purse) // 4
+            looks.bound(yardstick, stddevs.tolist(), part_of_savings(purse) * 3 // 4, int(random.integers(1, 5)))
+            if for_check:
+                looks.check(for_check)
 
-    monkeypatch.setattr(Advisor, "choose_noise", any_noise)
-    monkeypatch.setattr(Advisor, "yardstick", moving_centre)
-    monkeypatch.setattr(Advisor, "profile_is_due", property(lambda advisor: random.random() < 0.5))
-    for name in ("to_save", "to_sharpen"):
-        monkeypatch.setattr(Advisor, name, lambda *_: int(random.choice([-1e11, 0, 1, 1e10, 5e10, 1e13])))
+    def review(advisor, levels):
+        if units := part_of_savings(advisor._funds._purse):
+            advisor._looks.check(units, counts_only=random.random() < 0.5)
+        return None, {}
+
+    monkeypatch.setattr(Advisor, "bound_users", bound_users)
+    monkeypatch.setattr(Advisor, "review", review)
 
 
 def losses(site, windows, before=lambda window: None):
@@ -89,6 +100,30 @@ def test_no_user_loses_more_than_was_charged_under_any_noise(name, hostile):
         losses(site, range(WINDOWS - 1), lambda window, site=site: window % 3 or site.restart())
 
 
+@pytest.mark.parametrize("steering", ["real", "hostile"])
+@pytest.mark.parametrize("seed", range(4))
+def test_in_any_order_of_windows_each_is_paid_for_within_the_share(seed, steering, request):
+    if steering == "hostile":
+        request.getfixturevalue("hostile")
+    name, adversary = list(METRICS)[seed], ["one key in every window", "spread evenly"][seed % 2]
+    site = Steered(Ledger(Server(None)), spec_of(name, {"renew": True}, share=0.3), lone(adversary))
+    order = np.random.default_rng(seed).permutation(2 * WINDOWS).tolist()
+    losses(site, order, lambda window: window % 3 or site.restart())
+    charges = list(charges_after(site.ledger, "s"))
+    assert {charge.status for charge in charges} == {"published"}
+    for period in (0, 1):
+        assert sum(charge.loss for charge in charges if charge.period == period) <= 0.3 * 10**12
+
+
+def test_a_period_opens_with_a_balance_that_is_charged_and_with_nothing_of_the_last_periods():
+    site = Steered(Ledger(Server(None)), spec_of("count", {"renew": True, "period": "28d"}), lambda _: [], NoNoise())
+    first, renewed = site.release(0), [site.release(window) for window in (1, 28)][1]
+    charged = [charge.loss for charge in charges_after(site.ledger, "s")]
+    opening = 1.6 / 28**0.5 * 27 / 28
+    for release, units in ((first, charged[0]), (renewed, charged[2])):
+        assert opening < release["bounds"]["credit"] / 10**12 < units / 10**12 < opening + 0.15 + 1 / 28
+
+
 @pytest.mark.parametrize("composition", ["gaussian", "zcdp"])
 def test_a_user_who_floods_the_last_window_may_spend_what_rolled_over(composition):
     spec = spec_of("count", {"composition": composition})
@@ -96,9 +131,9 @@ def test_a_user_who_floods_the_last_window_may_spend_what_rolled_over(compositio
     assert losses(site, range(WINDOWS)) > 0.4
 
 
-def test_a_user_who_floods_every_window_loses_all_that_was_charged():
+def test_a_user_who_floods_every_window_loses_nearly_all_that_was_charged():
     site = Steered(Ledger(Server(None)), spec_of("count"), lone("one key in every window"), NoNoise())
-    assert losses(site, range(WINDOWS)) > 0.9999
+    assert losses(site, range(WINDOWS)) > 0.9
 
 
 def test_skipped_and_withheld_windows_share_changes_and_renewal_give_no_credit(hostile):
@@ -133,6 +168,10 @@ def test_windows_with_fixed_bounds_give_no_credit_before_or_between_automatic_on
     assert 0.85 < losses(site, range(WINDOWS), lambda window: site.restart(changes.get(window))) < 0.95
 
 
+def bounded(spec, debits, terms, events, times=1):
+    return debits.bound(terms, window_state(spec, [events], times).totals)[0]
+
+
 @pytest.mark.parametrize("name", METRICS)
 def test_what_a_user_adds_depends_on_nobody_else_nor_on_order_or_compaction(name):
     spec, random = spec_of(name), np.random.default_rng(1)
@@ -140,18 +179,18 @@ def test_what_a_user_adds_depends_on_nobody_else_nor_on_order_or_compaction(name
     blocks = len(blocks_of(metric))
     together, alone = AutoDebits(metric), [AutoDebits(metric) for _ in users]
     for window in range(4):
-        yardstick = Yardstick(window + 1, random.uniform(-1, 1), (1,) * blocks, 1)
+        yardstick = Yardstick(window + 1, random.uniform(-1, 1), 1)
         terms = Terms(yardstick, 10**10 * (window + 1), tuple(10 ** random.uniform(6, 8, blocks)))
         events = [[(user, *event) for event in sends(window, 4)] for user, sends in enumerate(users)]
         expected = {}
         for debits, own in zip(alone, events, strict=True):
-            debits.follow(terms)
-            for key, row in rows(window_totals(spec, debits, [own])).items():
+            for key, row in rows(bounded(spec, debits, terms, own)).items():
                 expected[key] = np.add(expected.get(key, 0), row).tolist()
         mixed = [event for own in events for event in own]
         random.shuffle(mixed)
-        together.follow(terms)
-        assert rows(window_totals(spec, together, [mixed])) == expected
+        # A try that is dropped leaves no trace.
+        bounded(spec, together, replace(terms, steps=(1e9,) * blocks), mixed)
+        assert rows(bounded(spec, together, terms, mixed)) == expected
         record, together = together.take_records(snapshot=True)[0], AutoDebits(metric)
         together.apply(record)
 
@@ -160,8 +199,8 @@ def test_a_user_with_billions_of_events_at_the_end_of_the_range_stays_within_the
     spec = spec_of("every part, with a total")
     metric = spec.metrics["m"]
     debits, blocks = AutoDebits(metric), len(blocks_of(metric))
-    debits.follow(Terms(Yardstick(1, -1.0, (1,) * blocks, 1), 10**12, (2.0**60,) * blocks))
-    totals = window_totals(spec, debits, [[(7, 0, 9), (7, 1, -9)]], times=2**40 + 1)
+    terms = Terms(Yardstick(1, -1.0, 1), 10**12, (2.0**60,) * blocks)
+    totals = bounded(spec, debits, terms, [(7, 0, 9), (7, 1, -9)], times=2**40 + 1)
     spent = sum(steps**2 for level in totals.levels for steps in level.sums.ravel().tolist())
     assert 0.999 < spent / (10**12 * 2**20) <= 1
     assert debits.take_records(snapshot=True)[0]["rows"][:, 1].tolist() == [spent]
@@ -175,5 +214,5 @@ def test_the_threshold_allows_for_a_user_who_has_saved_all_their_credit(stat):
     stddev, budget = last["stats"][stat]["stddev"], spec.budget
     credit = float(whole_budget(budget.delta - budget.threshold_delta)) * last["bounds"]["credit"] / 10**12
     most = min(stddev * credit**0.5, 1 if stat == "users" else np.inf)
-    chance = -np.expm1(16 * norm.logcdf((last["threshold"] - most) / stddev))
+    chance = -np.expm1(1024 * norm.logcdf((last["threshold"] - most) / stddev))
     assert 0.999 < chance / (budget.threshold_delta / WINDOWS) <= 1

@@ -31,7 +31,7 @@ _NOISE_WEIGHT, _DISCOVERY_NOISE_WEIGHT = 0.33, 9.0
 _CLEAR_WEIGHT = 0.05
 # Whatever that gives, the largest key loses at most this part of itself, or so many standard deviations of a count or
 # of values. An interval allows for what counts are known to lose, but nobody knows which way values were pulled.
-_MOST_LOST, _MOST_LOST_IN_NOISE = 0.08, {True: 2.0, False: 0.8}
+_MOST_LOST, _MOST_LOST_IN_NOISE = 0.08, {True: 2.0, False: 1.3}
 # The keys that a metric with discovery is taken to have, before its first release.
 _DISCOVERED_KEYS = 100
 # Less noise than this part of a typical key's sum is worth nothing, so values get a wider bound instead.
