@@ -1,6 +1,6 @@
 """The error of `bounds = "auto"` at (4, 1e-6), from real runs, against the true values.
 
-python -m benchmarks.accuracy.auto [--runs 5] [real] [values] [hard] [remember]
+python -m benchmarks.accuracy.auto [--runs 5] [real] [values] [renewed] [hard] [remember]
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import stream_dp
 from benchmarks.accuracy.hard_streams import HARD_STREAMS
 from benchmarks.accuracy.real_streams import Question, flights, groceries
 from stream_dp.ingest.events import EventReader
@@ -19,15 +18,16 @@ from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.spec.load import load_as_written
 from stream_dp.spec.times import parse_instant
 from stream_dp.tuning.search import tune
 
-SECTIONS = ("real", "values", "hard", "remember")
+SECTIONS = ("real", "values", "renewed", "hard", "remember")
 
 
 def tuned(question: Question, **metric: Any) -> dict[str, Any]:
     """The fixed bounds that `tune` chooses, with hindsight, on the very events that they are scored on."""
-    spec, start = stream_dp.load_spec(question.spec(**metric)), parse_instant(question.start)
+    spec, start = load_as_written(question.spec(**metric)), parse_instant(question.start)
     reader, admission = EventReader(spec, bytes(16)), Admission(start, start + spec.budget.period.typical)
     slices = read_pieces(table_pieces(question.used, reader.fields.wanted), reader.fields)
     batches = [reader.read(columns, admission)[0] for columns in slices]
@@ -49,14 +49,25 @@ def compare(name: str, question: Question, runs: int, **metric: Any) -> None:
         f"{values[:, some].sum() / runs / question.truth[some].sum():.2f}"
         for some in (slice(None), slice(quarter, 2 * quarter), slice(-quarter, None))
     ]
-    others = [question.error(0 * question.truth), *errors(question, 1, **metric)]
+    others = [question.error(0 * question.truth), *errors(question, 1, max_keys=1, max_events=1, **metric)]
     others += errors(question, 1, **tuned(question, **metric))
     figures = [f"{error:,.1f}" if error < 100 else f"{error:,.0f}" for error in (*others, np.median(found), max(found))]
     print("|", " | ".join([name, *figures, f"{np.nanmean(stated):.2f}", *kept]), "|", flush=True)
 
 
 def heading() -> None:
-    names = ["", "zeros", "defaults", "tune", "auto", "worst run", "stated kept", "kept", "2nd quarter", "4th quarter"]
+    names = [
+        "",
+        "zeros",
+        "bounds of 1",
+        "tune",
+        "auto",
+        "worst run",
+        "stated kept",
+        "kept",
+        "2nd quarter",
+        "4th quarter",
+    ]
     print("\n|", " | ".join(names), "|\n" + "|---" * len(names) + "|")
 
 
@@ -82,6 +93,16 @@ def values(runs: int) -> None:
         print(f"flights, weekly mean delay, {name}: {np.median(errors(delays, runs, **metric)):.2f}", metric)
 
 
+def renewed(runs: int) -> None:
+    """Daily counts, as one of eight metrics on a budget that is renewed every 28 days."""
+    for name, events, start in [
+        ("flights by origin", flights("origin"), "2013-01-01"),
+        ("groceries by brand", groceries("brand"), "2017-01-01"),
+    ]:
+        found = errors(Question(events, start, 1, 364, period=28), runs, share=1 / 8)
+        print(f"{name}: {np.median(found):.1f}, and {max(found):.1f} in the worst run", flush=True)
+
+
 def hard(runs: int) -> None:
     heading()
     for name, question in HARD_STREAMS.items():
@@ -103,7 +124,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     logging.getLogger("stream_dp").setLevel(logging.ERROR)
-    for section in (real, values, hard, remember):
+    for section in (real, values, renewed, hard, remember):
         if section.__name__ in (options.sections or SECTIONS):
             section(options.runs)
 

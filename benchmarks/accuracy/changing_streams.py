@@ -94,7 +94,7 @@ class Stream:
 def sample(number: int, seed: int, users: tuple[int | str, ...]) -> list[Stream]:
     """Streams drawn evenly from all combinations. A tenth of them do not change."""
     random = np.random.default_rng(seed)
-    changes = list(itertools.product(("values", "activity", "users"), ("step", "spike", "drift"))) + [(None, "step")]
+    changes = [*itertools.product(("values", "activity", "users"), ("step", "spike", "drift")), (None, "step")]
     streams = []
     for index in range(number):
         size, (what, shape) = users[index % len(users)], changes[random.integers(len(changes))]

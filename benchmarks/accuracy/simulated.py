@@ -34,7 +34,7 @@ class Simulated:
     """A daily metric by `keys` listed keys, with a `share` of (4, 1e-6) for each period of so many `windows`."""
 
     def __init__(self, keys: int, windows: int = 28, share: float = 1, seed: int = 0, **metric: Any) -> None:
-        metric = {"window": "1d", "by": ["key"], "keys": {"key": list(range(keys))}, "bounds": "auto"} | metric
+        metric = {"window": "1d", "by": ["key"], "keys": {"key": list(range(keys))}, "stats": ["count"]} | metric
         budget = {"epsilon": 4, "delta": 1e-6, "start": "2024-01-01", "period": f"{windows}d", "renew": True}
         spec = load_spec({"stream": {"name": "s", "user": "user"}, "budget": budget, "metrics": {"m": metric}})
         self.windows, self._layout = windows, layouts_of(spec)["m"]

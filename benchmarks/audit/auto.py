@@ -1,4 +1,4 @@
-"""The attacks on automatic bounds: on what a user spends, and on the profiles, checks and caveats beside the figures."""
+"""The attacks on automatic bounds: on what a user spends, and on the profiles, checks and caveats."""
 
 from __future__ import annotations
 

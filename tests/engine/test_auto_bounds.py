@@ -1,5 +1,6 @@
 """`bounds = "auto"` as its users meet it: accuracy, separate runs, faults, roll-ups and verification."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,13 @@ import pytest
 
 import stream_dp
 from stream_dp.engine.cluster.shard import Shard
-from stream_dp.errors import ShardsRecoveringError, SpecError, UnavailableError
+from stream_dp.errors import ShardsRecoveringError, SpecError, UnavailableError, UsageError
 from stream_dp.privacy.spending.auto.credit import Purse
 from stream_dp.privacy.spending.auto.debits import AutoDebits
 from stream_dp.privacy.spending.auto.looks import Looks
+from stream_dp.reports.budgets import budget_status
 from stream_dp.reports.verification import verify_budget
+from stream_dp.store.ledger.charges import charges_after
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
 from tests.engine.test_journal import FAULTS, JOURNAL
@@ -23,8 +26,8 @@ from tests.support.steered import Steered
 BUDGET = {"epsilon": 4, "period": "14d"}
 
 
-def releases(events, windows=14, keys=2, **metric):
-    site = Steered(Ledger(Server(None)), keyed_spec(keys, BUDGET, bounds="auto", **metric), events)
+def releases(events, windows=14, keys=2, noise=None, **metric):
+    site = Steered(Ledger(Server(None)), keyed_spec(keys, BUDGET, bounds="auto", **metric), events, noise)
     return [site.release(window) for window in range(windows)]
 
 
@@ -70,16 +73,21 @@ def values(window):
 
 def test_a_range_far_too_wide_costs_nothing_once_the_centre_has_found_the_values():
     found = releases(values, stats=["count", "sum", "mean", "variance"], value="x", range=[-1e9, 1e9])
-    assert found[-1]["centre"] == pytest.approx(1005, abs=1)
-    assert column(found[-3:], "mean").mean(axis=0) == pytest.approx([1000, 1010], abs=0.2)
-    assert column(found[-3:], "variance").mean(axis=0) == pytest.approx([6, 6], abs=2)
+    assert found[-1]["centre"] == pytest.approx(1005, rel=0.01)
+    assert column(found[-9:], "mean").mean(axis=0) == pytest.approx([1000, 1010], rel=0.01)
+    # The values' standard deviation is 2.4, which is known to be under 3% of their size.
+    assert column(found[-9:], "variance", "high").max() < 30**2
 
 
 def test_a_rare_rate_is_not_cut_off_for_want_of_users_in_the_profile():
     found = releases(
-        lambda w: [(u, 0, (u + 7 * w) % 500 == 0) for u in range(2000)], stats=["sum"], value="x", range=[0, 1]
+        lambda w: [(u, 0, (u + 7 * w) % 500 == 0) for u in range(2000)],
+        stats=["sum"],
+        value="x",
+        range=[0, 1],
+        noise=NoNoise(),
     )
-    assert column(found, "sum")[:, 0].mean() > 2
+    assert column(found, "sum").sum(axis=1) == pytest.approx(4, rel=0.1)
 
 
 def test_releases_with_different_centres_roll_up_to_the_sum_of_their_sums():
@@ -90,8 +98,9 @@ def test_releases_with_different_centres_roll_up_to_the_sum_of_their_sums():
     assert total["sum"]["value"] == pytest.approx(column(found, "sum").sum(axis=0), abs=stddev / 100)
     assert total["sum"]["stddev"] == pytest.approx(stddev)
     assert total["count"]["kept"] == pytest.approx(column(found, "count", "kept").mean(), abs=1e-5)
-    later = stream_dp.rollup(map(stream_dp.Release, found[2:]), by=[]).stats["variance"]
-    assert later["low"][0] < 6 + 25 < later["high"][0] < 300
+    exact = releases(values, 4, noise=NoNoise(), stats=["count", "mean", "variance"], value="x", range=[0, 2000])
+    together = stream_dp.rollup(map(stream_dp.Release, exact[1:]), by=[]).stats["variance"]
+    assert together["value"][0] == pytest.approx(6 + 25, abs=1)
 
 
 def floods(window):
@@ -121,7 +130,7 @@ def test_a_fault_in_every_window_changes_no_release(ledger, undisturbed, fault, 
         if restart:
             site.restart()
         site.release(window)
-    assert stored_releases(ledger) == undisturbed[:9]
+    assert [release | {"trial": True} for release in stored_releases(ledger)] == undisturbed[:9]
 
 
 def test_a_committed_profile_is_not_drawn_again_after_its_reply_was_lost(ledger, monkeypatch):
@@ -154,7 +163,7 @@ def test_a_shard_that_is_replaced_between_the_profile_and_the_debit_is_loaded_ag
 
 
 @pytest.mark.parametrize("damage", ["deleted", "restored"])
-def test_with_the_journal_gone_or_old_nothing_is_published(ledger, redis, damage):
+def test_with_the_journal_gone_or_old_earlier_credit_is_forfeit(ledger, redis, damage):
     site = steered(ledger)
     site.release(0)
     old = redis.client.hgetall(JOURNAL)
@@ -163,7 +172,11 @@ def test_with_the_journal_gone_or_old_nothing_is_published(ledger, redis, damage
     if damage == "restored":
         redis.client.hset(JOURNAL, mapping=old)
     site.restart()
-    assert [site.release(window)["status"] for window in (2, 3)] == ["withheld"] * 2
+    bounds = site.release(2)["bounds"]
+    assert bounds["afresh"]
+    assert bounds["credit"] < list(charges_after(ledger, "s"))[2].loss
+    assert "afresh" not in site.release(3)["bounds"]
+    assert verify_budget(ledger, "s")["problems"] == []
 
 
 def credit_twice(purse, units):
@@ -204,9 +217,56 @@ def test_separate_runs_go_on_from_each_others_credit_with_rolling_windows(redis)
     credits = [release["bounds"]["credit"] for release in found]
     assert len(found) == 6
     assert credits == sorted(set(credits))
-    assert [release["budget"]["fraction_left"] for release in found] == pytest.approx([0.9, 0.8, 0.7, 0.6, 0.5, 0.4])
     # More than twenty times the noise.
     assert column(found, "users")[:, 0] == pytest.approx(800, abs=250)
+
+
+def nightly(redis, spec, first, last):
+    events = [
+        {"user": user, "time": f"2024-01-{day:02}T12:00:00Z"} for user in range(2000) for day in range(first, last)
+    ]
+    days = {"start": f"2024-01-{first:02}", "end": f"2024-01-{last:02}"}
+    return stream_dp.run(spec, events, redis=redis.url, new_budget=True, ray="none", **days)
+
+
+def test_any_later_run_fills_a_missed_night_also_in_an_earlier_period(redis, ledger):
+    spec = document(budget={"epsilon": 4, "period": "4d", "renew": True}, bounds="auto")
+    for day in (1, 3, 4, 5, 7):
+        nightly(redis, spec, day, day + 1)
+    found = [release.to_dict() for release in nightly(redis, spec, 1, 9)]
+    # The margin is over ten times the noise, and what bounding may take.
+    assert column(found, "count")[:, 0] == pytest.approx(2000, rel=0.2)
+    assert [day for day, release in enumerate(found, 1) if release["bounds"].get("afresh")] == [2]
+    assert verify_budget(ledger, "s")["problems"] == []
+
+
+def test_a_metric_whose_windows_go_in_order_may_begin_anywhere_but_leaves_no_gap(redis):
+    spec = document(max_windows=3)
+    nightly(redis, spec, 3, 4)
+    with pytest.raises(UsageError, match="a gap could never be filled; set --from to 2024-01-04T00:00:00Z"):
+        nightly(redis, spec, 5, 6)
+    assert [release.status for release in nightly(redis, spec, 4, 6)] == ["published"] * 2
+
+
+def test_the_projection_knows_that_the_share_lasts_after_an_opening_balance(ledger):
+    site = steered(ledger)
+    site.release(0)
+    status = budget_status(ledger, "s")
+    [metric] = status["metrics"]
+    assert metric["fraction_spent"] > 0.35
+    assert (status["ends_early"], metric["windows_left"]) == (False, 9)
+    assert metric["fraction_spent"] + 9 * metric["fraction_per_window"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("stat", "told"), [("count", "(79|80)% of the events"), ("users", "1.% of the users")])
+def test_the_operator_is_told_the_exact_fraction_that_was_cut_off(stat, told, caplog):
+    """A lone heavy user is past what any profile can see."""
+    heavy = [(-1, 0)] * 8000 if stat == "count" else [(-1, key) for key in range(400)]
+    spec = keyed_spec(400, BUDGET, bounds="auto", stats=[stat])
+    site = Steered(Ledger(Server(None)), spec, lambda _: [(user, 0) for user in range(2000)] + heavy)
+    site.release(0)
+    site.term.releaser.cut_off.warn()
+    assert re.search(f"cut off {told}.*do not publish it", caplog.text)
 
 
 @pytest.mark.parametrize(

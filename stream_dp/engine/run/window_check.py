@@ -35,6 +35,12 @@ def check_windows(ledger: Ledger, registration: Registration, wanted: Mapping[st
                 "may hold its events; start it to release them"
             )
 
+        if in_order and 0 < (through := store.through(name)) < windows.start:
+            raise UsageError(
+                f"{name} bounds users across windows, so its windows go in order, and a gap could never be filled; "
+                f"set --from to {format_instant(schedule.windows.start(through))}, where its releases end"
+            )
+
         latest = {schedule.period_of(window): window for window in sorted(released)} if in_order else {}
         for window in windows if latest else ():
             if window not in released and window < (later := latest.get(schedule.period_of(window), 0)):

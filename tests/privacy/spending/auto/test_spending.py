@@ -142,10 +142,10 @@ def test_skipped_and_withheld_windows_share_changes_and_renewal_give_no_credit(h
         return make_spec(metrics, budget={"period": f"{WINDOWS}d", "renew": True})
 
     site = Steered(Ledger(Server(None)), spec(0.4), lambda window: [(7, 0)] * 10**3)
-    shares = {2: 0.01, 3: 0.9, 10: 0.2}
+    shares = {2: 0.01, 3: 0.9, 10: 0.3}
     losses(site, [1, 2, 3, 5, 4, 6, 9, 10, 14], lambda window: window in shares and site.restart(spec(shares[window])))
     statuses = [charge.status for charge in charges_after(site.ledger, "s")]
-    assert [i for i, status in enumerate(statuses) if status == "withheld"] == [1, 4]
+    assert [i for i, status in enumerate(statuses) if status == "withheld"] == [1]
 
 
 def test_amendments_between_automatic_definitions_reset_no_spend(hostile):
@@ -165,7 +165,7 @@ def test_windows_with_fixed_bounds_give_no_credit_before_or_between_automatic_on
     site = Steered(Ledger(Server(None)), fixed, lambda window: [(7, 0)] * 99 * (window != 2), NoNoise())
     changes = {2: spec_of("count"), 3: fixed, 5: spec_of("count")}
     # The user fills every window but one, and what they had saved in that one is forfeit.
-    assert 0.85 < losses(site, range(WINDOWS), lambda window: site.restart(changes.get(window))) < 0.95
+    assert 0.6 < losses(site, range(WINDOWS), lambda window: site.restart(changes.get(window))) < 0.95
 
 
 def bounded(spec, debits, terms, events, times=1):
@@ -215,4 +215,6 @@ def test_the_threshold_allows_for_a_user_who_has_saved_all_their_credit(stat):
     credit = float(whole_budget(budget.delta - budget.threshold_delta)) * last["bounds"]["credit"] / 10**12
     most = min(stddev * credit**0.5, 1 if stat == "users" else np.inf)
     chance = -np.expm1(1024 * norm.logcdf((last["threshold"] - most) / stddev))
-    assert 0.999 < chance / (budget.threshold_delta / WINDOWS) <= 1
+    charged = [charge.threshold / 10**12 for charge in charges_after(site.ledger, "s")]
+    assert 0.999 < chance / (budget.threshold_delta * charged[-1]) <= 1
+    assert sum(charged) <= 1

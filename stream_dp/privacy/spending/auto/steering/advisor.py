@@ -29,7 +29,7 @@ _LEAST_PROFILE, _SECOND_CHECK = 0.15, 3 * FOR_CHECK
 _MOST_FOR_A_SEARCH = 0.1
 _MOST_TRIES = 3
 # Values are profiled anew once their mean has moved by this part of its size, and of their distance from it.
-_FAR = 0.75
+_FAR = 0.55
 # A check may pass what is expected by this factor, since the profile is only a guide.
 _SLACK = 1.25
 # In standard deviations past that: a check that is drawn again, one that is high, and one that is still high.
@@ -71,8 +71,12 @@ class Advisor:
         if self._share.is_last:
             funds.stop_saving(but=FOR_CHECK + _SECOND_CHECK)
         self._try(self._choose())
-        for _ in range(_MOST_TRIES - 1):
-            if not (self._is_high() and self._profile_the_change()):
+        for tries in range(1, _MOST_TRIES):
+            if not self._is_high():
+                break
+            if tries > 1:
+                funds.take_credit_as_spent()
+            if not self._profile_the_change() and not (tries > 1 and funds.can_pay(FOR_CHECK)):
                 break
             wider = self._choose()
             wider.at_least(self._choice)
@@ -194,6 +198,7 @@ class Advisor:
         if self._is_high():
             lost = pooled(self._checks).value.item() - choice.expected_check(self._power)
             kept *= 1 - min(lost / max(choice.active_users, 1), 0.9)
+            self._funds.take_credit_as_spent()
             self._start_again()
             return round(kept, 4), dict.fromkeys(self._parts_cut(kinds), frozenset([Caveat.CUT]))
         if Kind.CENTRED_SUM in kinds and self._centre_has_moved():

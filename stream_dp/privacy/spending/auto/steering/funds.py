@@ -44,6 +44,9 @@ class Funds:
         course.borrowed += purse.take(min(units - (purse.saved - self.for_credit), may_borrow))
         return max(min(units, purse.saved - self.for_credit), 0)
 
+    def can_pay(self, wanted: float) -> bool:
+        return self.units_for(wanted) >= int(wanted * self.average)
+
     def units_for_profile(self, wanted: float, is_routine: bool) -> int:
         """Enough is left for a check. If need be it comes out of this window's credit, so users are bounded anew."""
         self.units_for(wanted + FOR_CHECK, _MOST_BORROWED_FOR_ROUTINE if is_routine else MOST_BORROWED)
@@ -54,6 +57,10 @@ class Funds:
     def stop_saving(self, but: float) -> None:
         """At the period's end, savings are of more use as credit."""
         self.for_credit = max(self.for_credit, self._purse.saved - int(but * self.average))
+
+    def take_credit_as_spent(self) -> None:
+        """Where a new profile does not explain a high check, regular users have used up what was granted so far."""
+        self._course.paced = max(self._course.paced, self._purse.credit)
 
     def settled(self) -> None:
         self.for_credit = self._least_credit = 0
