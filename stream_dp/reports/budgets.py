@@ -85,6 +85,8 @@ def _metric_status(
         each = terms.fixed or accounts.window_units(period, account, len(windows))
         if terms.plans_what_is_left:
             each = (reserved - spent) // max(len(windows) - accounts.released(period, account), 1) or each
+        elif not terms.fixed:
+            each = min(each, (reserved - spent) // max(windows.stop - first, 1)) or each
         left = min((reserved - spent) // each if each else 0, windows.stop - first)
         if terms.is_prepaid:
             each, left = 0, windows.stop - first if reserved else 0

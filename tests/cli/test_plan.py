@@ -49,12 +49,16 @@ def test_automatic_bounds_are_planned_for_users_of_each_activity(cli):
     budget = {"period": "30d", "threshold_delta": 0}
     write_spec("spec.toml", budget=budget, bounds="auto", by=["k"], keys={"k": [1, 2]}, max_keys=4)
     metric = json.loads(cli("plan", "spec.toml", "--json").out)["metrics"]["m"]
-    # Fixed bounds of one event give 23.14, and 8% of each charge is saved for profiles.
-    one = 23.13952 / 0.92**0.5
+    # Fixed bounds of one event give 23.14, and 11% of an even charge goes to looks.
+    one = 23.13952 / 0.89**0.5
     assert (metric["mode"], set(metric["rules"])) == ("auto", {"gaussian", "zcdp"})
     assert metric["activity"]["1 event in every window"]["count"] == pytest.approx(one, rel=1e-5)
     assert metric["activity"]["10 events on each of 10 keys"]["count"] == pytest.approx(1000**0.5 * one, rel=1e-5)
-    assert "1 event in one window of 10" in cli("plan", "spec.toml").out
+    # A check costs 4.5% of an even charge.
+    assert metric["check_stddev"] == pytest.approx(23.13952 / 0.045**0.5, rel=1e-4)
+    printed = cli("plan", "spec.toml").out
+    assert "1 event in one window of 10" in printed
+    assert "σ = 109 users, so the bounds follow a change in 436 users or more" in printed
 
 
 @pytest.mark.parametrize("stat", ["mean", "median", "variance"])

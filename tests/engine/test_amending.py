@@ -121,7 +121,8 @@ def test_automatic_and_fixed_bounds_can_follow_each_other_within_a_period(run, l
     releases = [run(daily(**table), day, day + 1, amend=True)[0] for day, table in enumerate(definitions)]
     assert {each.status for each in releases} == {"published"}
     assert verify_budget(ledger, "s")["problems"] == []
-    assert redis.client.keys("*:journal:*") == []
+    # Only what profiles have shown outlives the period.
+    assert redis.client.keys("*:journal:*") == [b"stream-dp:stream:s:journal:m:-1"]
 
 
 def test_roll_ups_take_in_what_still_adds_up(run):

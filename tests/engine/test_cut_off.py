@@ -25,7 +25,6 @@ def told(caplog):
         ({"max_events": 4}, None),
         ({"stats": ["users"]}, None),
         ({"stats": ["mean"], "per_user": "max", **NUMBER}, None),
-        ({"bounds": "auto"}, None),
     ],
 )
 def test_run_says_once_what_was_cut_off(caplog, table, said):

@@ -106,7 +106,9 @@ def test_run_and_serve_agree_and_the_ledger_and_the_plan_bear_out_the_noise(site
         served.reach("leading")
         site.seconds = 80
         from_serve = served.releases(16)
-    assert [release.to_dict() for release in run(spec, rows[::-1], end=80, ledger=ledger)] == from_serve
+    assert [release.to_dict() for release in run(spec, rows[::-1], end=80, ledger=ledger)] == [
+        release | {"trial": True} for release in from_serve
+    ]
     assert verify_budget(ledger, "s")["problems"] == []
     # Automatic bounds choose their noise as they go.
     if way != "auto":

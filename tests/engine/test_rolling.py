@@ -46,7 +46,9 @@ def test_run_and_serve_agree_across_a_restart_and_the_end_of_a_period(site, way)
         site.seconds = 80
         from_serve = served.releases(8)
         assert verify_budget(served.ledger, "s")["problems"] == []
-    assert [release.to_dict() for release in run(spec, rows[::-1], end=80)] == from_serve
+    assert [release.to_dict() for release in run(spec, rows[::-1], end=80)] == [
+        release | {"trial": True} for release in from_serve
+    ]
     assert list(map(seconds, from_serve)) == [(max(end - 30, 0), end) for end in range(10, 90, 10)]
     assert [charge["period"] for charge in charges(site.redis.client)] == [0] * 4 + [1] * 4
 

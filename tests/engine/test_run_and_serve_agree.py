@@ -40,6 +40,9 @@ def test_run_and_serve_give_the_same_releases_over_two_periods(site, way):
 
     job = Job(spec, Ledger(Server(None)), START * 10**9, (START + 80) * 10**9, NoNoise())
     documents = job.run(table_pieces(rows[::-1], fields_of(spec).wanted), Cluster(NO_RAY, 2), Checks())
-    assert [Release.from_json(document).to_dict() for document in documents] == from_serve
+    assert [Release.from_json(document).to_dict() for document in documents] == [
+        release | {"trial": True} for release in from_serve
+    ]
     counts = [sum(each["stats"]["count"]["value"]) for each in from_serve if each["metric"] == "found"]
-    assert 1000 < (counts[3] + counts[7] if way == "cumulative" else sum(counts)) < len(rows), "users were bounded"
+    # Fixed bounds cut these users, and automatic ones need not.
+    assert 1000 < (counts[3] + counts[7] if way == "cumulative" else sum(counts)) < len(rows) + (way == "auto")

@@ -3,6 +3,8 @@
 import base64
 import json
 
+import pytest
+
 
 def _encode(value):
     text = value.decode("latin-1")
@@ -51,3 +53,15 @@ def restore(client, dumped):
 def to_nine_digits(documents):
     """The last digits of a logarithm or power differ between processors, and so do those of automatic noise."""
     return json.loads(json.dumps(documents), parse_float=lambda text: float(f"{float(text):.9g}"))
+
+
+def assert_goes_on(releases, stored, later):
+    """`later` is what the earlier version went on to release. Automatic bounds now steer and charge otherwise."""
+    assert to_nine_digits(releases[: len(stored)]) == to_nine_digits(stored)
+    for found, told in zip(releases[len(stored) :], later, strict=True):
+        own = {"budget", *(("bounds", "stats", "parts", "centre", "threshold", "totals") if "bounds" in told else ())}
+        kept = [{name: each[name] for name in each.keys() - own} for each in (found, told)]
+        assert to_nine_digits(kept[0]) == to_nine_digits(kept[1]), kept
+        for name in {"count", "users"} & told.get("stats", {}).keys():
+            assert found["stats"][name]["value"] == pytest.approx(told["stats"][name]["value"], rel=0.05, abs=1)
+        assert not found.get("bounds", {}).get("afresh"), "the period's credit was forfeit"

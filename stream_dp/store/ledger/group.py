@@ -99,6 +99,9 @@ class Group:
         reserved, per_window = accounts.reserved(period, account), accounts.window_units(period, account, len(windows))
         through = max(accounts.through(period, account), self._through.get((period, account), 0))
         released = accounts.released(period, account) + self._released[period, account]
+        # Earlier windows may have taken more than their part, if the metric's bounds were automatic then.
+        to_come = max(min(len(windows) - released, windows.stop - window), 1)
+        per_window = min(per_window, max(reserved - own.largest, 0) // to_come)
         is_last = max(window + 1, through) == windows.stop
         share = Share(self._budget, len(windows), reserved, per_window, own.loss, released, is_last)
         revision = self._registration.revision_at(metric, window)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from stream_dp.reports.verification import verify_budget
-from tests.support.dumps import restore, to_nine_digits
+from tests.support.dumps import assert_goes_on, restore
 from tests.support.processes import RedisProcess
 from tests.support.services import Site
 from tests.support.specs import load_old_spec
@@ -48,7 +48,7 @@ def resumed(tmp_path_factory):
 
 
 def test_it_goes_on_with_the_releases_that_format_2_would_have_made(resumed):
-    assert to_nine_digits(resumed["releases"]) == to_nine_digits(TOLD["releases"] + TOLD["later"])
+    assert_goes_on(resumed["releases"], TOLD["releases"], TOLD["later"])
 
 
 def test_retries_are_answered_from_its_receipts(resumed):

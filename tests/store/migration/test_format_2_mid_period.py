@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from stream_dp.reports.verification import verify_budget
-from tests.support.dumps import restore, to_nine_digits
+from tests.support.dumps import assert_goes_on, restore
 from tests.support.processes import RedisProcess
 from tests.support.services import Site
 from tests.support.specs import load_old_spec
@@ -41,7 +41,14 @@ def resumed(tmp_path_factory):
 
 
 def test_it_goes_on_with_the_releases_that_format_2_would_have_made(resumed):
-    assert to_nine_digits(resumed["releases"]) == to_nine_digits(TOLD["releases"] + TOLD["later"])
+    assert_goes_on(resumed["releases"], TOLD["releases"], TOLD["later"])
+
+
+def test_automatic_bounds_go_on_with_their_credit(resumed):
+    for metric in ("spend", "rolling", "amended"):
+        own = [release["bounds"] for release in resumed["releases"] if release["metric"] == metric]
+        assert ["checks" in bounds for bounds in own] == [False] * 3 + [True] * 3
+        assert [bounds["credit"] for bounds in own] == sorted({bounds["credit"] for bounds in own})
 
 
 def test_its_releases_agree_with_its_charges(resumed):

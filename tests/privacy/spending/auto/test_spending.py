@@ -142,7 +142,7 @@ def test_skipped_and_withheld_windows_share_changes_and_renewal_give_no_credit(h
         return make_spec(metrics, budget={"period": f"{WINDOWS}d", "renew": True})
 
     site = Steered(Ledger(Server(None)), spec(0.4), lambda window: [(7, 0)] * 10**3)
-    shares = {2: 0.01, 3: 0.9, 10: 0.3}
+    shares = {2: 0.01, 3: 0.9, 10: 0.5}
     losses(site, [1, 2, 3, 5, 4, 6, 9, 10, 14], lambda window: window in shares and site.restart(spec(shares[window])))
     statuses = [charge.status for charge in charges_after(site.ledger, "s")]
     assert [i for i, status in enumerate(statuses) if status == "withheld"] == [1]

@@ -98,7 +98,7 @@ def unrefuted(before: Histogram, users: Floats, noisy: Floats, stddev: float) ->
     """The heavier users of the last answer, unless this draw speaks against them. It may be too blunt to see them."""
     heavier = np.array(before or [0.0] * BUCKETS) * (np.flatnonzero(users).max(initial=BUCKETS) < _STARTS)
     log_odds = heavier @ (noisy - heavier / 2) / stddev**2
-    return heavier if log_odds > _REFUTED else 0 * heavier
+    return np.where(log_odds > _REFUTED, heavier, 0)
 
 
 def with_tails(users: Floats, stddev: float, counts: bool) -> Floats:
