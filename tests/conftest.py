@@ -2,6 +2,7 @@ import logging
 import os
 import shutil
 import signal
+import socket
 import sys
 from dataclasses import dataclass
 
@@ -29,12 +30,21 @@ def _own_state_directory(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def _dead_end():
+    """The URL of a port of our own that takes no connection."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
 @pytest.fixture(autouse=True)
-def _own_environment(monkeypatch, tmp_path_factory):
+def _own_environment(monkeypatch, tmp_path_factory, _dead_end):
     """No test sees the user's ledger, tokens, service or cloud account."""
     for name in [name for name in os.environ if name.startswith(("STREAM_DP_", "AWS_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", _dead_end)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
 
 

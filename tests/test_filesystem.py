@@ -26,6 +26,7 @@ def test_an_object_is_written_and_read_at_the_endpoint_that_the_environment_name
 def test_the_metadata_address_is_off_unless_the_user_turns_it_on(monkeypatch, given, in_force):
     """No client is made: a stand-in notes what one would have found."""
     monkeypatch.setattr(pyarrow.fs, "S3FileSystem", lambda **_: os.environ["AWS_EC2_METADATA_DISABLED"])
+    monkeypatch.setattr("stream_dp.s3.clients._region_of", lambda *_: None)
     monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
     if given is not None:
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", given)
