@@ -12,11 +12,13 @@ from stream_dp.engine.cut_off import CutOff
 from stream_dp.errors import blamed_on
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
+from stream_dp.privacy.noise.noisy import Caveat
 from stream_dp.privacy.noise.remembered import Remembered, remembered_keys
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending.state import Collected, StateLostError
 from stream_dp.store.ledger.accountant import Accountant, Outcome
 from stream_dp.store.ledger.group import Group, Price, Withheld
+from stream_dp.store.ledger.outages import Outages
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +27,10 @@ _GROUP_NUMBERS = 2**15
 
 
 class Releaser:
-    """Releases one stream's windows during one term of its lease."""
+    """Releases one stream's windows during one term of its lease. `run` gives no `outages`: its files missed none."""
 
-    def __init__(self, accountant: Accountant, sampler: Sampler) -> None:
-        self._accountant, self._sampler = accountant, sampler
+    def __init__(self, accountant: Accountant, sampler: Sampler, outages: Outages | None = None) -> None:
+        self._accountant, self._sampler, self._outages = accountant, sampler, outages
         self.cut_off = CutOff()
         # Each revision of an amended metric has its own, under its label.
         revisions = accountant.registration.all_revisions
@@ -102,7 +104,19 @@ class Releaser:
 
     def _add_noise(self, price: Price, totals: Totals, collected: Collected, group: Group) -> NoisyRelease:
         noiser, remembered = self._noisers[price.revision.label], self._remembered(price, group)
-        return noiser.add_noise(totals, price.mechanism, collected.noise, collected.calibration, remembered)
+        caveats = [Caveat.INTERRUPTED] if self._is_interrupted(price, collected, group) else []
+        return noiser.add_noise(totals, price.mechanism, collected.noise, collected.calibration, remembered, caveats)
+
+    def _is_interrupted(self, price: Price, collected: Collected, group: Group) -> bool:
+        """Only stored outages and earlier releases decide."""
+        # A running total lacks whatever the one before it lacked.
+        if collected.noise and collected.noise.released:
+            latest = group.latest_published(price.metric)
+            if latest and Caveat.INTERRUPTED in latest.caveats:
+                return True
+        schedule = self._accountant.schedules[price.metric]
+        start, end = schedule.start(price.window, price.first_step), schedule.end(price.window)
+        return self._outages is not None and self._outages.interrupt(self._accountant.registration.name, start, end)
 
     def _remembered(self, price: Price, group: Group) -> list[Remembered | None]:
         """With `remember`, the keys of each level that need no threshold. Only what is published decides."""

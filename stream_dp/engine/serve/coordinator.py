@@ -27,6 +27,7 @@ from stream_dp.spec.times import SECOND
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.lease import LEASE_SECONDS, Lease
 from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.outages import Outages
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.turns import stream_ahead
 from stream_dp.store.log.log import Log
@@ -124,7 +125,7 @@ class Coordinator:
     def _lead(self, lease: Lease) -> None:
         assignment = Assignment(self._registration, self._ledger, self._logs, lease.epoch, self._settings.limits)
         accountant = Accountant(self._ledger, self._registration, lease.epoch, serving=True)
-        releaser = Releaser(accountant, self._settings.sampler)
+        releaser = Releaser(accountant, self._settings.sampler, Outages(accountant.ledger))
         self._full = None
         with contextlib.ExitStack() as stack:
             stack.callback(self._sealer.lead, None)
