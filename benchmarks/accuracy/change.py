@@ -126,20 +126,25 @@ def renewal(number: int, seed: int) -> None:
 
 
 def explosions(periods: int, seed: int) -> None:
-    """320 buyers a day who do not return, and 1,000 users who come daily, each on a twelfth of the budget."""
+    """320 buyers a day who do not return, and 1,000 users who come daily, each on a twelfth of the budget.
+
+    Each has half of the periods, in streams of a hundred.
+    """
     for name, users, fresh in (("buyers", 320, 1), ("regulars", 1000, 0)):
         random, noise = np.random.default_rng(seed), []
 
         def days(random=random, users=users, fresh=fresh):
-            for day in range(28 * 10):
+            for day in range(28 * 100):
                 yield Events(np.arange(users) + fresh * day * users, np.zeros(users), random.lognormal(3.3, 0.8, users))
 
-        for run in range(periods // 20):
+        for run in range(periods // 200):
             metric = Simulated(1, share=1 / 12, seed=seed + run, stats=STATS[:2], value="value", range=[0, 1e7])
-            noise += [[release.stats[stat]["stddev"] for stat in STATS[:2]] for release in metric.releases(days())]
-        count, total = np.max(noise, axis=0) / np.median(noise, axis=0)
-        print(f"{name}, {len(noise) // 28:,} periods: the largest noise is {count:.1f} times the median for counts, "
-              f"and {total:.1f} for sums", flush=True)  # fmt: skip
+            noise.append([[each.stats[stat]["stddev"] for stat in STATS[:2]] for each in metric.releases(days())])
+        ratios = np.array(noise) / np.median(noise, axis=(0, 1))
+        for which, some in (("first", ratios[:, :28]), ("renewed", ratios[:, 28:])):
+            count, total = some.max(axis=(0, 1))
+            print(f"{name}, {some.size // 56:,} {which} periods: the largest noise is {count:.1f} times the median for "
+                  f"counts, and {total:.1f} for sums", flush=True)  # fmt: skip
 
 
 def main() -> None:

@@ -101,8 +101,8 @@ class Advisor:
             self._check_again()
 
     def _check_again(self) -> None:
-        if units := self._funds.units_for(_SECOND_CHECK):
-            self._checks.append(self._looks.check(units))
+        if self._funds.can_pay(FOR_CHECK / 2):
+            self._checks.append(self._looks.check(self._funds.units_for(_SECOND_CHECK)))
 
     def _excess(self, checks: Sequence[Noisy], counts_only: bool = False) -> float:
         """In standard deviations of these draws together."""
@@ -136,8 +136,9 @@ class Advisor:
         windows, known_over = self._step - course.since + 1, max(known.windows for known in blocks)
         cost = max(self._funds.spare - FOR_CHECK, _LEAST_PROFILE if known_over > 1 or windows > 1 else FULL_PROFILE)
         if windows == 1:
-            search = _MOST_FOR_A_SEARCH * share.windows * self._is_new
-            found = self._profile_lengths(cost, max(search, FULL_PROFILE), is_routine=known_over > 1)
+            is_search = self._is_new or (self._step == 1 and not all(known.activity for known in blocks))
+            most = max(_MOST_FOR_A_SEARCH * share.windows * is_search, FULL_PROFILE)
+            found = self._profile_lengths(cost, most, is_routine=known_over > 1 and not is_search)
         else:
             found = self._survey(alone=False, is_routine=True).users(cost, FULL_PROFILE) or []
         for known, users in zip(blocks, found, strict=False):

@@ -110,9 +110,10 @@ class Knowledge(msgspec.Struct):
             gain = max(2 / (now.releases + 1), 1 / memory)
             for name in ("all_keys", "clear_keys", "largest", "typical"):
                 setattr(now, name, getattr(was, name) + gain * (getattr(now, name) - getattr(was, name)))
-        return (Kind.CENTRED_SUM in levels[0].parts and self._follow_mean(levels[0], memory)) or is_surprise
+        sums = [known for each, known in zip(blocks, self.blocks, strict=True) if each.part.kind == Kind.CENTRED_SUM]
+        return (bool(sums) and self._follow_mean(levels[0], memory, bool(sums[0].lengths))) or is_surprise
 
-    def _follow_mean(self, level: NoisyParts, memory: float) -> bool:
+    def _follow_mean(self, level: NoisyParts, memory: float, is_profiled: bool) -> bool:
         """Average the means of the keys whose counts stand clear of the noise. Returns whether this one surprises."""
         centred, count = level.parts[Kind.CENTRED_SUM], level.parts[Kind.COUNT]
         if not (clear := count.value > _CLEAR * count.stddev).any():
@@ -120,6 +121,9 @@ class Knowledge(msgspec.Struct):
         events, (low, high) = count.value[clear], level.bounds
         mean = float(np.clip((level.centre or 0) + centred.value[clear] @ events / (events @ events), low, high))
         noise = centred.stddev / math.sqrt(events @ events)
+        if not is_profiled and abs(mean - self.mean) < _CLEAR * noise:
+            # Under the noise of a range that is far too wide, the mean would be a worse centre than none.
+            return False
         least, greatest = self.means_seen or (mean, mean)
         is_surprise = max(least - mean, mean - greatest) > max(_MOVED * abs(self.mean), 3.5 * noise)
         if is_surprise or not self.means_seen:

@@ -47,12 +47,19 @@ class Survey:
             limit = most if found < _FOUND else min(most, FULL_PROFILE) if found < _SHARP else 0
             if self.spent > 0.8 * limit or not self._draw(min(limit - self.spent, max(2 * self.spent, FULL_PROFILE))):
                 break
-        if any(self._doubtful(users, stddev)) and self._draw(self.spent):
+        if (any(self._doubtful(users, stddev)) or self._has_missed_values(users, stddev)) and self._draw(self.spent):
             users, stddev = self._believed()
-        while any(runs := self._doubtful(users, stddev)):
-            for each, run in zip(users, runs, strict=True):
-                each[run or slice(0)] = 0
+        for each, before, block in zip(users, self._before, self._blocks, strict=True):
+            # Values that are found nowhere fall back on `range`, which is further out than any false run.
+            has_other = block.counts or bool(before)
+            while (run := profile.doubtful_run(each, stddev, before)) and (has_other or each[: run.start].any()):
+                each[run] = 0
         return [self._completed(number, each) for number, each in enumerate(users)]
+
+    def _has_missed_values(self, users: Sequence[Floats], stddev: float) -> bool:
+        """Values spread over more buckets than counts do, so they can hide where users are few."""
+        is_unknown = any(not (each.any() or before) for each, before in zip(users, self._before, strict=True))
+        return is_unknown and 0 < max(each.sum() for each in users) < _SHARP * stddev
 
     def _completed(self, number: int, users: Floats) -> profile.Histogram:
         """With the users who are likely to be there unseen."""
