@@ -12,10 +12,14 @@ _QUOTED = re.compile(r"""(?<!\S)('([^'\\]|\\.)*'|"([^"\\]|\\.)*")(\.\.\.)?""")
 _MISFIT = re.compile(r"has .* the header's \d+ cells")
 
 
+def without_quotes(message: str) -> str:
+    return _QUOTED.sub("…", message)
+
+
 def _in_general(cause: str) -> str:
     if _MISFIT.fullmatch(cause):
         return "has more or fewer cells than the header"
-    return _QUOTED.sub("…", cause).partition(":")[0].removeprefix("… ")
+    return without_quotes(cause).partition(":")[0].removeprefix("… ")
 
 
 def count_causes(first: Sequence[RowError], rows: int) -> Causes:

@@ -75,8 +75,8 @@ def test_a_range_far_too_wide_costs_nothing_once_the_centre_has_found_the_values
     found = releases(values, stats=["count", "sum", "mean", "variance"], value="x", range=[-1e9, 1e9])
     assert found[-1]["centre"] == pytest.approx(1005, rel=0.01)
     assert column(found[-9:], "mean").mean(axis=0) == pytest.approx([1000, 1010], rel=0.01)
-    # The values' standard deviation is 2.4, which is known to be under 3% of their size.
-    assert column(found[-9:], "variance", "high").max() < 30**2
+    # The values' standard deviation is 2.4, and is found to be under 3% of their size.
+    assert column(found[-9:], "variance").max() < 30**2
 
 
 def test_a_rare_rate_is_not_cut_off_for_want_of_users_in_the_profile():

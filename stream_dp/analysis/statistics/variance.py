@@ -20,6 +20,8 @@ def estimate(parts: NoisyParts) -> Estimate:
         square, square_low, square_high = ((1 + each) / 2 for each in ratio(squares, half**2 / 2, count, z))
     else:
         (square, square_low, square_high), size = ratio(squares, half**2, count, z), squares.stddev / count.stddev
+        # A few large values can make most of a variance, and nothing shows how far they were past the bound, `size`.
+        square_high = np.minimum(square_high * max(half**2 / size, 1), 1)
     furthest = np.maximum(np.abs(mean_low), np.abs(mean_high))
     nearest = np.clip(0, mean_low, mean_high)
     return within(

@@ -13,6 +13,7 @@ from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.input_check import BadRows, check_unreadable_share, describe
 from stream_dp.errors import InputError
+from stream_dp.ingest.causes import without_quotes
 from stream_dp.ingest.census import Census
 from stream_dp.ingest.columns import MAX_ERRORS
 from stream_dp.ingest.pieces import Piece
@@ -106,6 +107,6 @@ class FileShards(Shards):
                 census.add(part)
             check_unreadable_share(census, bad[0][2])
         for _, _, message in bad:
-            log.warning("skipped %s", message)
+            log.warning("skipped %s", without_quotes(message) if bad_rows is BadRows.SKIP_A_FEW else message)
         self.ask(FileShard.finish)
         return report

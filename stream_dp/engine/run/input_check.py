@@ -64,7 +64,7 @@ def check_input(spec: Spec, wanted: Wanted, report: Report, allow_empty: bool, d
 
     may_stop = not allow_empty and (is_first or dry_run or not report.count("accepted"))
     # An unattended job's stderr is a log, and logs quote nothing from the input.
-    quote = dry_run or not allow_empty
+    quote = dry_run or (is_first and not allow_empty)
     doubts = []
     if report.outside and 2 * report.rows[fates.OUT_OF_RANGE] > total:
         first, last = (format_instant(instant)[:10] for instant in report.outside)

@@ -32,7 +32,9 @@ class Heartbeat:
         self._beating = threading.Lock()
         self._is_cut_off = False
         self._reported_freeze = 0
-        self._send(self._server.now(), Absence(_FOR_EVER, 0, LONGEST_GAP))
+        # Redis's clock less this machine's, as of the latest beat.
+        self._offset = _FOR_EVER
+        self._send(self._server.now(), Absence(_FOR_EVER, 0, LONGEST_GAP), 0)
         self._beat_at = self._reached_at = steady()
 
     def add(self, logs: Sequence[Log]) -> None:
@@ -73,7 +75,7 @@ class Heartbeat:
                 absence = Absence(here - froze, max(here - woke, 0), LONGEST_GAP)
             if was_cut_off:
                 absence = Absence(max(here - self._reached_at, absence.left_ago), 0, _SHORTEST_UNREACHABLE)
-            self._send(now, absence)
+            self._send(now, absence, here)
             self._reported_freeze, self._beat_at, self._reached_at = froze, here, here
             if was_cut_off:
                 self._is_cut_off = False
@@ -82,5 +84,6 @@ class Heartbeat:
         for log in self._probes.values():
             log.check_current()
 
-    def _send(self, now: int, absence: Absence) -> None:
-        self._seen = dict(zip(self._streams, self.outages.beat(self._streams, now, absence), strict=True))
+    def _send(self, now: int, absence: Absence, looked_at: int) -> None:
+        clock, outages = self.outages.beat(self._streams, now, absence, looked_at + self._offset)
+        self._seen, self._offset = dict(zip(self._streams, outages, strict=True)), clock - steady()

@@ -190,6 +190,8 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
                 registration, logs.logs, deadlines, intake, releases, coordinator, Refusals(logs.logs[0])
             )
         stack.callback(service.store_refusals)
+        # The heartbeat ends first, so that a slow last release does not shorten the outage that follows.
+        stack.callback(watch.stop)
         yield service
 
 

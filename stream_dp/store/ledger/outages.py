@@ -27,10 +27,12 @@ class Outages:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def beat(self, streams: Sequence[str], now: int, absence: Absence) -> list[int]:
-        """Say that this process is there. Returns how many outages each stream has had."""
+    def beat(self, streams: Sequence[str], now: int, absence: Absence, looked_at: int) -> tuple[int, list[int]]:
+        """Say that this process was there at `looked_at`. Returns the time, and each stream's number of outages."""
         keys = [key for name in streams for key in (StreamKeys(name).stream, StreamKeys(name).outages)]
-        return self._ledger.script("beat", keys, [each // _MILLISECOND for each in (now, *absence)])[1]
+        times = [each // _MILLISECOND for each in (now, *absence, looked_at)]
+        clock, *outages = self._ledger.script("beat", keys, times)[1]
+        return clock * _MILLISECOND, outages
 
     def between(self, stream: str, start: int, end: int) -> list[tuple[int, int]]:
         """The start and end of each outage that reaches into this span."""

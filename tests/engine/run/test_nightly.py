@@ -95,7 +95,9 @@ def test_skipped_rows_are_reported_by_field_and_cause(nightly, caplog):
     caplog.set_level(logging.INFO)
     nightly(good(5, os="iOS") + [row(0, ms="x")] * 25)
     assert "25 unreadable: ms: is not a number" in caplog.messages
-    assert "the input has 'iOS' where the spec lists 'ios'" in caplog.text
+    assert "some differ from a listed one only in spelling, which --dry-run shows" in caplog.text
+    assert "iOS" not in caplog.text
+    assert "'x'" not in caplog.text
 
 
 @pytest.mark.parametrize(("users", "error"), [(0, 0), (65_535, 0), (1_000_000, 0.03)])

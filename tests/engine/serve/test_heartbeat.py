@@ -3,10 +3,13 @@
 import ctypes
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from stream_dp import Client
+from stream_dp.engine.serve import heartbeat
+from stream_dp.engine.serve.clock import steady
 from stream_dp.engine.serve.pulse import Pulse
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.outages import Absence, Outages
@@ -80,9 +83,9 @@ def test_an_absence_is_an_outage_only_since_the_last_beat_of_any_process(ledger,
     store, now = Outages(ledger), (START + 1000) * SECOND
     frozen = Absence(900 * SECOND, 0, 10 * SECOND)
     redis.client.hset(STREAM, "beat_at", int(time.time() + 60) * 1000)
-    assert store.beat(["s"], now, frozen) == [0]
+    assert store.beat(["s"], now, frozen, 2**62)[1] == [0]
     redis.client.hincrby(STREAM, "beat_at", -300_000)
-    assert store.beat(["s"], now, frozen) == [1]
+    assert store.beat(["s"], now, frozen, 2**62)[1] == [1]
     [(start, end)] = outages(ledger)
     assert 600 < start <= 700
     assert end == 1000
@@ -124,3 +127,23 @@ def test_a_lone_serve_that_was_frozen_still_takes_the_events_of_that_time(redis,
     assert round(release.stats["count"]["value"][0]) == 7
     [(start, end)] = outages(Ledger(Server(redis.url)))
     assert end - start > 10
+
+
+def test_a_freeze_that_begins_within_a_beat_is_an_outage_too(ledger, monkeypatch):
+    monkeypatch.setattr(heartbeat, "LONGEST_GAP", SECOND // 10)
+    ledger.create()
+    freezes = [(0, 0)]
+    heart = heartbeat.Heartbeat(ledger, ["s"], SimpleNamespace(latest_freeze=lambda: freezes[-1]))
+    beat = heart.outages.beat
+
+    def frozen_first(*args):
+        began = steady()
+        time.sleep(1)
+        freezes.append((began, steady()))
+        return beat(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(heart.outages, "beat", frozen_first)
+        heart.beat()
+    heart.beat()
+    assert heart.outages_seen("s") == 1

@@ -75,3 +75,27 @@ def test_a_change_that_no_profile_can_be_paid_for_is_called_cut(monkeypatch):
     assert [release.caveats for release in found[14:16]] == [[], ["cut"]]
     assert found[15].stats["count"]["high"] == [None]
     assert found[15].stats["count"]["kept"] < 0.5
+
+
+def test_the_interval_of_a_variance_allows_for_a_tail_that_no_profile_can_see():
+    random = np.random.default_rng(0)
+    days = [one_key(USERS, random.lognormal(3, 1.5, 5000)) for _ in range(14)]
+    found = list(Simulated(1, stats=["variance"], value="value", range=[0, 1e5]).releases(days))
+    truth = [day.value.var() for day in days]
+    assert np.median(column(found, "variance") / truth) < 0.9
+    assert np.all(truth < column(found, "variance", "high"))
+
+
+def test_a_variance_has_a_tight_interval_where_the_bound_covers_the_range():
+    days = [one_key(USERS, USERS % 5 + 1)] * 6
+    found = list(Simulated(1, stats=["variance"], value="value", range=[1, 5]).releases(days))
+    for end in ("low", "high"):
+        assert column(found[2:], "variance", end) == pytest.approx(2, rel=0.1)
+
+
+def test_values_that_a_first_profile_barely_shows_are_still_found():
+    """Otherwise they fall back on the range, and the noise is half a million times too large."""
+    for seed in range(25, 45):
+        day = one_key(np.arange(320), np.random.default_rng(seed).lognormal(3.3, 0.8, 320))
+        [found] = Simulated(1, share=1 / 12, seed=seed, **STATS, range=[0, 1e7]).releases([day])
+        assert found.stats["sum"]["stddev"] < 2 * day.value.sum()

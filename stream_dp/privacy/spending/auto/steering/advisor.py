@@ -28,6 +28,8 @@ _LEAST_PROFILE, _SECOND_CHECK = 0.15, 3 * FOR_CHECK
 # The part of the share that a first profile may cost while it finds nobody.
 _MOST_FOR_A_SEARCH = 0.1
 _MOST_TRIES = 3
+# In standard deviations of a usual check: the users that a profile must have found.
+_FEWEST_USERS = 1.8
 # Values are profiled anew once their mean has moved by this part of its size, and of their distance from it.
 _FAR = 0.55
 # A check may pass what is expected by this factor, since the profile is only a guide.
@@ -157,7 +159,7 @@ class Advisor:
         found = survey.users(cost, most) or []
         self._spent_on_lengths += survey.spent
         grown = [known.take_lengths(users) for known, users in zip(knowledge.blocks, found, strict=False) if users]
-        if grown:
+        if found:
             knowledge.profiled_centre = self._yardstick.centre
         if any(grown):
             self._course.drift = 0
@@ -192,7 +194,8 @@ class Advisor:
         is_surprise = self._knowledge.read_release(self._blocks, levels, kept or 1, memory)
         if is_surprise or (kept and was_drift < _SUSPECT_DRIFT <= course.drift):
             course.next_lengths = self._step + 1
-        if kept is None:
+        # With so few users, no check would notice if all of them were cut.
+        if kept is None or choice.active_users < _FEWEST_USERS * self._usual_check:
             return None, dict.fromkeys(kinds, frozenset([Caveat.UNPROFILED]))
         if is_surprise and len(self._checks) < 2:
             self._check_again()
@@ -207,6 +210,10 @@ class Advisor:
             if course.since == self._step:
                 self._start_again()
         return round(kept, 4), {}
+
+    @property
+    def _usual_check(self) -> float:
+        return look_stddev(self._rule, max(int(FOR_CHECK * self._funds.average), 1))
 
     def _parts_cut(self, kinds: list[Kind]) -> list[Kind]:
         """Counts are spared if a check of their own finds nothing."""

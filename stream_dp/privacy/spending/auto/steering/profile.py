@@ -31,9 +31,10 @@ _FAR, _BEYOND_DOUBT = 3, 6.2
 # Few runs are tried among the counts of ¼ to 128 events a window, so noise seldom reaches this there.
 _USUAL_COUNTS, _FAINT = slice(28, 47), 4.3
 # Users are forgotten once the log of the odds that they are still there has fallen by this much.
-_REFUTED = -1
-# Past the end of a run, users are taken to thin out by this factor a bucket. Values have longer tails than counts.
-_TAILS = {True: 0.2 ** np.arange(1, 7), False: 0.33 ** np.arange(1, 9)}
+_REFUTED = -2.5
+# Past the end of a run, users are taken to thin out by a factor a bucket. For counts it goes from the first figure to
+# the second as the users found go from few to many times the noise: where few are seen, more may be unseen.
+_THINNING_OF_VALUES, _THINNING_OF_COUNTS, _FEW_AND_MANY = 0.33, (0.4, 0.2), (7, 14)
 # A user's events grow as this power of their activity: ½ if heavier users send more at a time, and 1 if they come
 # more often. Real streams have some of each.
 _GROWTH = 0.55
@@ -56,8 +57,11 @@ def _run_totals(numbers: NDArray[Any]) -> Floats:
     return totals
 
 
-def believed(noisy: Floats, stddev: float, before: Histogram) -> Floats:
-    """The users in each bucket, with zero wherever the count could be noise. `before` is the last answer."""
+def believed(noisy: Floats, stddev: float, before: Histogram, has_gaps: bool) -> Floats:
+    """The users in each bucket, with zero wherever the count could be noise. `before` is the last answer.
+
+    A histogram of counts `has_gaps`, since the squares of 1, 2 and 3 events skip every other bucket.
+    """
     counts, rest, trusted = noisy.copy(), noisy / stddev, np.zeros(BUCKETS, np.bool_)
     is_known = _run_totals(np.array(before or [0.0] * BUCKETS) >= stddev / 2) == _RUN_LENGTHS[:, None]
     needed = np.where(is_known, _LIKELY, _CERTAIN) * np.sqrt(_RUN_LENGTHS[:, None])
@@ -68,7 +72,7 @@ def believed(noisy: Floats, stddev: float, before: Histogram) -> Floats:
         while first > 0 and rest[first - 1] > 1:
             first -= 1
             counts[first] -= stddev
-        while stop < BUCKETS and rest[stop] > 1:
+        while stop < BUCKETS - 1 and (rest[stop] > 1 or (has_gaps and rest[stop + 1] > 1.7)):
             counts[stop] -= stddev
             stop += 1
         trusted[first:stop], rest[first:stop] = True, 0
@@ -103,7 +107,8 @@ def unrefuted(before: Histogram, users: Floats, noisy: Floats, stddev: float) ->
 
 def with_tails(users: Floats, stddev: float, counts: bool) -> Floats:
     """Past each run there are likely to be a few more users, too few to be seen."""
-    filled, thinning = users.copy(), _TAILS[counts]
+    factor = np.interp(users.sum() / stddev, _FEW_AND_MANY, _THINNING_OF_COUNTS) if counts else _THINNING_OF_VALUES
+    filled, thinning = users.copy(), factor ** np.arange(1, 7 if counts else 9)
     for last in np.flatnonzero((users[:-1] > 0) & (users[1:] == 0)):
         tail = filled[last + 1 : last + 1 + len(thinning)]
         np.maximum(tail, min(users[last], 2 * stddev) * thinning[: len(tail)], out=tail)

@@ -79,8 +79,9 @@ class Survey:
 
     def _believed(self) -> tuple[list[Floats], float]:
         drawn = pooled(self._draws)
-        pairs = zip(drawn.value, self._before, strict=True)
-        return [profile.believed(noisy, drawn.stddev, before) for noisy, before in pairs], drawn.stddev
+        rows = zip(drawn.value, self._before, self._blocks, strict=True)
+        users = [profile.believed(noisy, drawn.stddev, before, block.counts) for noisy, before, block in rows]
+        return users, drawn.stddev
 
     def _doubtful(self, users: Sequence[Floats], stddev: float) -> list[slice | None]:
         return [profile.doubtful_run(each, stddev, before) for each, before in zip(users, self._before, strict=True)]
