@@ -18,7 +18,7 @@ for i = 2, #KEYS, 2 do
   if began_ago - back_ago > shortest then
     redis.call('ZADD', outages, text(now - back_ago), text(now - began_ago) .. ' ' .. text(now - back_ago))
   end
-  redis.call('HSET', stream, 'beat_at', text(math.max(tonumber(last), math.min(looked_at, clock))))
+  redis.call('HSET', stream, 'beat_at', text(math.min(math.max(tonumber(last), looked_at), clock)))
   table.insert(reply, redis.call('ZCARD', outages))
 end
 return reply
