@@ -32,7 +32,11 @@ def tuned(question: Question, **metric: Any) -> dict[str, Any]:
     slices = read_pieces(table_pieces(question.used, reader.fields.wanted), reader.fields)
     batches = [reader.read(columns, admission)[0] for columns in slices]
     changes = tune(spec, {"m": Batch.concatenate([each["m"] for each in batches if each])})["m"].changes
-    return metric | {name: value for name, value in changes.items() if value is not None}
+    return (
+        {"max_keys": 1, "max_events": 1}
+        | metric
+        | {name: value for name, value in changes.items() if value is not None}
+    )
 
 
 def errors(question: Question, runs: int, **metric: Any) -> list[float]:
