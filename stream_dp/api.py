@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from stream_dp.analysis.plan import Plan, make_plan
+from stream_dp.analysis.plan import Plan
 from stream_dp.analysis.rollup import RollupChoice, roll_up
 from stream_dp.release import Release
 from stream_dp.spec.fields import listed
 from stream_dp.spec.load import load_spec
 from stream_dp.spec.model import Spec
+
+if TYPE_CHECKING:
+    from stream_dp.client import Client
 
 SpecLike = Spec | str | os.PathLike[str] | Mapping[str, Any]
 
@@ -21,9 +24,30 @@ def _spec(spec: SpecLike) -> Spec:
     return spec if isinstance(spec, Spec) else load_spec(spec)
 
 
-def plan(spec: SpecLike) -> Plan:
-    """The noise and intervals that a spec gives under each composition rule. Reads no data, spends nothing."""
-    return make_plan(_spec(spec))
+def plan(
+    spec: SpecLike,
+    *,
+    state: str | os.PathLike[str] | None = None,
+    redis: str | None = None,
+    client: Client | None = None,
+) -> Plan:
+    """The noise and intervals that a spec gives, and the shares that its margins need. It spends nothing.
+
+    Given a ledger (`state` or `redis`) or a service (`client`), it goes by the latest releases. It never reads events.
+    """
+    from stream_dp import histories
+    from stream_dp.analysis.advised_plan import advised_plan
+
+    checked = _spec(spec)
+    if client is not None:
+        return advised_plan(checked, histories.from_service(checked, client))
+    if state is not None or redis is not None:
+        from stream_dp.store.location import Location
+
+        if not (location := Location(state, redis)).is_unused:
+            with location.open() as ledger:
+                return advised_plan(checked, histories.from_ledger(checked, ledger))
+    return advised_plan(checked)
 
 
 def run(

@@ -180,6 +180,10 @@ class Client:
             raise UsageError(f"no stream {stream[:64]!r} is served here, only {', '.join(served)}")
         return served[stream]
 
+    def _recent(self, stream: str, metric: str, count: int) -> list[Release]:
+        page = self._json("GET", _route(stream, "recent"), params={"metric": metric, "limit": count})
+        return list(map(Release, page["releases"]))
+
     def budgets(self) -> list[dict[str, Any]]:
         budgets: list[dict[str, Any]] = self._json("GET", "/v1/budgets")
         return budgets

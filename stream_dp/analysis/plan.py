@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from stream_dp.analysis import plan_summary
 from stream_dp.analysis.outcome import TYPICAL_EVENTS, RulePlan, noise_by_activity, outcome_of
 from stream_dp.analysis.plan_advice import advice
 from stream_dp.analysis.straddling import straddling_warning
@@ -16,6 +17,7 @@ from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
+from stream_dp.showing import html_columns, html_page
 from stream_dp.spec.expressions.mistakes import warnings_about
 from stream_dp.spec.model import Spec
 
@@ -49,6 +51,14 @@ class MetricPlan(RulePlan):
     warnings: list[str] = field(default_factory=list)
     every: str | None = None
     check_stddev: float | None = None
+    # What `advised_plan` adds, for the first `statistic`. `Outlook` explains the first four.
+    smallest_key: int | None = None
+    key_unit: str = ""
+    relative: float | None = None
+    from_releases: bool = False
+    statistic: str = ""
+    wanted_margin: float | None = None
+    needed_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,9 +67,17 @@ class Plan:
     budget: dict[str, Any]
     metrics: dict[str, MetricPlan]
     warnings: list[str]
+    # For the metrics that state a `margin`: their shares if all margins fit, and otherwise the ε at which they would.
+    margins_fit: bool = True
+    advised_shares: dict[str, float] = field(default_factory=dict)
+    needed_epsilon: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def _repr_html_(self) -> str:
+        notes = [*plan_summary.notes(self), *self.warnings]
+        return html_page(plan_summary.title(self), [html_columns(plan_summary.columns(self), 2)], notes)
 
 
 def make_plan(spec: Spec, reserved: dict[str, int] | None = None) -> Plan:

@@ -12,6 +12,7 @@ from stream_dp.cli import terminal
 from stream_dp.escaping import json_printable
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_header, csv_rows
+from stream_dp.showing import all_rounded, decimals, rounded
 
 # A terminal gets this many keys of a release. A file or pipe gets all.
 _TERMINAL_KEYS = 25
@@ -63,24 +64,10 @@ class Printer:
         sys.stdout.write(csv_rows(release, fields))
 
 
-def rounded(value: float, margin: float) -> str:
-    """With as many decimals as the margin leaves meaningful."""
-    return _all_rounded([value], margin)[0]
-
-
-def _decimals(margin: float) -> int:
-    return min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3
-
-
-def _all_rounded(values: Sequence[float], margin: float) -> list[str]:
-    form = f",.{_decimals(margin)}f"
-    return [f"{value:{form}}" if -1e15 < value < 1e15 else f"{value:.4g}" for value in values]
-
-
 def _at_least(lows: Sequence[float], margin: float) -> list[str]:
     """Limits are rounded down, so that they still hold."""
-    scale = 10 ** _decimals(margin)
-    return _all_rounded([max(math.floor(low * scale), 0) / scale for low in lows], margin)
+    scale = 10 ** decimals(margin)
+    return all_rounded([max(math.floor(low * scale), 0) / scale for low in lows], margin)
 
 
 def _histogram_cells(columns: Mapping[str, Any], rows: int) -> list[str]:
@@ -92,7 +79,7 @@ def _histogram_cells(columns: Mapping[str, Any], rows: int) -> list[str]:
         numbers = [f"at least {' | '.join(_at_least(row, 2 * columns['stddev']))}" for row in lows]
     else:
         margin = (highs[0][0] - lows[0][0]) / 2
-        numbers = [f"{' | '.join(_all_rounded(row, margin))} ± {rounded(margin, margin)}" for row in values]
+        numbers = [f"{' | '.join(all_rounded(row, margin))} ± {rounded(margin, margin)}" for row in values]
     return [f"{row} {spark}" for row, spark in zip(numbers, sparks, strict=True)]
 
 
@@ -104,7 +91,7 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
         return [f"[{', '.join(f'{x:.4g}' for x in row[:4])}{', …' if len(row) > 4 else ''}]" for row in values]
     marks = [_CHANGES[sign] for sign in columns["change"][:rows]] if "change" in columns else [""] * len(values)
     if None in lows:
-        return [f"{value} [?, ?]" for value in _all_rounded(values, 2 * columns["stddev"])]
+        return [f"{value} [?, ?]" for value in all_rounded(values, 2 * columns["stddev"])]
     if None in highs:
         return [
             f"{mark}at least {low}" for mark, low in zip(marks, _at_least(lows, 2 * columns["stddev"]), strict=True)
@@ -113,8 +100,8 @@ def _cells(columns: Mapping[str, Any], rows: int) -> list[str]:
     margin = sorted(margins)[len(margins) // 2] if margins else 0
     if "stddev" in columns and "change" not in columns:
         plus_or_minus = f" ± {rounded(margin, margin)}"
-        return [value + plus_or_minus for value in _all_rounded(values, margin)]
-    values, lows, highs = (_all_rounded(column, margin) for column in (values, lows, highs))
+        return [value + plus_or_minus for value in all_rounded(values, margin)]
+    values, lows, highs = (all_rounded(column, margin) for column in (values, lows, highs))
     spans = [f"[{low}, {high}]" for low, high in zip(lows, highs, strict=True)]
     width = max(map(len, spans), default=0)
     return [f"{mark}{value} {span.ljust(width)}" for mark, value, span in zip(marks, values, spans, strict=True)]

@@ -10,34 +10,83 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_dp.cli import options, terminal
-from stream_dp.cli.output import rounded
+from stream_dp.errors import ServiceError, UsageError
+from stream_dp.showing import rounded
 
 if TYPE_CHECKING:
-    from stream_dp.analysis.plan import MetricPlan
+    from stream_dp.analysis.plan import MetricPlan, Plan
 
 
 def plan(
     spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A stream's TOML file.")],
+    verbose: Annotated[bool, typer.Option("--verbose", help="Every statistic, level and composition rule.")] = False,
+    shares: Annotated[
+        bool, typer.Option("--shares", help="Print the spec, with the shares that its margins need.")
+    ] = False,
     as_json: options.Json = False,
+    url: options.RemoteUrl = None,
+    state: options.State = None,
+    redis: options.Redis = None,
+    storage: options.Storage = None,
+    assume_durable: options.AssumeDurable = False,
 ) -> None:
-    """Show the noise that a spec gives under each composition rule. Reads no data and spends nothing."""
-    from stream_dp.analysis.plan import make_plan
+    """Show each metric's share and margin, from its latest releases if it has any. Reads no events, spends nothing."""
+    from stream_dp import histories
+    from stream_dp.analysis.advised_plan import advised_plan
+    from stream_dp.client import Client
     from stream_dp.spec.load import load_spec
 
-    made = make_plan(load_spec(spec))
+    if verbose + shares + as_json > 1:
+        raise UsageError("--verbose, --shares and --json each print something else; pass only one")
+    options.check_one_source(url)
+    checked, history = load_spec(spec), None
+    if url is not None:
+        with Client(url, retry_for=2) as client:
+            history = histories.from_service(checked, client)
+    elif not (
+        (location := options.location(state, redis, False, storage, assume_durable)).is_unused or location.in_memory
+    ):
+        try:
+            with location.open() as ledger:
+                history = histories.from_ledger(checked, ledger)
+        except ServiceError as error:
+            terminal.say(f"warning: this plan does not go by the ledger's releases: {error}", "yellow")
+    made = advised_plan(checked, history)
     if as_json:
         print(json.dumps(made.to_dict(), indent=2))
+    elif shares:
+        _print_with_shares(spec, made)
     else:
-        budget = made.budget
-        period = f"{'each ' if budget['renew'] else ''}{budget['period']}"
-        terminal.show(
-            f"budget {budget['name']}: ε = {budget['epsilon']:g}, δ = {budget['delta']:g} for {period}",
-            "bold",
-        )
-        for name, metric in made.metrics.items():
-            _show_metric(name, metric, budget["composition"])
+        _show(made, verbose)
     for warning in made.warnings:
         terminal.say(f"warning: {warning}", "yellow")
+
+
+def _print_with_shares(spec: Path, made: Plan) -> None:
+    from stream_dp.analysis.plan_summary import notes
+    from stream_dp.spec.load import read_text
+    from stream_dp.tuning.rewrite import rewritten
+
+    if not made.margins_fit:
+        raise UsageError(list(notes(made))[-1])
+    if unpriced := [name for name, each in made.metrics.items() if each.wanted_margin and not each.needed_share]:
+        raise UsageError(f"no share can be worked out for the margin of {', '.join(unpriced)}; `plan` says why")
+    if not made.advised_shares:
+        raise UsageError(f"{spec}: no metric states a margin; add one, such as margin = 50")
+    changes = {name: {"share": share} for name, share in made.advised_shares.items()}
+    print(rewritten(read_text(spec), changes, header=""), end="")
+
+
+def _show(made: Plan, verbose: bool) -> None:
+    from stream_dp.analysis import plan_summary
+
+    columns = plan_summary.columns(made)
+    terminal.show(plan_summary.title(made), "bold")
+    terminal.show_table(list(columns), list(zip(*columns.values(), strict=True)), 2)
+    for note in plan_summary.notes(made):
+        terminal.show(f"  {note}", "dim")
+    for name, metric in made.metrics.items() if verbose else ():
+        _show_metric(name, metric, made.budget["composition"])
 
 
 def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
@@ -67,8 +116,8 @@ def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
         ]
         for total in metric.totals
     ]
-    terminal.show_table(["  composition", "windows", f"σ of {first}", *metric.margin], rows)
-    ratios = [stat for stat in metric.margin if stat not in metric.stddev]
+    terminal.show_table(["  composition", "windows", f"σ of {first}", *metric.rules[chosen].margin], rows)
+    ratios = [stat for stat in metric.rules[chosen].margin if stat not in metric.stddev]
     about = f"; for {', '.join(ratios)}, that of a key with {metric.typical_events:,} events" if ratios else ""
     terminal.show(f"  ± is half a 95% interval{about}.", "dim")
     for line in textwrap.wrap(metric.note or "", 100):
@@ -80,10 +129,7 @@ def _show_metric(name: str, metric: MetricPlan, chosen: str) -> None:
         ]
         terminal.show_table(["  if users have", *(f"σ of {stat}" for stat in metric.stddev)], kinds)
     if metric.check_stddev:
-        terminal.show(
-            f"  A window's check has σ = {metric.check_stddev:,.0f} users, so the bounds follow a change in "
-            f"{4 * metric.check_stddev:,.0f} users or more."
-        )
+        terminal.show(f"  A window's check of how far users are scaled down has σ = {metric.check_stddev:,.0f} users.")
     keys = [("A key", metric.discovery), *((f"A total by {', '.join(t.by)}", t.discovery) for t in metric.totals)]
     for key, found in keys:
         if found:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_dp.cli import options, terminal
-from stream_dp.cli.output import rounded
 from stream_dp.errors import InputError, UsageError
+from stream_dp.showing import rounded
 
 if TYPE_CHECKING:
     from stream_dp.ingest.columns import Columns

@@ -40,6 +40,12 @@ def _time_format(pattern: str) -> str:
     return pattern
 
 
+def _reserve(fraction: float) -> float:
+    if not 0 <= fraction < 1:
+        raise ValueError(f"must be a fraction of the budget, from 0 to below 1, not {fraction:g}")
+    return fraction
+
+
 Timezone = Annotated[str, AfterValidator(_timezone)]
 
 
@@ -75,6 +81,7 @@ class Budget(Table):
     composition: Annotated[str, fields.one_of(RULES)]
     renew: bool = False
     threshold_delta: fields.Delta
+    reserve: Annotated[float, AfterValidator(_reserve)] = 0
     # Whether days begin at midnight also where the clocks skipped the midnight on which the budget starts.
     keeps_midnight: ClassVar[bool] = True
 

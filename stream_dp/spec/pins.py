@@ -1,4 +1,4 @@
-"""What the ledger pins of a spec: everything but `share` and `grace`, as plain JSON values.
+"""What the ledger pins of a spec: everything but `share`, `margin`, `reserve` and `grace`, as plain JSON values.
 
 A field that is unset is left out, so a field added by a later version does not disturb stored pins.
 """
@@ -37,7 +37,7 @@ def _plain(table: Table, leave_out: tuple[str, ...]) -> Pin:
 
 
 def budget_pin(spec: Spec) -> Pin:
-    pin = _plain(spec.budget, ("name",))
+    pin = _plain(spec.budget, ("name", "reserve"))
     if spec.budget.start is not None:
         pin["start"] = format_instant(spec.budget.start)
     # Streams that share a budget must agree on where its periods end.

@@ -1,4 +1,4 @@
-"""A spec's text with other bounds. Its comments and layout stay."""
+"""A spec's text with other bounds or shares. Its comments and layout stay."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ HEADER = """\
 """
 
 
-def rewritten(text: str, changes: Mapping[str, Mapping[str, Any]]) -> str:
+def rewritten(text: str, changes: Mapping[str, Mapping[str, Any]], header: str = HEADER) -> str:
     """`changes` has fields by metric. One that is None is removed."""
-    document: Any = tomlkit.parse(text.replace(HEADER, "").strip("\n") + "\n")
+    document: Any = tomlkit.parse(text.replace(header, "").strip("\n") + "\n")
     for metric, fields in changes.items():
         for name, value in fields.items():
             table = document["metrics"][metric]
@@ -23,7 +23,7 @@ def rewritten(text: str, changes: Mapping[str, Mapping[str, Any]]) -> str:
                 del table[name]
             else:
                 table[name] = plain(value)
-    return f"{HEADER}\n{tomlkit.dumps(document)}"
+    return f"{header}\n{tomlkit.dumps(document)}".lstrip("\n")
 
 
 def plain(value: Any) -> Any:

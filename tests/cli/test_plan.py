@@ -16,7 +16,7 @@ def test_the_json_gives_windows_and_noise_for_the_specs_rule(cli):
 
 def test_a_better_rule_and_a_large_epsilon_are_pointed_out(cli):
     write_spec("spec.toml", budget={"composition": "basic", "epsilon": 11})
-    result = cli("plan", "spec.toml")
+    result = cli("plan", "spec.toml", "--verbose")
     assert 'composition = "gaussian" is better' in result.err
     assert "above 10" in result.err
     assert "▶ basic" in result.out
@@ -24,13 +24,13 @@ def test_a_better_rule_and_a_large_epsilon_are_pointed_out(cli):
 
 def test_discovery_says_how_many_users_a_key_needs(cli):
     write_spec("spec.toml", by=["k"], discover=True)
-    assert "95% of the time with" in cli("plan", "spec.toml").out
+    assert "95% of the time with" in cli("plan", "spec.toml", "--verbose").out
 
 
 @pytest.mark.parametrize("mode", [{"max_windows": 3}, {"cumulative": True}], ids=str)
 def test_a_mode_that_spans_the_period_is_explained(cli, mode):
     write_spec("spec.toml", **mode)
-    told = " ".join(cli("plan", "spec.toml").out.split())
+    told = " ".join(cli("plan", "spec.toml", "--verbose").out.split())
     assert "charged with the first release" in told
     assert "Late windows can run low" in told
 
@@ -56,9 +56,10 @@ def test_automatic_bounds_are_planned_for_users_of_each_activity(cli):
     assert metric["activity"]["10 events on each of 10 keys"]["count"] == pytest.approx(1000**0.5 * one, rel=1e-5)
     # A check costs 4.5% of an even charge.
     assert metric["check_stddev"] == pytest.approx(23.13952 / 0.045**0.5, rel=1e-4)
-    printed = cli("plan", "spec.toml").out
+    printed = cli("plan", "spec.toml", "--verbose").out
     assert "1 event in one window of 10" in printed
-    assert "σ = 109 users, so the bounds follow a change in 436 users or more" in printed
+    assert "σ = 109 users" in printed
+    assert "436 users" in cli("plan", "spec.toml").out
 
 
 @pytest.mark.parametrize("stat", ["mean", "median", "variance"])

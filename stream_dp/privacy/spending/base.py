@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from stream_dp.privacy.accounting.cost import Cost
 from stream_dp.privacy.accounting.mechanism import MAX_SCALE, Mechanism
-from stream_dp.privacy.bounding.parts import Kind, Part, parts_of
+from stream_dp.privacy.bounding.parts import STEP, Kind, Part, parts_of
+from stream_dp.privacy.noise.noisy import NoisyParts
 from stream_dp.privacy.spending.state import (
     DEBITS,
     NOISE,
@@ -48,6 +50,15 @@ class Share:
     @classmethod
     def unspent(cls, budget: Budget, windows: int, reserved: int) -> Share:
         return cls(budget, windows, reserved, reserved // windows)
+
+
+@dataclass(frozen=True)
+class Published:
+    """A metric's share as it stands, and of its latest releases, oldest first, the levels and the `bounds` object."""
+
+    share: Share
+    levels: Sequence[Sequence[NoisyParts]]
+    bounds: Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -134,6 +145,11 @@ class Spending:
     def planned_parts(self, level: Level, mechanism: Mechanism, windows: int) -> tuple[dict[Kind, Part], float | None]:
         """The parts that `plan` reckons with, and any limit on the steps that one user adds beside their bounds."""
         return parts_of(level), None
+
+    def noise_ahead(self, share: Share, past: Published) -> dict[Kind, float]:
+        """For `plan`: the noise of each part of the next window's finest level, in the units of its values."""
+        mechanism, parts = self.mechanism(share), parts_of(self.metric.finest)
+        return {kind: mechanism.stddev(part.sensitivity) * part.unit / STEP for kind, part in parts.items()}
 
     def note(self, windows: int) -> str | None:
         """What `plan` tells the operator about this way of spending."""

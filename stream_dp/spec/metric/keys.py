@@ -11,7 +11,8 @@ from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric.decides import KEY_LIST, NOISE, QUESTION, SHAPE, Decides
 
-MAX_TOTALS = 15
+# Every combination of six fields.
+MAX_TOTALS = 63
 
 
 def _discover(value: object) -> bool | tuple[str, ...]:

@@ -19,6 +19,7 @@ class WayOfSpending(Table):
     max_windows: Annotated[Annotated[int, fields.whole(1_000_000)] | None, NOISE] = None
     cumulative: Annotated[bool, NOISE | Decides.MEANING] = False
     share: Annotated[Annotated[float, fields.between(1e-9, 1)] | None, NOTHING_STORED] = None
+    margin: Annotated[Annotated[float, fields.between(1e-100, 1e100)] | None, NOTHING_STORED] = None
     epsilon: Annotated[fields.Epsilon | None, NOISE] = None
     delta: Annotated[fields.Delta | None, NOISE] = None
     noise: Annotated[Noise, fields.one_of(("gaussian", "laplace")), NOISE] = "gaussian"

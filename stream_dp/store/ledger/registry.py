@@ -15,7 +15,7 @@ from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
-from stream_dp.privacy.spending.shares import account_name, reserve, reserve_shares, stated_shares
+from stream_dp.privacy.spending.shares import account_name, kept_back, reserve, reserve_shares, stated_shares
 from stream_dp.spec import pins
 from stream_dp.spec.expressions.mistakes import refuse_mistakes_of_a_new_stream
 from stream_dp.spec.metric import Metric
@@ -192,11 +192,14 @@ class Registrar:
         for account, own in terms.items():
             if own != accounts.terms.get(account):
                 change.fields[key, f"terms:{account}"] = json.dumps(asdict(own))
-        if shares == before:
+        kept, kept_before = kept_back(specs), max(int(accounts.fields.get(f"kept_back:{name}", 0)) for name in names)
+        if shares == before and kept == kept_before:
             if any(changed == (LEDGER, f"amended:{name}") for changed in change.fields for name in names):
                 for spec in specs:
                     make_plan(spec, {account: int(accounts.fields[f"reserved:{account}"]) for account in shares})
             return
+        for name in names:
+            change.set(key, accounts.fields, f"kept_back:{name}", str(kept or ""))
         others = sum(int(accounts.fields[f"reserved:{a}"]) for a in accounts.terms if not ours(a))
         reserved = reserve_shares(specs, UNITS - others)
         for account in before.keys() - shares.keys():
@@ -213,7 +216,7 @@ class Registrar:
             # A metric that has paid for its period has no use for more of it.
             prepaid = [a for a in terms if terms[a].at(upcoming[a][0].in_period(period).start).is_prepaid]
             settled = {account: 0.0 for account in prepaid if accounts.spent(period, account).loss}
-            self._replan(period, shares | settled, upcoming, ours, accounts, change)
+            self._replan(period, shares | settled, kept, upcoming, ours, accounts, change)
         if accounts.periods:
             change.notices.append(
                 f"the shares of budget {accounts.name} changed: what is unspent is planned over the windows left"
@@ -223,6 +226,7 @@ class Registrar:
         self,
         period: int,
         shares: Mapping[str, float | None],
+        kept: int,
         upcoming: Mapping[str, tuple[Schedule, int]],
         ours: Callable[[str], bool],
         accounts: Accounts,
@@ -239,7 +243,7 @@ class Registrar:
         for account in filter(ours, spent.keys() - shares.keys()):
             change.set(key, stored, f"reserved:{account}", "")
             change.set(key, stored, f"units:{account}", "")
-        for account, units in reserve(shares, UNITS - held, spent).items():
+        for account, units in reserve(shares, UNITS - held, spent, kept).items():
             schedule, first = upcoming[account]
             windows = schedule.in_period(period)
             if units == accounts.reserved(period, account):

@@ -16,9 +16,9 @@ from stream_dp.privacy.bounding.parts import STEP, Kind, Part, parts_of
 from stream_dp.privacy.noise.noisy import Calibration, NoisyParts, Verdict
 from stream_dp.privacy.spending.auto.credit import Purse
 from stream_dp.privacy.spending.auto.looks import Looks, look_stddev
-from stream_dp.privacy.spending.auto.steering.funds import FOR_CHECK, FOR_LOOKS, MOST_BORROWED
+from stream_dp.privacy.spending.auto.steering.funds import FOR_CHECK, FOR_LOOKS, MOST_BORROWED, opening_part
 from stream_dp.privacy.spending.auto.terms import SQUARED_STEPS_A_UNIT, Terms, Yardstick, blocks_of
-from stream_dp.privacy.spending.base import Share, Spending
+from stream_dp.privacy.spending.base import Published, Share, Spending
 from stream_dp.privacy.spending.state import (
     COUNTERS,
     DEBITS,
@@ -64,7 +64,7 @@ class AutoBounds(Spending):
         unspent, windows = max(share.reserved - share.spent, 0), max(share.windows - share.released, 1)
         opening = 0
         if not share.spent and not share.is_last:
-            opening = int(unspent * min(0.35, 1.6 / math.sqrt(windows)) * (1 - 1 / windows))
+            opening = int(unspent * opening_part(windows))
         even = (unspent - opening) // windows
         loan = min(MOST_BORROWED * share.reserved, _OF_LATER_WINDOWS * even * (windows - 1)) * (not share.is_last)
         return AutoMechanism(**vars(self._paid_with(share.budget, even)), opening=opening, loan=int(loan))
@@ -128,6 +128,11 @@ class AutoBounds(Spending):
         pace = (1 - FOR_LOOKS) * (1 + mechanism.opening / max(windows * mechanism.cost.loss, 1))
         parts = {kind: replace(part, sensitivity=STEP / math.sqrt(pace)) for kind, part in parts_of(level).items()}
         return parts, STEP * math.sqrt(windows * mechanism.parts)
+
+    def noise_ahead(self, share: Share, past: Published) -> dict[Kind, float]:
+        from stream_dp.privacy.spending.auto.steering.forecast import noise_ahead
+
+        return noise_ahead(self.metric, self.listed_keys, past, share)
 
     def note(self, windows: int) -> str:
         values = " A sum's noise follows the real values, which are taken here to be at the ends of the range."

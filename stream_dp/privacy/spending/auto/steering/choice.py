@@ -20,7 +20,7 @@ from stream_dp.privacy.accounting.mechanism import Mechanism
 from stream_dp.privacy.accounting.rules import Rule
 from stream_dp.privacy.bounding.parts import STEP, Kind, value_scale
 from stream_dp.privacy.noise.noisy import Floats
-from stream_dp.privacy.spending.auto.steering.knowledge import Knowledge
+from stream_dp.privacy.spending.auto.steering.knowledge import Knowledge, Signal
 from stream_dp.privacy.spending.auto.steering.profile import KEPT_CHOICES, Users, users_in
 from stream_dp.privacy.spending.auto.terms import Block
 from stream_dp.spec.metric import Metric
@@ -36,6 +36,8 @@ _MOST_LOST, _MOST_LOST_IN_NOISE = 0.08, {True: 2.0, False: 1.3}
 _DISCOVERED_KEYS = 100
 # Less noise than this part of a typical key's sum is worth nothing, so values get a wider bound instead.
 _FINE_ENOUGH = 0.005
+# A 95% margin is twice the noise, and the noise of the count adds to that of the values.
+_MARGIN_IN_NOISE = 3
 # A user who comes now and then is taken to have this part of the credit left.
 _UNSPENT = 0.9
 
@@ -176,7 +178,7 @@ class NoiseChoice:
             self.stddevs[number] = min(stddev, self._regular)
             return
         if signal and not metric.per_user and "variance" not in metric.stats:
-            stddev = max(stddev, _FINE_ENOUGH * signal.typical)
+            stddev = max(stddev, min(_FINE_ENOUGH * signal.typical, self._within_margin(block, signal)))
         if (count := self._count_beside(number)) is not None and metric.value_range:
             (low, high), centre, unit = metric.value_range, self._knowledge.mean, value_scale(metric)[1]
             least, most = abs(centre) / unit, max(high - centre, centre - low) / unit
@@ -186,6 +188,14 @@ class NoiseChoice:
             is_known = self._limits[number] and self._limits[number - (kind == Kind.CENTRED_SQUARES)]
             stddev = self.stddevs[count] * min(max(stddev / self.stddevs[count], least) if is_known else most, most)
         self.stddevs[number] = stddev
+
+    def _within_margin(self, block: Block, signal: Signal) -> float:
+        """The most noise in a block of values that the metric's `margin` allows."""
+        margin, stat = self._metric.margin, self._metric.stats[0]
+        if margin is None or stat not in ("sum", "mean"):
+            return math.inf
+        in_units = 1 / block.unit if stat == "sum" else signal.typical / (abs(self._knowledge.mean) or math.inf)
+        return margin / _MARGIN_IN_NOISE * in_units
 
     def at_least(self, earlier: NoiseChoice) -> None:
         """Once a check has found the bounds too tight, no profile may tighten them."""

@@ -19,6 +19,11 @@ _FOR_SEARCH = 0.5
 MOST_BORROWED, _MOST_BORROWED_FOR_ROUTINE = 0.15, 0.05
 
 
+def opening_part(windows: int) -> float:
+    """The part of the unspent share that a period's first release takes ahead, with so many windows to come."""
+    return min(0.35, 1.6 / math.sqrt(windows)) * (1 - 1 / windows)
+
+
 class Funds:
     """Amounts that callers give are in `average` windows' charges. `for_credit` is in the purse's savings as yet."""
 
