@@ -9,6 +9,7 @@ from typing import Any
 
 from stream_dp.analysis.outlook import Forecast
 from stream_dp.analysis.plan import MetricPlan, Plan, make_plan
+from stream_dp.analysis.plan_summary import SummarisedPlan
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name, kept_back, reserve, reserve_shares, stated_shares
@@ -59,7 +60,7 @@ class _Metric:
 
     def meets(self, share: float, budget: Budget | None = None) -> bool:
         found = self.forecast.on(self.share(_units(share), budget))
-        return found is not None and found.margin[self.forecast.statistic] <= self.wanted
+        return found is not None and found.margin[self.forecast.statistic] <= (self.wanted or 0)
 
     def with_outlook(self, units: int) -> MetricPlan:
         found = self.forecast.on(self.share(units))
@@ -95,7 +96,7 @@ def advised_plan(spec: Spec, history: History | None = None) -> Plan:
     reserved, stream = _reserved(spec, history), spec.stream.name
     metrics = {name: _Metric(spec, name, each, history) for name, each in plan.metrics.items()}
     planned = {name: each.with_outlook(reserved[account_name(stream, name)]) for name, each in metrics.items()}
-    plan = replace(plan, metrics=planned)
+    plan = SummarisedPlan(**vars(replace(plan, metrics=planned)))
     needed = {name: each.needed_share for name, each in planned.items() if each.needed_share}
     stated = {name: share for name, metric in spec.metrics.items() if (share := metric.share)} | needed
     others = sum(each["share"] for each in history.accounts.values() if each["stream"] != stream)

@@ -6,7 +6,6 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from stream_dp.analysis import plan_summary
 from stream_dp.analysis.outcome import TYPICAL_EVENTS, RulePlan, noise_by_activity, outcome_of
 from stream_dp.analysis.plan_advice import advice
 from stream_dp.analysis.straddling import straddling_warning
@@ -17,7 +16,6 @@ from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
-from stream_dp.showing import html_columns, html_page
 from stream_dp.spec.expressions.mistakes import warnings_about
 from stream_dp.spec.model import Spec
 
@@ -74,10 +72,6 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-    def _repr_html_(self) -> str:
-        notes = [*plan_summary.notes(self), *self.warnings]
-        return html_page(plan_summary.title(self), [html_columns(plan_summary.columns(self), 2)], notes)
 
 
 def make_plan(spec: Spec, reserved: dict[str, int] | None = None) -> Plan:

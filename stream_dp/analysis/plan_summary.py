@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from stream_dp.showing import rounded
+from stream_dp.analysis.plan import MetricPlan, Plan
+from stream_dp.showing import html_columns, html_page, rounded
 
-if TYPE_CHECKING:
-    from stream_dp.analysis.plan import MetricPlan, Plan
+
+class SummarisedPlan(Plan):
+    """A notebook shows it as a table."""
+
+    def _repr_html_(self) -> str:
+        return html_page(title(self), [html_columns(columns(self), 2)], [*notes(self), *self.warnings])
 
 
 def title(plan: Plan) -> str:

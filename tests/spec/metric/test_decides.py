@@ -8,8 +8,8 @@ from tests.support.specs import make_spec
 SUM = {"stats": ["sum"], "value": "x", "range": [0, 9], "by": ["a"], "keys": {"a": ["1"]}, "bounds": "auto"}
 
 
-def test_every_field_but_the_share_is_pinned():
-    assert Metric.model_fields.keys() - fields_that(Metric, Decides.PIN) == {"share"}
+def test_every_field_but_the_share_and_the_margin_is_pinned():
+    assert Metric.model_fields.keys() - fields_that(Metric, Decides.PIN) == {"share", "margin"}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ MISTAKES = [
     ({**BY, "totals": [["aa"]]}, "totals: 'aa' is not a field of `by`; did you mean a?"),
     ({**BY, "totals": [["b", "a"]]}, "totals: ['b', 'a'] is all of `by`"),
     ({**BY, "totals": [[], []]}, "totals: has the level [] twice"),
-    ({**BY, "totals": [[]] * 16}, "totals: has 16 levels, and the limit is 15"),
+    ({**BY, "totals": [[]] * 64}, "totals: has 64 levels, and the limit is 63"),
     ({**BY, "totals": [[]], "max_keys": 10**5, "max_events": 10**5}, "max_events: times max_keys can be at most"),
     ({**BY, "discover": ["b"]}, "keys.b: is in discover too"),
     ({**BY, "discover": ["c"]}, "discover: 'c' is not a field of `by`"),
