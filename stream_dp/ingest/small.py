@@ -28,7 +28,7 @@ from stream_dp.ingest.wanted import Wanted
 MAX_BYTES = 32 * 2**10
 MAX_ROWS = 128
 
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 _ARRAY, _OBJECT = msgspec.json.Decoder(list[msgspec.Raw]), msgspec.json.Decoder(msgspec.Raw)
 
 
@@ -134,9 +134,14 @@ def body_rows(
     cutter = _cutter(content_type, wanted)
     if cutter is None or compression not in (None, "gzip", "identity"):
         return None
-    content = gunzipped(body, limit) if body.startswith(_GZIP) else body
+    content = gunzipped(body, limit) if body.startswith(GZIP) else body
     rows = cutter(content, wanted) if content else None
     return rows if rows and 0 < len(rows.items) <= MAX_ROWS else None
+
+
+def line_rows(lines: list[bytes]) -> SmallRows | None:
+    """Events that have been taken out of a small body, each as a line of JSON. None if they must be read alone."""
+    return SmallRows(lines, _in_lines) if 0 < len(lines) <= MAX_ROWS else None
 
 
 def export_rows(

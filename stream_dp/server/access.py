@@ -8,10 +8,11 @@ from __future__ import annotations
 import ipaddress
 import logging
 import os
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from fastapi import HTTPException, Request
 from starlette.types import Scope
@@ -27,6 +28,8 @@ _WITHOUT_TOKEN: Grants = {"ingest": Reach(), "read": Reach()}
 _PROXY_HEADERS = frozenset({b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto",
                             b"x-real-ip"})  # fmt: skip
 _SET_TOKENS = "set STREAM_DP_INGEST_TOKENS, STREAM_DP_READ_TOKENS and STREAM_DP_ADMIN_TOKENS"
+_EVENTS = re.compile(r"/v1/streams/[^/]+/events")
+_TOKEN_IN_URL = re.compile(rb"token=([^&]*)")
 
 Headers = Mapping[bytes, bytes]
 
@@ -44,6 +47,12 @@ def _names_loopback(host_header: bytes) -> bool:
         return is_loopback(urlsplit(f"//{host_header.decode('latin-1')}").hostname)
     except ValueError:
         return False
+
+
+def token_in_url(scope: Scope) -> str | None:
+    """A page's beacon can have no header, so the route for events also takes `?token=`."""
+    found = _TOKEN_IN_URL.fullmatch(scope["query_string"])
+    return unquote(found[1]) if found and _EVENTS.fullmatch(scope["path"]) else None
 
 
 class Access:
@@ -87,7 +96,9 @@ class Access:
 
     def reach(self, scope: Scope, role: Role) -> Reach:
         """The streams for which the request's token has the role. Without the role, the request is refused."""
-        grants = self._grants(dict(scope["headers"]))
+        grants = self._grants(scope, dict(scope["headers"]))
+        if not grants and token_in_url(scope) is not None:
+            raise HTTPException(401, "a token in a URL must be an ingest token, and have no other role")
         if not grants:
             message = "this needs a valid token, as `Authorization: Bearer TOKEN` or in STREAM_DP_TOKEN"
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
@@ -98,24 +109,33 @@ class Access:
         return grants[role]
 
     def allows(self, scope: Scope, role: Role, stream: str) -> bool:
-        return stream in self._grants(dict(scope["headers"])).get(role, ())
+        return stream in self._grants(scope, dict(scope["headers"])).get(role, ())
 
-    def may_send(self, scope: Scope, stream: str, pages: bool = False) -> bool:
-        """Every check of a sender at once. If it is false, the full route must answer: it knows what to say.
+    def is_write_key(self, token: str, stream: str) -> bool:
+        """Whether a tracking client may send to the stream with this token."""
+        return stream in self._public_grants(token).get("ingest", ())
+
+    def may_come_from(self, scope: Scope, pages: bool) -> bool:
+        """Every check of a sender but that of its token. If it is false, the full route must answer.
 
         `pages` says that the caller's replies get the headers that a web page needs.
         """
         headers = dict(scope["headers"])
-        if (b"origin" in headers and not pages) or (self.is_open and not self._is_local(scope, headers)):
-            return False
-        return stream in self._grants(headers).get("ingest", ())
+        return (pages or b"origin" not in headers) and (not self.is_open or self._is_local(scope, headers))
 
     async def refuse_foreign_pages(self, request: Request) -> None:
         """Without tokens, any web page in the operator's browser could otherwise reach the service."""
         if self.is_open and not self._is_local(request.scope, dict(request.scope["headers"])):
             raise HTTPException(403, "without tokens the service answers only to a loopback Host and its own Origin")
 
-    def _grants(self, headers: Headers) -> Grants:
+    def _public_grants(self, token: str) -> Grants:
+        """For a token that strangers may see. One that could do more than send does nothing."""
+        grants = self._tokens.grants(token) or ({"ingest": Reach()} if self.is_open else {})
+        return grants if grants.keys() == {"ingest"} else {}
+
+    def _grants(self, scope: Scope, headers: Headers) -> Grants:
+        if (public := token_in_url(scope)) is not None:
+            return self._public_grants(public)
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         grants = self._tokens.grants(token.strip()) if scheme.lower() == "bearer" else {}
         return grants or (_WITHOUT_TOKEN if self.is_open else {})

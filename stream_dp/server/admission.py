@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 from starlette.types import Receive
 
@@ -30,9 +31,17 @@ _GATHER_SECONDS = 0.02
 _MAX_MERGED = 1024
 _MAX_KEY_LENGTH = 256
 
+
+class Arrival(NamedTuple):
+    """A request's whole body, and the time by which its events are judged."""
+
+    body: bytes
+    time: int
+
+
 Headers = Mapping[bytes, bytes]
-Reader = Callable[[bytes, Wanted], Iterable[Piece]]
-Cutter = Callable[[bytes, Wanted], small.SmallRows | None]
+Reader = Callable[[Arrival, Wanted], Iterable[Piece]]
+Cutter = Callable[[Arrival, Wanted], small.SmallRows | None]
 
 
 def header(headers: Headers, name: bytes) -> str | None:
@@ -140,11 +149,12 @@ class AdmissionControl:
         arrived = into.deadlines.arrive()
         self._latest.append(time.monotonic())
         try:
-            request = Request(body, partial(read, body), arrived, key)
+            arrival = Arrival(body, arrived)
+            request = Request(body, partial(read, arrival), arrived, key)
             queue = self._queues[into.intake.choose_log(key).id]
             outcome = None
             if cut and len(body) <= small.MAX_BYTES:
-                request.cut = partial(cut, body)
+                request.cut = partial(cut, arrival)
                 outcome = await queue.join(request)
             if isinstance(outcome, Exception):
                 raise outcome.with_traceback(None)

@@ -20,10 +20,11 @@ from stream_dp.server.routes import (
     monitoring,
     releases,
     streams,
+    trackers,
 )
 from stream_dp.server.shortcut import SendersShortcut
 
-_ROUTES = (events, streams, releases, budgets, accounting, losses, monitoring, health, dashboard)
+_ROUTES = (events, trackers, streams, releases, budgets, accounting, losses, monitoring, health, dashboard)
 
 
 def build_app(context: Context) -> FastAPI:

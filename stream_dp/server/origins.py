@@ -13,7 +13,7 @@ from stream_dp.errors import UsageError
 ANY_ORIGIN = "*"
 
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?")
-_SENDING = re.compile(r"/v1/streams/[^/]+/(events|otlp/v1/logs)")
+_SENDING = re.compile(r"/v1/streams/[^/]+/(events|otlp/v1/logs|(segment|posthog)/.*)")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
@@ -33,8 +33,14 @@ class CrossOriginSending:
 
     def __init__(self, app: ASGIApp, origins: Collection[str]) -> None:
         self._app = app
+        # A beacon always asks to bring the page's cookies. The service reads none.
         self._sending = CORSMiddleware(
-            app, list(origins), allow_methods=["POST"], allow_headers=["*"], expose_headers=["Retry-After"]
+            app,
+            list(origins),
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            allow_credentials=True,
+            expose_headers=["Retry-After"],
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

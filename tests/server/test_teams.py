@@ -157,7 +157,7 @@ def test_tokens_are_rotated_with_no_restart_and_a_withdrawn_one_loses_its_subscr
 def scope(token=None, **headers):
     headers |= {"host": "127.0.0.1"} | ({"authorization": f"Bearer {token}"} if token else {})
     pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-    return {"type": "http", "http_version": "1.1", "path": "/v1/streams/s/events", "headers": pairs}
+    return {"type": "http", "http_version": "1.1", "path": "/v1/streams/s/events", "query_string": b"", "headers": pairs}
 
 
 @pytest.mark.parametrize("spoil", [lambda file: file.unlink(), lambda file: file.write_text("")])
@@ -165,13 +165,13 @@ def test_a_token_file_that_is_lost_closes_its_role_until_it_is_back(tmp_path, sp
     file = tmp_path / "tokens"
     file.write_text("first")
     access = Access.from_environment({"STREAM_DP_INGEST_TOKENS_FILE": str(file)})
-    assert access.may_send(scope("first"), "s")
+    assert access.allows(scope("first"), "ingest", "s")
     spoil(file)
-    wait_for(lambda: not access.may_send(scope("first"), "s"))
-    assert not access.may_send(scope(), "s")
+    wait_for(lambda: not access.allows(scope("first"), "ingest", "s"))
+    assert not access.allows(scope(), "ingest", "s")
     assert "no longer work" in caplog.text
     file.write_text("second")
-    wait_for(lambda: access.may_send(scope("second"), "s"))
+    wait_for(lambda: access.allows(scope("second"), "ingest", "s"))
 
 
 def test_tokens_from_a_pipe_are_read_once():
@@ -181,7 +181,7 @@ def test_tokens_from_a_pipe_are_read_once():
     access = Access.from_environment({"STREAM_DP_INGEST_TOKENS_FILE": f"/dev/fd/{reading}"})
     os.close(reading)
     threading.Event().wait(0.1)
-    assert [access.may_send(scope(token), "s") for token in ("unknown", "piped")] == [False, True]
+    assert [access.allows(scope(token), "ingest", "s") for token in ("unknown", "piped")] == [False, True]
 
 
 def test_the_table_is_not_pinned_and_its_files_are_beside_the_spec(tmp_path):
@@ -194,8 +194,8 @@ def test_the_table_is_not_pinned_and_its_files_are_beside_the_spec(tmp_path):
     for pin in (budget_pin, stream_pin, lambda each: metric_pin(each, "m")):
         assert pin(spec) == pin(plain)
     access = Access.from_environment({}, [spec, live_spec(stream={"name": "t"})])
-    assert [access.may_send(scope("ours"), name) for name in "st"] == [True, False]
-    assert not access.may_send(scope(), "t")
+    assert [access.allows(scope("ours"), "ingest", name) for name in "st"] == [True, False]
+    assert not access.allows(scope(), "ingest", "t")
     assert ["no token reaches t" in warning for warning in access.warnings(["s", "t"])] == [True]
 
     path.write_text("\n".join([*lines, 'read_tokens_file = "missing"']))

@@ -42,18 +42,26 @@ def event_lines(envelope: bytes, path: str) -> list[bytes]:
 
 def _array_at(text: Any, path: str) -> Sequence[Any]:
     if not path:
-        with suppress(*_REFUSALS):
-            return _ARRAY.decode(text)
-        return parts_of(bytes(text), b"[]")
-    found: Mapping[str, Any]
-    try:
-        found = _OBJECT.decode(text)
-    except _REFUSALS:
-        found = dict(map(_member, parts_of(bytes(text), b"{}")))
+        return elements_of(text)
+    found = members_of(text)
     for outer in (path, *outer_names(path)):
         if outer in found:
             return _array_at(found[outer], inner_name(path, outer))
     raise ValueError(path)
+
+
+def elements_of(text: Any) -> Sequence[Any]:
+    """Of a JSON array, each as it is written. They need not be valid."""
+    with suppress(*_REFUSALS):
+        return _ARRAY.decode(text)
+    return parts_of(bytes(text), b"[]")
+
+
+def members_of(text: Any) -> Mapping[str, Any]:
+    """Of a JSON object, each value as it is written. They need not be valid."""
+    with suppress(*_REFUSALS):
+        return _OBJECT.decode(text)
+    return dict(map(_member, parts_of(bytes(text), b"{}")))
 
 
 def _member(part: bytes) -> tuple[str, bytes]:

@@ -49,6 +49,15 @@ class Json:
 LINES, DOCUMENTS = Json(expects_lines=True), Json(expects_lines=False)
 
 
+def pieces_of_lines(lines: list[bytes], limit: int) -> list[Piece]:
+    """For events that have been taken out of a request's body, which may expand to `limit` bytes."""
+    pieces, line, allowance = [], 1, BodyAllowance(limit)
+    for block in line_blocks(in_chunks(b"\n".join([*lines, b""]))):
+        pieces.append(Piece("request body", 0, partial(json_lines.find_cells, block, line, None, allowance)))
+        line += count_lines(block)
+    return pieces
+
+
 def _opened(blocks: Iterator[bytes], path: str) -> Iterator[bytes]:
     for block in blocks:
         events = (event for line in block.split(b"\n") if line.strip() for event in event_lines(line, path))

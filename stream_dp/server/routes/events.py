@@ -15,7 +15,7 @@ from stream_dp.ingest.small import SmallRows, body_rows, may_merge
 from stream_dp.ingest.sources.inputs import body_pieces
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.server import faults
-from stream_dp.server.admission import Headers, header
+from stream_dp.server.admission import Arrival, Headers, header
 from stream_dp.server.context import Context
 from stream_dp.server.routes import otlp
 
@@ -32,11 +32,11 @@ async def take(context: Context, stream: ServedStream, headers: Headers, receive
     kind, encoding = header(headers, b"content-type"), header(headers, b"content-encoding")
     limit = context.service.limits.body_bytes
 
-    def read(body: bytes, wanted: Wanted) -> list[Piece]:
-        return body_pieces(body, kind, encoding, wanted, limit=limit)
+    def read(arrival: Arrival, wanted: Wanted) -> list[Piece]:
+        return body_pieces(arrival.body, kind, encoding, wanted, limit=limit)
 
-    def cut(body: bytes, wanted: Wanted) -> SmallRows | None:
-        return body_rows(body, kind, encoding, wanted, limit)
+    def cut(arrival: Arrival, wanted: Wanted) -> SmallRows | None:
+        return body_rows(arrival.body, kind, encoding, wanted, limit)
 
     is_mergeable = may_merge(kind, stream.intake.wanted)
     reply = await context.admission.admit(stream, headers, receive, read, cut if is_mergeable else None)

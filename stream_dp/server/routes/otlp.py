@@ -19,7 +19,7 @@ from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.small import SmallRows, export_rows
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.server import faults
-from stream_dp.server.admission import Headers, header
+from stream_dp.server.admission import Arrival, Headers, header
 from stream_dp.server.context import Context
 
 PATH = "/v1/streams/{stream}/otlp/v1/logs"
@@ -82,13 +82,13 @@ async def take(context: Context, stream: ServedStream, headers: Headers, receive
     compression, limit = header(headers, b"content-encoding"), context.service.limits.body_bytes
     export = None
 
-    def read(body: bytes, wanted: Wanted) -> Iterator[Piece]:
+    def read(arrival: Arrival, wanted: Wanted) -> Iterator[Piece]:
         nonlocal export
-        export = Export(body, encoding, compression, limit)
+        export = Export(arrival.body, encoding, compression, limit)
         return export.pieces(wanted)
 
-    def cut(body: bytes, wanted: Wanted) -> SmallRows | None:
-        return export_rows(body, encoding, compression, wanted, limit)
+    def cut(arrival: Arrival, wanted: Wanted) -> SmallRows | None:
+        return export_rows(arrival.body, encoding, compression, wanted, limit)
 
     # No idempotency key is made from the body: one user's record would then decide how others' count.
     reply = await context.admission.admit(stream, headers, receive, read, cut)

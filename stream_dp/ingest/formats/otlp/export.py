@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -11,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.errors import InputError, InputTooLargeError, UnsupportedFormatError
+from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.allowance import BodyAllowance
+from stream_dp.ingest.compression import decompressed
 from stream_dp.ingest.fields.cells import Shared
 from stream_dp.ingest.fields.tally import Rejections
 from stream_dp.ingest.formats.lines import MAX_LINE, TOO_LONG
 from stream_dp.ingest.formats.otlp import OTLP_MARK, json, protobuf
 from stream_dp.ingest.formats.otlp.encoding import Encoding, Part
 from stream_dp.ingest.formats.otlp.lookup import lookup_for
-from stream_dp.ingest.pieces import Piece, blaming, held
+from stream_dp.ingest.pieces import Piece, held
 from stream_dp.ingest.raw_rows import RawRows
-from stream_dp.ingest.streams import body_inputs
 from stream_dp.ingest.wanted import Wanted
 
 MAX_RECORDS = 1_000_000
@@ -49,10 +48,7 @@ class Export:
     def __init__(self, body: bytes, encoding: Encoding, compression: str | None, limit: int) -> None:
         self._encoding = encoding
         self._limit = limit
-        self._body = body
-        if compression:
-            with blaming("request body"):
-                self._body = _decompressed(body, compression.strip().lower(), limit)
+        self._body = decompressed(body, compression, limit)
 
     def is_misspelled(self) -> bool:
         """Whether it has protobuf's own field names, which the protocol says to ignore in JSON."""
@@ -118,19 +114,3 @@ def find_in_lines(block: bytes, first_line: int, allowance: BodyAllowance | None
                 rows.append("is not a whole OTLP export request")
             lines += [number] * (len(rows) - len(lines))
     return find_cells(rows, wanted, lines, allowance)
-
-
-def _decompressed(body: bytes, compression: str, limit: int) -> bytes:
-    # The OpenTelemetry Collector has both names for this one format.
-    if compression in ("deflate", "zlib"):
-        inflater = zlib.decompressobj()
-        data = inflater.decompress(body, limit + 1)
-        BodyAllowance(limit).spend("unpacked", len(data))
-        if not inflater.eof:
-            raise InputError("request body: is cut short")
-        return data
-    if compression in ("gzip", "x-gzip", "zstd"):
-        return b"".join(source.stream.read() for source in body_inputs(body, limit))
-    if compression not in ("identity", "none"):
-        raise UnsupportedFormatError(f"Content-Encoding {compression[:40]!a} is not read: use gzip, zstd or zlib")
-    return body
