@@ -157,7 +157,13 @@ def test_tokens_are_rotated_with_no_restart_and_a_withdrawn_one_loses_its_subscr
 def scope(token=None, **headers):
     headers |= {"host": "127.0.0.1"} | ({"authorization": f"Bearer {token}"} if token else {})
     pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-    return {"type": "http", "http_version": "1.1", "path": "/v1/streams/s/events", "query_string": b"", "headers": pairs}
+    return {
+        "type": "http",
+        "http_version": "1.1",
+        "path": "/v1/streams/s/events",
+        "query_string": b"",
+        "headers": pairs,
+    }
 
 
 @pytest.mark.parametrize("spoil", [lambda file: file.unlink(), lambda file: file.write_text("")])

@@ -38,7 +38,7 @@ def reply(counts: Reply, events: list[Any]) -> Response:
 
 
 def refusal(status: int, message: str, headers: dict[str, str], request: Request) -> Response:
-    # The clients give up on a 503 after ten attempts, but wait out a 429 for hours.
+    # The clients give up on a 503 after ten attempts, but wait out a 429 for half an hour or more.
     status = 429 if status == 503 else status
     return JSONResponse({"success": False, "code": str(status), "message": message}, status, headers)
 

@@ -9,6 +9,7 @@ import pytest
 
 from stream_dp import UsageError
 from stream_dp.server.access import Access
+from tests.support.processes import wait_for
 from tests.support.served import live_spec, served
 
 pytestmark = pytest.mark.long
@@ -18,6 +19,11 @@ FETCH = """async ([url, body]) => {
   const request = body ? { method: "POST", headers, body, keepalive: true } : { headers };
   return fetch(url, request).then((reply) => reply.json(), () => "blocked");
 }"""
+BEACONS = """(events) => addEventListener("pagehide", () => {
+  const url = `${events}?token=${encodeURIComponent("in+gest/=")}`;
+  navigator.sendBeacon(url, '[{"user": 1, "region": "eu"}]');
+  navigator.sendBeacon(url, new Blob(['[{"user": 2, "region": "us"}]'], { type: "application/json" }));
+})"""
 
 
 @contextmanager
@@ -45,6 +51,17 @@ def test_a_page_of_an_allowed_origin_can_send_and_no_more(ledger, page, tmp_path
         assert page.evaluate(FETCH, [f"{service.url}/v1/pipeline", None]) == "blocked"
         service.http.headers["Authorization"] = "Bearer admin"
         assert service.total() == [1, 0]
+
+
+def test_a_page_that_closes_sends_its_events_in_beacons(ledger, page, tmp_path):
+    tokens = {"STREAM_DP_INGEST_TOKENS": "in+gest/=", "STREAM_DP_ADMIN_TOKENS": "admin"}
+    with site(tmp_path / "site") as shop, served(ledger, live_spec("1s"), tokens=tokens, origins=[shop]) as service:
+        page.goto(shop)
+        page.evaluate(BEACONS, f"{service.url}/v1/streams/s/events")
+        page.goto("about:blank")
+        service.http.headers["Authorization"] = "Bearer admin"
+        wait_for(lambda: service.http.get("/v1/pipeline").json()[0]["metrics"]["m"]["used"] == 2)
+        assert service.total() == [1, 1]
 
 
 def test_an_origin_has_no_path_and_any_origin_needs_tokens():
