@@ -182,7 +182,7 @@ def test_with_no_stream_in_its_path_segments_key_must_reach_just_one(ledger, tmp
 def test_the_manuals_spec_counts_each_of_segments_ids_once(redis):
     text = (Path(__file__).parents[3] / "docs/trackers.md").read_text().split("```toml\n")[1].partition("```")[0]
     spec = tomllib.loads(text)
-    spec["budget"]["start"] = datetime.fromtimestamp(START, UTC)
+    spec["budget"]["start"], spec["stream"]["grace"] = datetime.fromtimestamp(START, UTC), "0s"
     ids = [{"userId": "ann", "anonymousId": "a1"}, {"userId": "ann", "anonymousId": "a2"}, {"anonymousId": "a3"}]
     batch = [{"event": "buy", "timestamp": at(0), "properties": {"region": "us"}} | each for each in ids]
     with stepped(redis, load_spec(spec), seconds=NOW) as service, service.listening() as http:
