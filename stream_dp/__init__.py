@@ -24,7 +24,7 @@ from stream_dp.errors import (
 
 if TYPE_CHECKING:
     from stream_dp.analysis.plan import Plan
-    from stream_dp.api import estimate, plan, rollup, run
+    from stream_dp.api import estimate, plan, retention, rollup, run
     from stream_dp.client import Client, SendResult
     from stream_dp.release import Release
     from stream_dp.spec.load import load_spec
@@ -53,6 +53,7 @@ __all__ = [
     "estimate",
     "load_spec",
     "plan",
+    "retention",
     "rollup",
     "run",
 ]
@@ -67,6 +68,7 @@ _HOMES = {
     "estimate": "api",
     "load_spec": "spec.load",
     "plan": "api",
+    "retention": "api",
     "rollup": "api",
     "run": "api",
 }

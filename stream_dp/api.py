@@ -15,6 +15,8 @@ from stream_dp.spec.load import load_spec
 from stream_dp.spec.model import Spec
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from stream_dp.client import Client
 
 SpecLike = Spec | str | os.PathLike[str] | Mapping[str, Any]
@@ -95,6 +97,16 @@ def estimate(releases: Iterable[Release], *, hindsight: bool = False) -> list[Re
     from stream_dp.analysis.estimates.estimator import estimate_all
 
     return estimate_all(releases, hindsight)
+
+
+def retention(releases: Iterable[Release]) -> pa.Table:
+    """A row for each cohort, key and age: the cohort's `size`, its `users` at that age, and their `rate`.
+
+    The releases, or estimates, are those of a metric with `entry.age` in `by`. It costs nothing.
+    """
+    from stream_dp.analysis.retention import retention_table
+
+    return retention_table(releases)
 
 
 def rollup(

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # The fields that each level of a release has for itself.
 _OF_ONE_LEVEL = ("windows_under_threshold", "keys", "stats", "parts", "range", "threshold", "caveats", "totals")
+_LISTS = ("histogram", "funnel", "step_rate", "overall_rate", "furthest")
 
 
 class Release:
@@ -48,6 +49,9 @@ class Release:
     dimensions: int | None = None
     remember: bool | int = False
     cumulative: bool = False
+    steps: list[str] | None = None
+    within: str | None = None
+    entry: dict[str, Any] | None = None
     bounds: dict[str, Any] | None = None
 
     # One level's numbers.
@@ -98,19 +102,20 @@ class Release:
         return list(zip(*self.keys.values(), strict=True)) if self.keys else [()]
 
     def is_list(self, stat: str) -> bool:
-        """Whether each key has a list of numbers for this statistic."""
-        return stat == "histogram" or (stat in ("sum", "mean") and self.dimensions is not None)
+        """Whether each key has a list of numbers for this statistic or part."""
+        return stat in _LISTS or (stat in ("sum", "mean") and self.dimensions is not None)
 
     def entries(self) -> Iterator[tuple[int, str, float | None, list[float | None]]]:
         """This level's numbers, key by key: (row, statistic, index, [value, low, high]).
 
-        The index is a bucket's lower edge or a vector's dimension, and otherwise None.
+        The index is a bucket's lower edge, a funnel's step or a vector's dimension, and otherwise None.
         """
         for row in range(len(self.key_rows)):
             for stat, columns in self.stats.items():
                 numbers = [columns[name][row] for name in ("value", "low", "high")]
                 if self.is_list(stat):
-                    for index, *entry in zip(columns.get("edges") or range(len(numbers[0])), *numbers, strict=False):
+                    indices = columns.get("edges") or columns.get("steps") or range(len(numbers[0]))
+                    for index, *entry in zip(indices, *numbers, strict=False):
                         yield row, stat, index, entry
                 else:
                     yield row, stat, None, numbers
@@ -131,7 +136,7 @@ class Release:
     def to_arrow(self) -> pa.Table:
         """A row a key: `start`, `end`, the key's fields, then `count`, `count_low`, `count_high` and so on.
 
-        A histogram or vector is a list column, and an end that is unknown is null. With automatic bounds each
+        A histogram, funnel or vector is a list column, and an end that is unknown is null. With automatic bounds each
         statistic has a column such as `count_kept`. The column `caveats` has those of the row, joined by spaces, or
         null, and a trial has a column `trial`. A key field whose name is taken gets the prefix `key_`. A withheld
         release has no rows. The rows of `totals` come last, with null in the fields that they add up.

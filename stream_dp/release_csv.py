@@ -28,9 +28,10 @@ def csv_header(key_fields: Sequence[str], trial: bool = False) -> str:
 
 
 def csv_rows(release: Release, key_fields: Sequence[str]) -> str:
-    """`index` is a bucket's lower edge or a vector's dimension. A withheld release is one row without values.
+    """`index` is a bucket's lower edge, a funnel's step or a vector's dimension.
 
-    The rows of `totals` come last, with nothing in the fields that they add up.
+    A withheld release is one row without values. The rows of `totals` come last, with nothing in the fields that they
+    add up.
     """
     trial = ["true"] if release.trial else []
     return _lines(row + trial for level in release.levels for row in _rows(level, key_fields))

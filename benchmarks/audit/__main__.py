@@ -9,7 +9,7 @@ import argparse
 import logging
 import sys
 
-from benchmarks.audit import attacks, auto, periods, questions
+from benchmarks.audit import attacks, auto, entries, periods, questions
 from stream_dp.privacy.noise.sampler import ExactSampler
 
 # The chance that any bound on the real code is too high.
@@ -31,7 +31,7 @@ def _heading(*names: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=40_000, help="for each input; planted faults get a quarter")
-    names = [*attacks.METRICS, "threshold", "questions", "periods", "auto"]
+    names = [*attacks.METRICS, "threshold", "questions", "entries", "periods", "auto"]
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     options = parser.parse_args()
     trials = options.trials
@@ -39,7 +39,7 @@ def main() -> int:
     logging.disable(logging.WARNING)
     if not 1000 <= trials <= 500_000:
         parser.error("--trials must be from 1,000 to 500,000")
-    bounds = sum(map(len, (attacks.CASES, GATES, periods.METRICS, questions.METRICS, auto.METRICS))) + 3
+    bounds = sum(map(len, (attacks.CASES, GATES, periods.METRICS, questions.METRICS, auto.METRICS))) + 4
     sampler, error, passed = ExactSampler(), ERROR / bounds, []
     print(f"Lower bounds from {trials:,} trials. Those of the real code hold together with {1 - ERROR:.1%} confidence.")
 
@@ -63,6 +63,13 @@ def main() -> int:
         real = questions.audit_question(name, trials, error, sampler)
         faulty = [questions.audit_question(name, trials // 4, error, sampler, fault) for fault in faults]
         passed.append(_row([name], attacks.EPSILON["gaussian"], real, faulty, 2))
+
+    faults = (attacks.SMALL_NOISE, entries.BY_ARRIVAL, entries.EVICTED)
+    _heading("users over time", "claimed ε", "real code", *faults)
+    if "entries" in options.only:
+        real = entries.audit_entries(trials, error, sampler)
+        faulty = [entries.audit_entries(trials // 4, error, sampler, fault) for fault in faults]
+        passed.append(_row(["entry"], attacks.EPSILON["gaussian"], real, faulty, 2))
 
     faults = (attacks.SMALL_NOISE, periods.FORGOTTEN)
     _heading("over a period", "claimed ε", "real code", *faults)

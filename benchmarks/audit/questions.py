@@ -1,4 +1,4 @@
-"""The attack on `totals`, `per_user`, `every`, `each` and expressions. It sends raw rows through the whole of `run`.
+"""The attack on `totals`, `per_user`, `every`, `each`, `steps` and expressions, by raw rows through all of `run`.
 
 A trial is one value of the key field `trial`, with a user of its own. The attacker sees every level of every release.
 """
@@ -32,6 +32,7 @@ METRICS: dict[str, dict[str, Any]] = {
     "rolling": {"stats": ["count", "users"], "max_events": 2, **_ROLLING},
     "rolling, allowance": {"stats": ["users"], "max_windows": 2, **_ROLLING},
     "each": {"stats": ["count"], "each": "keys", "by": ["trial", "keys"], "totals": [["trial"]], "max_events": 2},
+    "steps": {"stats": ["funnel"], "steps": ["key = 0", "x > 0"], "totals": [["trial"]], "max_keys": 1},
     "expressions": {"stats": ["sum"], "where": "x < 0", "by": ["trial", "parity"], "value": "huge", "range": [-7, 2]},
 }
 _FIELDS = {"parity": "(key + 3) % 2", "huge": "x * x * x"}

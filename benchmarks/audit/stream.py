@@ -18,8 +18,6 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.texts import Texts
-from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import Bounder
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.lease import Lease
@@ -49,7 +47,7 @@ class _Shard(Shard):
         super().__init__(layouts_of(spec), [index], _SHARDS)
         self._windows, self._index = windows, index
 
-    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
+    def _open_windows(self, metric: str, window: int) -> list[OpenWindows]:
         users, keys, values = self._windows[window]
         texts = None
         if self._layouts[metric].metric.discover:
@@ -57,7 +55,7 @@ class _Shard(Shard):
         batch = Batch(users.astype(np.uint64), np.full_like(users, window), keys.astype(np.int32), values, texts)
         state = OpenWindows(self._layouts)
         state.add_table(EventTable.of(metric, batch.take(np.flatnonzero(users % _SHARDS == self._index))))
-        return state.totals(metric, window, bound)
+        return [state]
 
     def stop(self) -> None:
         pass

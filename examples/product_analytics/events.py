@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 START, DAYS = np.datetime64("2025-03-03", "ms"), 35
 FUNNEL = ["view_item", "add_to_cart", "checkout", "purchase"]
-EVENTS = ["page_view", "request", "crash", *FUNNEL]
+EVENTS = ["signup", "page_view", "request", "crash", *FUNNEL]
 COUNTRIES = ["US", "de", "BR", "JP", "IN"]
 SYSTEMS = ["iOS", "Android", "Web"]
+CHANNELS = ["Ads", "Search", "Direct"]
 PAGES = ["/", "/sale", "/shoes", "/bags", "/help", "/careers", "/account/"]
 PATHS = ["/api/search", "/api/items/", "/api/cart"]
 WEEKS = ["2024-W50", "2025-W10", "2025-W11", "2025-W12", "2025-W13", "2025-W14"]
@@ -37,16 +38,24 @@ def generate(users: int, seed: int = 0) -> pa.Table:
     signup = np.where(random.random(users) < 0.5, -70, random.integers(DAYS, size=users))
     age = np.arange(DAYS) - signup[:, None]
     chance = np.where(age == 0, 1, random.beta(1, 2, (users, 1)) * (0.4 + 0.6 * 0.9 ** np.maximum(age, 0)) * (age > 0))
+    # Those who first came through an ad come back less often. Later visits come through any channel.
+    first_channel = random.choice(len(CHANNELS), users, p=[0.45, 0.35, 0.2])
+    chance *= np.where((age > 0) & (first_channel[:, None] == CHANNELS.index("Ads")), 0.4, 1)
     visitor, day = np.nonzero(random.random(age.shape) < chance)
+    signs_up = age[visitor, day] == 0
+    channel = np.where(signs_up, first_channel[visitor], random.integers(len(CHANNELS), size=len(day)))
     phone = random.choice(2, users, p=[0.45, 0.55])
     system = np.where(random.random(len(day)) < 0.25, 2, phone[visitor])
 
     # How many events of each kind a visit has. Each step of the funnel needs the one before.
     reached = np.cumprod(random.random((len(day), 4)) < [0.5, 0.3, 0.5, 0.7], axis=1)
     crashes = random.random(len(day)) < np.array([0.01, 0.03, 0])[system]
-    counts = np.column_stack([np.ones_like(day), random.integers(1, 4, len(day)), crashes, reached])
+    counts = np.column_stack([signs_up, np.ones_like(day), random.integers(1, 4, len(day)), crashes, reached])
     visit, event = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), len(EVENTS))
     user, rows = visitor[visit], len(visit)
+    # Most visits go in that order. In the others the steps are mixed up, and so make no funnel.
+    moment = random.integers(86_400_000, size=rows)
+    moment = np.where((random.random(len(day)) < 0.85)[visit], moment[np.lexsort((moment, visit))], moment)
 
     # A user keeps to four pages. One of the rarer ones has the user's own number in it.
     liked = random.choice(len(PAGES), (users, 4), p=[0.4, 0.25, 0.15, 0.1, 0.05, 0.001, 0.049])
@@ -56,14 +65,13 @@ def generate(users: int, seed: int = 0) -> pa.Table:
     return pa.table(
         {
             "event": _named(EVENTS, event),
-            "timestamp": pa.array(
-                START + day[visit] * 86_400_000 + random.integers(86_400_000, size=rows), pa.timestamp("ms", "UTC")
-            ),
+            "timestamp": pa.array(START + day[visit] * 86_400_000 + moment, pa.timestamp("ms", "UTC")),
             "user": _nested(id=user, signup_week=_named(WEEKS, np.maximum(signup[user] // 7 + 1, 0))),
             "context": _nested(
                 geo=_nested(country=_named(COUNTRIES, random.choice(5, users, p=[0.4, 0.2, 0.2, 0.1, 0.1])[user])),
                 device=_nested(os=_named(SYSTEMS, system[visit])),
                 url=_joined(url, "?ref=", random.integers(1000, size=rows), random.random(rows) < 0.3),
+                channel=_named(CHANNELS, channel[visit]),
                 bot=user % 50 == 0,
             ),
             "request": _nested(

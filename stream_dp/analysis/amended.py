@@ -33,7 +33,7 @@ def in_common(one: Keyed, other: Keyed, catch_all: str | None) -> tuple[Keyed, K
     (keys, first), (other_keys, second) = one, other
     if first.noise != second.noise:
         raise RollupError("these windows have both Gaussian and Laplace noise; add up each kind apart")
-    alike = {Kind.COUNT: True, Kind.USERS: True, Kind.HISTOGRAM: first.edges == second.edges}
+    alike = {Kind.COUNT: True, Kind.USERS: True, Kind.FURTHEST: True, Kind.HISTOGRAM: first.edges == second.edges}
     same_values = (first.bounds, first.automatic) == (second.bounds, second.automatic)
     names = [name for name in first.parts if name in second.parts and alike.get(name, same_values)]
     both = set(other_keys)

@@ -71,7 +71,9 @@ def outcome_of(level: Level, mechanism: Mechanism, windows: int, events: int = T
     }
     noisy = in_units(level, mechanism, steps)
     estimates = {stat: estimate(stat, noisy) for stat in metric.stats}
-    stddev: dict[str, float] = {kind.value: noisy.parts[kind].stddev for kind in parts if kind.counts}
+    stddev: dict[str, float] = {
+        kind.value: noisy.parts[kind].stddev for kind in parts if kind.counts and kind.statistic
+    }
     stddev |= {stat: found["stddev"] for stat, found in estimates.items() if "stddev" in found}
     margin = {
         stat: reach(metric.noise) * stddev[stat]
@@ -96,7 +98,8 @@ def noise_by_activity(metric: Metric, outcome: RulePlan) -> dict[str, dict[str, 
     lengths = {
         kind: {"users": math.sqrt(keys * part), "other": events * math.sqrt(keys * part), "vector": math.sqrt(part)}
         for kind, (events, keys, part) in _ACTIVITIES.items()
-        if (keys == 1 or metric.by) and (events == 1 or not metric.per_user)
+        if (keys == 1 or (metric.own_by and not metric.funnel))
+        and (events == 1 or not (metric.per_user or metric.funnel))
     }
     kinds = {"users": "users", "sum": "vector" if metric.dimensions else "other"}
     return {

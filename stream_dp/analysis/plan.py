@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
 from stream_dp.privacy.spending.shares import account_name, reserve_shares
 from stream_dp.spec.expressions.mistakes import warnings_about
+from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
 
 
@@ -137,13 +139,22 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         values=None if metric.discover else rows * width,
         rules=rules,
         mode=spending.name,
-        note=spending.note(scheduled),
+        note=" ".join(filter(None, [spending.note(scheduled), *_notes(metric)])) or None,
         every=str(metric.every) if metric.every else None,
         totals=totals[spec.budget.composition],
         activity=noise_by_activity(metric, chosen),
         warnings=list(advice(metric, spending.mechanism(share), chosen)),
         check_stddev=spending.check_stddev(share),
     )
+
+
+def _notes(metric: Metric) -> Iterator[str]:
+    if metric.funnel:
+        yield "The figures are for the funnel's first step. Each later step has less noise."
+    if metric.entry and metric.entry.where:
+        yield "Users who met entry.where only before the metric's first window never count, so backfill first."
+    elif metric.entry:
+        yield "In the metric's first window everyone is new, since entry.where names no sign-up. So backfill first."
 
 
 def _gain(plan: MetricPlan, rule: str) -> float:

@@ -28,7 +28,8 @@ def advice(metric: Metric, mechanism: Mechanism, outcome: RulePlan) -> Iterator[
             f"possible for a key with {TYPICAL_EVENTS:,} events{enough}. For smaller keys, use a longer window, "
             "fewer statistics or a larger share"
         )
-    if outcome.discovery and outcome.discovery.statistic == "count" and not spending_for(metric).accumulates:
+    could_count_users = not (metric.funnel or spending_for(metric).accumulates)
+    if outcome.discovery and outcome.discovery.statistic == "count" and could_count_users:
         now, beside = outcome.discovery.users_50, _users_needed(metric, mechanism, outcome, (*metric.stats, "users"))
         others = tuple(stat for stat in metric.stats if stat != "count")
         instead = _users_needed(metric, mechanism, outcome, (*others, "users"))

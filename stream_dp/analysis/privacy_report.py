@@ -41,6 +41,7 @@ def privacy_report(spec: Spec, in_ledger: Sequence[ScheduledBudget] = ()) -> str
         "Who is protected": _who(spec),
         "The guarantee": _guarantee(spec.budget),
         "Over time": [*_over_time(spec.budget), *_over_any_span(spec, sharing)],
+        "Users' entries": _entries(spec),
         "With the ledger's other budgets": _with_others(spec.budget, others),
         "What is published": _published(spec, plan.metrics),
         "What is held about a user, and for how long": _held(spec),
@@ -153,6 +154,16 @@ def _over_any_span(spec: Spec, sharing: Sequence[Schedule]) -> Iterator[str]:
     )
 
 
+def _entries(spec: Spec) -> Iterator[str]:
+    if names := [name for name, metric in spec.metrics.items() if metric.entry]:
+        yield (
+            f"For {_listing(names)}, the window in which a user entered, and what is remembered of that event, decide "
+            "the keys that they count under in later windows. The guarantee covers each period's releases, whatever a "
+            "user did before. But an entry shapes the releases of every period in which its user is active, so **what "
+            "is revealed about an entry grows with those periods**, and is not limited by the budget of its own."
+        )
+
+
 def _with_others(budget: Budget, others: Sequence[Budget]) -> Iterator[str]:
     if not others:
         return
@@ -184,6 +195,12 @@ def _describe_metric(spec: Spec, name: str, plan: MetricPlan) -> Iterator[str]:
         yield f"Only events whose {_field(spec, field)} is one of {_listing(values)}."
     if metric.each:
         yield f"An event counts once for each element of {_code(metric.each)}."
+    if metric.funnel:
+        limit = f", within {metric.within} of the first" if metric.within else ""
+        yield f"A user counts once, by how many of these steps they took in order{limit}: {_listing(metric.funnel)}."
+    if metric.entry:
+        first = f"event where {_code(metric.entry.where)}" if metric.entry.where else "event"
+        yield f"A user counts from the window of their first {first}, until away for {metric.entry.forget_after}."
     for field in metric.by:
         yield f"By {_field(spec, field)}: {_describe_keys(spec, name, field)}"
     if metric.totals:
@@ -205,9 +222,9 @@ def _describe_keys(spec: Spec, name: str, field: str) -> str:
             + " A value that was shown stays."
             * bool(metric.remember)
         )
-    if not metric.keys:
+    if field not in metric.lists:
         return f"the {spec.key_count(name):,} keys of {_code(metric.keys_file)}, which are public."
-    values = metric.keys[field]
+    values = metric.lists[field]
     more = f" and {len(values) - _KEYS_SHOWN:,} more" if len(values) > _KEYS_SHOWN else ""
     return f"{_listing(values[:_KEYS_SHOWN])}{more}. The list is public."
 
@@ -226,6 +243,16 @@ def _held(spec: Spec) -> Iterator[str]:
             f"For {_listing(carrying)}, how much the user has contributed so far, until the last release of the period "
             f"({spec.budget.period}), a release of a later one, or the metric's removal."
         )
+    if ordered := [name for name, metric in spec.metrics.items() if metric.funnel or metric.entry]:
+        lines.append(f"For {_listing(ordered)}, also the events' exact times, and values that no list of keys has.")
+    for name, metric in spec.metrics.items():
+        if metric.entry:
+            fields = "".join(f", its {_field(spec, field)}" for field in metric.entry_fields)
+            lines.append(
+                f"For {_code(name)}, the window of the user's entry{fields}, and the time of their latest event. This "
+                f"**outlasts periods**, until the user has sent nothing for {metric.entry.forget_after}. It is deleted "
+                "within a quarter of that and three windows more, with the metric's last release, or on its removal."
+            )
     lines.append(
         "Redis's files keep what it has deleted until it next rewrites them, and backups for as long as you do."
     )

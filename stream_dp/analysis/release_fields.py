@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_dp.analysis.statistics import estimate
 from stream_dp.analysis.statistics.caveats import caveats_of
+from stream_dp.analysis.statistics.funnel import with_rates
 from stream_dp.analysis.statistics.intervals import tidy
 from stream_dp.analysis.statistics.linear import PRECISION
 from stream_dp.privacy.bounding.parts import Kind
@@ -30,13 +31,17 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
     stated |= {"remember": metric.remember, "each": metric.each, "other": metric.other}
     fields |= {"bounds": release.verdict.stated} if release.verdict else {}
     stated["every"] = str(metric.every or "")
+    stated |= {"steps": list(map(str, metric.funnel or ())), "within": str(metric.within or "")}
+    if entry := metric.entry:
+        stated["entry"] = {"where": str(entry.where or ""), "ages": entry.ages, "forget_after": str(entry.forget_after)}
+        stated["entry"] = {name: each for name, each in stated["entry"].items() if each}
     totals = [{"by": list(each.level.by), **_level_fields(each)} for each in release.coarser]
     stated["caveats"] = sorted({caveat for level in (fields, *totals) for caveat in level.get("caveats", ())})
     return fields | {name: each for name, each in {**stated, "totals": totals}.items() if each}
 
 
 def _level_fields(release: NoisyRelease) -> dict[str, Any]:
-    fields = {"keys": release.keys, **write_content(release.level.metric.stats, release.noisy)}
+    fields = {"keys": release.keys, **write_content(with_rates(release.level.metric.stats), release.noisy)}
     if release.windows_under is not None and release.level.metric.remember is not True:
         fields["windows_under_threshold"] = release.windows_under
     return fields | ({"threshold": release.threshold} if release.threshold else {})
@@ -65,7 +70,7 @@ def write_content(stats: Sequence[str], noisy: NoisyParts) -> dict[str, Any]:
         content["centre"] = noisy.centre
     if unshown:
         content["parts"] = unshown
-    if noisy.parts.keys() - {Kind.COUNT, Kind.USERS}:
+    if noisy.parts.keys() - {Kind.COUNT, Kind.USERS, Kind.FURTHEST}:
         content["range"] = list(noisy.bounds)
     return content
 
@@ -77,6 +82,7 @@ def read_content(release: Release) -> NoisyParts:
         found[Kind.VECTOR if release.dimensions else Kind.SUM] = stats["sum"]
     edges = tuple(found.get(Kind.HISTOGRAM, {}).get("edges", ()))
     widths = {Kind.HISTOGRAM: (len(edges) - 1,), Kind.VECTOR: (release.dimensions or 0,)}
+    widths[Kind.FURTHEST] = (len(release.steps or ()),)
     parts = {
         kind: Noisy(np.array(part["value"], np.float64).reshape(-1, *widths.get(kind, ())), part["stddev"])
         for kind, part in found.items()

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from stream_dp.analysis.amended import are_of_one_revision, in_common
 from stream_dp.analysis.centres import on_one_centre
 from stream_dp.analysis.release_fields import read_content, write_content
+from stream_dp.analysis.statistics.funnel import FUNNEL_STATS
 from stream_dp.errors import RollupError
 from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.noise.noisy import Noisy, NoisyParts
 from stream_dp.release import Release
 from stream_dp.spec.fields import suggestion
+from stream_dp.spec.metric.entry import ENTRY_PREFIX
 from stream_dp.spec.metric.measure import quantile_level
 from stream_dp.spec.text import canonical
 from stream_dp.spec.times import parse_instant
@@ -34,10 +36,13 @@ _MADE_FROM = (
     ("mean", "centred_sum"),
     ("mean", "vector", "users"),
     ("variance", "centred_squares"),
+    *((stat, "furthest") for stat in FUNNEL_STATS),
 )
 # Bounding is taken to have kept at least this much, so that a window's size stays finite.
 _LEAST_KEPT = 0.01
 _INHERITED = ("dimensions", "threshold", "cumulative", "per_user", "every", "remember", "comparable_since")
+_OF_USERS_OVER_TIME = ("steps", "within", "entry")
+_ONCE_A_WINDOW = "a user counts once for each window in which they began the funnel"
 
 
 @dataclass(frozen=True)
@@ -137,9 +142,14 @@ def roll_up(releases: Iterable[Release], selection: RollupChoice) -> Release:
     groups, total = _group(keys, [fields.index(name) for name in by], total)
     published = _still_there(first.stats, total) if amended else list(first.stats)
     stats = list(dict.fromkeys(selection.stats or published))
-    _check_stats(stats, published, total, added=len(spans) > 1 or len(groups) < len(keys))
+    # Keys that differ only in fields of the entry hold different users.
+    shared = [i for i, name in enumerate(fields) if name in by or not (first.entry and name.startswith(ENTRY_PREFIX))]
+    repeats_users = len(spans) > 1 or len(groups) < len({tuple(key[i] for i in shared) for key in keys})
+    # Running totals hold a user under each age and status that they have had.
+    repeats_users |= first.cumulative and len(groups) < len(keys)
+    _check_stats(stats, published, total, added=repeats_users)
     adds_up = not first.per_user or (first.per_user in ("sum", "count") and stats == ["sum"])
-    if not adds_up and (len(spans) > 1 or len(groups) < len(keys)):
+    if not adds_up and repeats_users:
         raise RollupError(
             "per_user values do not add up: one user may be in several windows or keys, and would be counted in "
             "each; use a metric with a longer window, or with totals"
@@ -154,8 +164,10 @@ def roll_up(releases: Iterable[Release], selection: RollupChoice) -> Release:
         "keys": {name: [group[i] for group in groups] for i, name in enumerate(by)},
         **write_content(stats, total),
         **({"trial": True} if trial else {}),
+        **({"note": _ONCE_A_WINDOW} if first.steps and windows > 1 else {}),
     }
-    return Release(document | {name: getattr(first, name) for name in _INHERITED if name in first.to_dict()})
+    inherited = (*_INHERITED, *_OF_USERS_OVER_TIME)
+    return Release(document | {name: getattr(first, name) for name in inherited if name in first.to_dict()})
 
 
 def _best_level(release: Release, selection: RollupChoice) -> Release:

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 from stream_dp.cli import terminal
+from stream_dp.cli.funnel_table import step_rows
 from stream_dp.escaping import json_printable
 from stream_dp.release import Release
 from stream_dp.release_csv import csv_header, csv_rows
@@ -17,7 +18,7 @@ from stream_dp.showing import all_rounded, decimals, rounded
 # A terminal gets this many keys of a release. A file or pipe gets all.
 _TERMINAL_KEYS = 25
 _CHANGES = {1: "▲ ", 0: "", -1: "▼ "}
-# A histogram of up to this many buckets, such as a funnel, is shown in numbers too.
+# A histogram of up to this many buckets is shown in numbers too.
 _NUMBERED_BUCKETS = 6
 _SPARKS = " ▁▂▃▄▅▆▇█"
 _CAVEATS = {
@@ -121,10 +122,13 @@ def _warnings(release: Release) -> Iterator[str]:
 def _level(release: Release) -> None:
     keys = len(next(iter(release.stats.values()))["value"])
     rows = min(keys, _TERMINAL_KEYS) if sys.stdout.isatty() else keys
-    columns = [values[:rows] for values in release.keys.values()]
-    columns += [_cells(stat, rows) for stat in release.stats.values()]
+    if release.steps:
+        names, numbers = step_rows(release, rows)
+    else:
+        names = {field: values[:rows] for field, values in release.keys.items()}
+        numbers = {stat: _cells(columns, rows) for stat, columns in release.stats.items()}
     if keys:
-        terminal.show_table([*release.keys, *release.stats], list(zip(*columns, strict=True)), len(release.keys))
+        terminal.show_table([*names, *numbers], list(zip(*names.values(), *numbers.values(), strict=True)), len(names))
     else:
         terminal.show("  no key passed the threshold", "dim")
     if rows < keys:

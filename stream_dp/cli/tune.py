@@ -77,6 +77,8 @@ def tune(
         if not spending_for(checked.metrics[name]).has_stated_bounds:
             advice = 'to tune fixed bounds, remove bounds = "auto"'
             terminal.say(f"warning: metrics.{name} chooses its own bounds, and is left as it is; {advice}", "yellow")
+        elif checked.metrics[name].funnel or checked.metrics[name].entry:
+            terminal.say(f"warning: metrics.{name} follows users over time, and is left as it is", "yellow")
         elif name not in events:
             terminal.say(f"warning: metrics.{name} has no event in the sample, and is left as it is", "yellow")
         elif is_automatic_by_default(checked.metrics[name], checked.budget):

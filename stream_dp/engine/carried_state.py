@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import secrets
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TypeVar
 
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.cluster.shards import Shards
-from stream_dp.errors import ShardsRecoveringError, blamed_on
+from stream_dp.engine.shard_copies import ShardCopies
+from stream_dp.errors import blamed_on
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.noise.noisy import Record
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending.state import (
     Carried,
@@ -33,7 +31,6 @@ from stream_dp.privacy.spending.state import (
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.group import Price
 from stream_dp.store.ledger.journal import LASTING, Journal, JournalStep
-from stream_dp.store.ledger.journal_records import Partitions, RecordPointer
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +41,7 @@ class CarriedState:
     """A metric that carries nothing has one too, with no journal. Loading raises `StateLostError` if need be."""
 
     def __init__(self, accountant: Accountant, price: Price, shards: Shards) -> None:
-        self._accountant, self._price, self._shards = accountant, price, shards
+        self._accountant, self._price = accountant, price
         self._label = price.revision.label
         self._spending = accountant.spending[self._label]
         self._journals = self._open_journals()
@@ -53,8 +50,7 @@ class CarriedState:
         self._windows: list[int] = []
         self._snapshots: set[str] = set()
         self._released, self._is_over, self._needs_sweep = price.share.released, False, True
-        # Names the state of the shards' copies. Every change replaces it.
-        self._token = ""
+        self._copies = ShardCopies(shards, price.metric, self._label)
         self._own: dict[Carried, State] = {}
         if self._journals:
             self._load()
@@ -94,20 +90,10 @@ class CarriedState:
             self._own[carried] = self._spending.new_state(carried, self._price.share.windows)
 
     def _load_shards(self) -> None:
-        self._change(Shard.start, self._price.share.windows)
+        self._copies.change(Shard.start, self._price.share.windows)
         for carried in self._spending.carries:
             if carried.owner == Owner.SHARDS and carried.name not in self._snapshots:
-                journal = self._journals[carried.lifetime]
-                records_of, pointers = journal.records, journal.pointers(carried.name)
-                if self._shards.reach_ledger:
-                    self._change(Shard.load, carried, partial(records_of.read, pointers))
-                else:
-                    for record in records_of.read(pointers):
-                        self._change(Shard.load, carried, partial(_handed_down, record))
-
-    def _change(self, method: Callable[..., R], *args: object) -> list[R]:
-        was, self._token = self._token, secrets.token_hex(8)
-        return self._shards.ask(method, self._label, (was, self._token), *args)
+                self._copies.load(carried, self._journals[carried.lifetime])
 
     def leads_to(self, price: Price) -> bool:
         """Whether this is the state that the priced window starts from."""
@@ -122,17 +108,17 @@ class CarriedState:
 
     def collect(self, price: Price, shards: Shards, sampler: Sampler) -> Collected:
         """Have the shards bound each user, by what that user has left if the metric carries that."""
-        self._price, self._shards = price, shards
+        self._price, self._copies.shards = price, shards
         self._released, self._is_over = price.share.released + 1, price.share.is_last
         self._windows.append(price.window)
         return self._spending.collect(price.share, price.mechanism, self._own, self, sampler)
 
     def totals(self) -> Sequence[Totals]:
         """This and `visit` are for the way of spending, while it collects a window."""
-        return self._shards.totals(self._label, self._price.window)
+        return self._copies.shards.totals(self._label, self._price.window)
 
     def visit(self, action: Callable[[States, Close], R]) -> Sequence[R]:
-        return self._change(Shard.visit, self._price.window, action)
+        return self._copies.change(Shard.visit, self._price.window, action)
 
     def stage(self) -> list[JournalStep]:
         """Store what the collected windows changed. It takes effect only when their releases commit."""
@@ -160,25 +146,14 @@ class CarriedState:
                 staged[name] = list(map(journal.records.stage, self._own[carried].take_records(snapshot)))
                 sizes[name] = self._own[carried].snapshot_bytes
             else:
-                staged[name], sizes[name] = self._stage_in_shards(carried, snapshot, journal)
+                staged[name], sizes[name] = self._copies.stage(carried, snapshot, journal)
         return journal.step(self._windows, staged, self._snapshots, sizes, small)
 
-    def _stage_in_shards(self, carried: Carried, snapshot: bool, journal: Journal) -> tuple[list[RecordPointer], int]:
-        """Also what a snapshot would take."""
-        if self._shards.reach_ledger:
-            answers = self._change(Shard.record, carried, snapshot, journal.records.stage)
-            pointers = [pointer for own, _ in answers for pointer in own]
-        else:
-            answers = self._change(Shard.record, carried, snapshot, _handed_up)
-            pointers = [journal.records.stage(*each) for own, _ in answers for each in own]
-        return pointers, sum(size for _, size in answers)
-
     def forget_if_over(self) -> None:
-        """Call it after a commit. A shard that was replaced holds nothing, and needs no telling."""
+        """Call it after a commit."""
         if self._journals and self._is_over:
             self._own = {}
-            with contextlib.suppress(ShardsRecoveringError):
-                self._shards.ask(Shard.drop, self._label)
+            self._copies.drop()
 
 
 def skipping_steps(accountant: Accountant, price: Price) -> list[JournalStep]:
@@ -193,11 +168,3 @@ def skipping_steps(accountant: Accountant, price: Price) -> list[JournalStep]:
             if 0 < journal.head.through == price.through <= price.window:
                 return [journal.step([price.window], {}, (), journal.head.whole_bytes, None)]
     return []
-
-
-def _handed_down(record: Record, users: Partitions) -> list[Record]:
-    return [record]
-
-
-def _handed_up(record: Record, users: Partitions) -> tuple[Record, Partitions]:
-    return record, users

@@ -6,10 +6,11 @@ import logging
 from collections.abc import Sequence
 from itertools import takewhile
 
+from stream_dp.engine.carried_entries import CarriedEntries, status_is_unknown
 from stream_dp.engine.carried_state import CarriedState, skipping_steps
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.cut_off import CutOff
-from stream_dp.errors import blamed_on
+from stream_dp.errors import MetricFaultError, blamed_on
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.noise.noiser import Noiser, NoisyRelease
 from stream_dp.privacy.noise.noisy import Caveat
@@ -37,12 +38,17 @@ class Releaser:
         self._noisers = {each.label: Noiser(each.spec, each.metric, sampler) for each in revisions}
         # By metric, as of its latest commit. A group takes them out, and puts them back only if it commits.
         self._carried: dict[str, CarriedState] = {}
+        self._entries: dict[str, CarriedEntries] = {}
 
     def release(self, windows: Sequence[tuple[str, int]], shards: Shards) -> list[Outcome]:
         """The one release of the first (metric, window), and of as many of the next as can share its commit."""
         while (stored := self._accountant.stored(*windows[0])) is None:
+            if status_is_unknown(self._accountant, *windows[0]):
+                self.withhold(*windows[0], "the window before has no release, so who is returning is unknown", shards)
+                continue
             windows = self._up_to_a_released_one(windows)
             group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0
+            entered: dict[str, CarriedEntries] = {}
             for metric, window in windows:
                 with blamed_on(metric):
                     # 1. Price the window, from the spec and the ledger alone.
@@ -50,8 +56,8 @@ class Releaser:
                     # State is stored once a commit, so a window that starts from other state waits for the next.
                     if numbers > _GROUP_NUMBERS or (metric in used and not used[metric].leads_to(price)):
                         break
-                    # 2. Collect the exact totals, in which the shards have bounded every user.
-                    collected = self._collect(price, used, shards)
+                    # 2. Note who enters. Collect the exact totals, in which the shards have bounded every user.
+                    collected = self._enter(price, entered, shards) or self._collect(price, used, shards)
                     if isinstance(collected, Withheld):
                         group.add(price, collected)
                         continue
@@ -62,27 +68,56 @@ class Releaser:
                 numbers += totals.sums.size + (collected.noise.noisy.size if collected.noise else 0)
             # 4. Charge, publish and move the journals on, all at once. If a price has changed meanwhile, nothing is
             # written, and this noise is dropped unseen.
-            if outcomes := group.commit([step for state in used.values() for step in state.stage()]):
+            states: list[CarriedState | CarriedEntries] = [*used.values(), *entered.values()]
+            if outcomes := group.commit([step for state in states for step in state.stage()]):
                 self._carried |= used
-                for state in used.values():
+                self._entries |= entered
+                for state in states:
                     state.forget_if_over()
                 for each in exact:
                     self.cut_off.add(*each)
                 return outcomes
         return [stored]
 
-    def withhold(self, metric: str, window: int, reason: str) -> None:
+    def withhold(self, metric: str, window: int, reason: str, shards: Shards) -> None:
         """Give the window a release without numbers, unless it has one."""
         while self._accountant.stored(metric, window) is None:
             group = Group(self._accountant)
             group.add(price := group.price(metric, window, with_noise=False), Withheld(reason))
-            group.commit(skipping_steps(self._accountant, price))
+            entered: dict[str, CarriedEntries] = {}
+            try:
+                self._enter(price, entered, shards)
+                steps = [step for entries in entered.values() for step in entries.stage()]
+            except MetricFaultError as fault:
+                log.warning("%s. The window's entries are lost, so all later windows are withheld too", fault)
+                entered, steps = {}, []
+            if group.commit([*steps, *skipping_steps(self._accountant, price)]):
+                self._entries |= entered
 
     def _up_to_a_released_one(self, windows: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
         """The first, which is known to have no release, and those after it as far as they have none."""
         firsts, lasts, store = dict(reversed(windows[1:])), dict(windows[1:]), self._accountant.releases
         released = {name: store.released_windows(name, range(firsts[name], last + 1)) for name, last in lasts.items()}
         return [windows[0], *takewhile(lambda each: each[1] not in released[each[0]], windows[1:])]
+
+    def _enter(self, price: Price, entered: dict[str, CarriedEntries], shards: Shards) -> Withheld | None:
+        """Take in the window's entries, whether or not it can be published."""
+        metric = price.metric
+        if price.revision.definition.entry is None:
+            return None
+        if metric not in entered:
+            entries = self._entries.pop(metric, None)
+            try:
+                if entries is None or not entries.is_current():
+                    entries = CarriedEntries(self._accountant, price, shards)
+            except StateLostError:
+                log.warning("%s: its entries are gone from the ledger; to start again, give it a new name", metric)
+                return Withheld("the record of when users entered is lost, or lacks a window")
+            entered[metric] = entries
+        if price.window < entered[metric].through:
+            return Withheld("a later window is released, and this metric's go in order")
+        entered[metric].take_in(price, shards)
+        return None
 
     def _collect(self, price: Price, used: dict[str, CarriedState], shards: Shards) -> Collected | Withheld:
         """Readers see why a window is withheld, so that must not depend on events."""

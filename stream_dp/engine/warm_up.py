@@ -11,9 +11,13 @@ from stream_dp.ingest.formats.flat_json import read_flat
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.event_table import EventTable
+from stream_dp.privacy.bounding.funnels import furthest_steps
 from stream_dp.privacy.bounding.parts import parts_of
+from stream_dp.privacy.bounding.sightings import Sightings, telling_rows
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
+from stream_dp.privacy.bounding.timed_rows import TimedRows
 from stream_dp.privacy.bounding.window_state import Layout, WindowState
+from stream_dp.privacy.entries.state import Entries, Moment
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.model import Spec
@@ -35,11 +39,22 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
         CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
         if layout.metric.every:
             CellTable(0).numbers(np.zeros(1, np.int64), np.zeros(1, np.int64))
+        if layout.keying:
+            _warm_up_timed_rows(layout)
         # The key above has no fields, so it belongs to no coarser level.
         state = WindowState(replace(layout, coarser=()))
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
         state.totals(spending_for(layout.metric.model_copy(update={"totals": None})).bounder())
         WindowState(layout, state.snapshot())
+
+
+def _warm_up_timed_rows(layout: Layout) -> None:
+    CellTable(0).numbers(np.zeros(1, np.int64), np.zeros(1, np.int64))
+    nobody = TimedRows(telling_rows).snapshot()
+    if layout.of_sightings:
+        Entries(layout.metric).take_in(Moment(0, 0, 0, 0), [Sightings.of(nobody)])
+    elif layout.metric.funnel:
+        furthest_steps(layout.metric, nobody)
 
 
 def warm_up_samplers(specs: Iterable[Spec], opendp_largest: int = OPENDP_LARGEST) -> None:

@@ -21,14 +21,15 @@ from stream_dp.ingest.columns import Columns
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.keys import Coded
 from stream_dp.ingest.report import Report
-from stream_dp.ingest.selection import Selected, Selection, TextColumns, selections_of
+from stream_dp.ingest.selection import Selected, Selection, TextColumns
+from stream_dp.ingest.selections import selections_of
 from stream_dp.ingest.timing import Admission, TimeSpan, Timing
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable, Keys, View
 from stream_dp.privacy.bounding.labels import labelled
 from stream_dp.privacy.schedule import Grid, Schedule
 from stream_dp.spec.model import Spec
-from stream_dp.spec.revisions import metric_of
+from stream_dp.spec.revisions import counted_label, metric_of
 
 # Rows are taken in slices whose tables hold at most about this many numbers.
 _SLICE_NUMBERS = 2**22
@@ -66,16 +67,17 @@ class EventReader:
         self._secret = secret
         self.fields = fields_of(spec)
         self._readings: defaultdict[_Reading, list[str]] = defaultdict(list)
-        for name, selection in selections_of(spec, secret).items():
+        for label, selection in selections_of(spec, secret).items():
+            name = counted_label(label)
             metric, schedule = spec.metrics[name], Schedule.of(spec, name)
-            value = metric.value if metric.value_range or metric.dimensions else None
+            value = metric.value if selection.is_counted and (metric.value_range or metric.dimensions) else None
             end = schedule.windows.start(schedule.stop)
-            marks_first = any(spec.levels_by_row(name))
+            marks_first = selection.is_counted and any(spec.levels_by_row(name))
             span, grid = spec.spans.get(name), schedule.windows
             times = (
                 (schedule.start(span.start), grid.start(min(span.stop, schedule.stop))) if span is not None else None
             )
-            self._readings[_Reading(selection, grid, end, value, schedule.steps, times, marks_first)].append(name)
+            self._readings[_Reading(selection, grid, end, value, schedule.steps, times, marks_first)].append(label)
         self._slice_rows = max(_SLICE_NUMBERS // (1 + 3 * len(self._readings)), 1)
 
     @property
@@ -121,8 +123,9 @@ class EventReader:
         # So do the metrics of each list field, whose rows are its elements.
         groups: defaultdict[tuple[str | None, str | None], list[_Found]] = defaultdict(list)
         for found in self._find(texts, admission, timing, report):
-            metric = found.reading.selection.metric
-            groups[found.reading.value if metric.dimensions else None, metric.each].append(found)
+            metric = (selection := found.reading.selection).metric
+            each = metric.each if selection.is_counted else None
+            groups[found.reading.value if metric.dimensions else None, each].append(found)
         taken = np.zeros(len(hashes), np.bool_)
         for (vector, each), members in groups.items():
             counted = np.logical_or.reduce([found.selected.rows for found in members])
@@ -157,7 +160,7 @@ class EventReader:
                         own = own & (timing.time >= reading.times[0]) & (timing.time < reading.times[1])
                     rows = own & timing.inside(cut) if cut else own
                     selected = made[reading.selection, cut, reading.times] = reading.selection.select(rows, texts)
-                    if cut:
+                    if cut and reading.selection.is_counted:
                         selected.reach["window"] = int(np.count_nonzero(own & ~rows))
                 for label in metrics:
                     report.add_reach(label, selected.reach, selected.near_misses)
@@ -190,8 +193,12 @@ def _table(
         values = _side_by_side([_counted_values(name, members, columns)[rows] for name in names], len(user), np.float64)
         spans = {name: (column, column + 1) for name, column in names.items()}
     views: defaultdict[tuple[int, int, tuple[int, int], int | None], list[str]] = defaultdict(list)
+    timed = [each for each in selected if each.marks is not None]
+    marks = {each: (column, column + 1) for column, each in enumerate(timed, values.shape[1])}
+    if timed:
+        values = np.column_stack([values, *(each.marks[rows] for each in timed if each.marks is not None)])
     for found in members:
-        span = spans[found.reading.value] if found.reading.value else (0, 0)
+        span = spans[found.reading.value] if found.reading.value else marks.get(found.selected, (0, 0))
         if found.reading.marks_first:
             own = np.column_stack([values[:, slice(*span)], _firsts(found.selected.rows[rows], holders)])
             values, span = np.hstack([values, own]), (values.shape[1], values.shape[1] + own.shape[1])
@@ -204,6 +211,8 @@ def _table(
         _keys(list(selected), rows),
         values,
         tuple(texts.values()),
+        # A time that no metric needs is never stored.
+        time * np.logical_or.reduce([each.rows for each in timed])[rows] if timed else None,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from stream_dp.ingest.wanted import Each, Fields
 from stream_dp.spec.expressions.program import Use
-from stream_dp.spec.expressions.tables import compiler_for, condition_of
+from stream_dp.spec.expressions.tables import compiler_for, condition_of, name_of_test
 from stream_dp.spec.model import IdRules, Spec
 
 
@@ -32,9 +32,11 @@ def fields_of(spec: Spec) -> Fields:
 
 
 def _for_metrics(spec: Spec, each: str | None, more: Iterable[tuple[Use, str | None]] = ()) -> Each:
-    """What the metrics with this `each` read."""
+    """What the metrics with this `each` read. Steps and entries go by whole rows."""
     metrics = {name: metric for name, metric in spec.metrics.items() if metric.each == each}
-    texts = tuple(dict.fromkeys(name for metric in metrics.values() for name in metric.by))
+    by_row = {} if each else spec.metrics
+    keys = [*(metric.own_by for metric in metrics.values()), *(metric.entry_fields for metric in by_row.values())]
+    texts = tuple(dict.fromkeys(name for names in keys for name in names))
     numbers = tuple(dict.fromkeys(m.value for m in metrics.values() if m.value and not m.dimensions))
     uses: list[tuple[Use, str | None]] = [*more]
     uses += [("key", name) for name in texts]
@@ -46,4 +48,7 @@ def _for_metrics(spec: Spec, each: str | None, more: Iterable[tuple[Use, str | N
     for name in metrics:
         if condition := condition_of(spec, name):
             compiler.add("condition", name, condition)
+    for name, metric in by_row.items():
+        for place, test in metric.row_tests.items():
+            compiler.add("condition", name_of_test(name, place), test)
     return Each(texts, numbers, compiler.program())

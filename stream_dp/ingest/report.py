@@ -31,6 +31,10 @@ AHEAD = "rejected:ahead"
 # window is closed or is not being released; it fails `where`; it has no value; it has no key that the metric takes.
 USED = "used"
 REASONS = ("window", "where", "value", "key")
+# In the place of a reason, for a near miss in `steps`, and for one in `entry` or its keys. The rows that can be an
+# entry are counted under `ENTRY`, those of them with no key under `ENTRY_KEY`, and those that meet one of a metric's
+# `row_tests` under that test's place.
+STEPS, ENTRY, ENTRY_KEY = "steps", "entry", "entry key"
 # In the place of a reason, for a near miss in the name of a field.
 ABSENT = "absent"
 # Counts the batches of rows in which fields were looked for.

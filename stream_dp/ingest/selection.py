@@ -16,8 +16,6 @@ from stream_dp.ingest.other import Other
 from stream_dp.ingest.report import USED
 from stream_dp.ingest.spelling import NearMiss
 from stream_dp.privacy.bounding.texts import Texts
-from stream_dp.spec.metric import Metric
-from stream_dp.spec.metric.decides import Decides, fields_that
 from stream_dp.spec.model import Spec
 
 
@@ -51,13 +49,17 @@ class TextColumns:
 
 @dataclass(eq=False)
 class Selected:
-    """`key` is valid in `rows`. It is a position in `texts` if keys are discovered. The rest is for the `Report`."""
+    """`key` is valid in `rows`, and is a position in `texts` if there are any.
+
+    Rows whose order matters have `marks`, which say what conditions each meets. The rest is for the `Report`.
+    """
 
     rows: Mask
     key: NDArray[np.int32]
     texts: Texts | None
     reach: Counter[str]
     near_misses: dict[str, NearMiss] = field(default_factory=dict)
+    marks: NDArray[np.uint32] | None = None
 
     def keep(self, reason: str, passes: Mask, listed: Listed | None = None, column: Coded | None = None) -> None:
         """Leave out the rows that do not pass, and count them."""
@@ -70,11 +72,15 @@ class Selected:
 
 
 class Selection:
-    """Shared by all the metrics that select alike."""
+    """Shared by all the metrics that select alike. Keys have only the fields of the row itself."""
+
+    # Whether the metric counts these rows, which then bring their value and are in its report.
+    is_counted = True
 
     def __init__(self, spec: Spec, name: str, secret: bytes) -> None:
         self.metric = metric = spec.metrics[name]
-        self._keys = Listed(secret, spec.listed_keys(name)) if metric.listed_by else None
+        self._level = level = metric.level_by(metric.own_by)
+        self._keys = Listed(secret, level.keys_among(spec.listed_keys(name))) if level.listed_by else None
         self._condition = name if metric.where or name in spec.conditions else None
         self._other = Other(spec, name, secret) if metric.other else None
 
@@ -86,10 +92,7 @@ class Selection:
             reach["key"] = int(np.count_nonzero(rows & (np.bincount(holders, minlength=len(rows)) == 0)))
             rows, texts = rows[holders], texts.by_element(metric.each)
         columns, found = texts.columns, Selected(rows, np.zeros(len(rows), np.int32), None, reach)
-        if self._condition:
-            found.keep("where", columns.passes[self._condition])
-            if reach["where"] and self._condition in columns.near_misses:
-                found.near_misses["where"] = columns.near_misses[self._condition]
+        self._keep_where(found, columns)
         if metric.value and metric.dimensions:
             found.keep("value", columns.vectors[metric.value].present)
         elif metric.value:
@@ -97,26 +100,19 @@ class Selection:
         if self._other:
             texts = texts.with_other(self._other)
         if self._keys:
-            column = texts.coded(metric.listed_by)
+            column = texts.coded(self._level.listed_by)
             found.key = self._keys.positions(column)
             found.keep("key", found.key >= 0, self._keys, column)
-        if metric.discover:
+        if self._level.discover:
             # Beside listed fields too, a discovered key is the whole tuple.
-            column = texts.coded(metric.by, distinct=True)
+            column = texts.coded(self._level.by, distinct=True)
             found.key, found.texts = column.by_row(np.arange(len(column.texts), dtype=np.int32)), column.texts
             found.keep("key", column.by_row(np.diff(column.texts.offsets) > 0))
         found.reach[USED] = int(np.count_nonzero(found.rows))
         return found
 
-
-def selections_of(spec: Spec, secret: bytes) -> dict[str, Selection]:
-    """Each metric's selection."""
-    made: dict[object, Selection] = {}
-    found = {}
-    for name, metric in spec.metrics.items():
-        fields = repr([getattr(metric, each) for each in fields_that(Metric, Decides.SELECTION)])
-        alike = fields, spec.key_files.get(name), str(spec.conditions.get(name))
-        if alike not in made:
-            made[alike] = Selection(spec, name, secret)
-        found[name] = made[alike]
-    return found
+    def _keep_where(self, found: Selected, columns: Columns) -> None:
+        if self._condition:
+            found.keep("where", columns.passes[self._condition])
+            if found.reach["where"] and self._condition in columns.near_misses:
+                found.near_misses["where"] = columns.near_misses[self._condition]

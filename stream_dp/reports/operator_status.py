@@ -179,6 +179,7 @@ def _metric_rows(metrics: dict[str, list[RevisionRows]], logs: Sequence[Log]) ->
         for metric, own in metrics.items()
     }
     lost = [(metric, reason) for metric in metrics for reason, rows in found[metric].left_out.items() if rows]
+    lost += [(metric, reason) for metric in metrics for reason in (report.STEPS, report.ENTRY)]
     for log in logs:
         for (metric, reason), (seen, listed) in log.near_misses(lost).items():
             found[metric].near_misses[reason] = {"seen": seen, "listed": listed}

@@ -15,11 +15,15 @@ _MEANINGS = {"max_keys": "keys a user has in a window", "max_events": "events a 
 
 def bounds_that_cut(metric: Metric) -> list[str]:
     """Those of `max_keys` and `max_events` that the metric's statistics depend on, if its bounds are fixed."""
+    if metric.funnel:
+        return []
     # A vector's sum is bounded by `max_norm`, and its mean divides that by the users.
     stats = set(metric.stats) - ({"sum"} if metric.dimensions else set())
     of_events = stats - {"users"} - ({"mean"} if metric.dimensions else set())
+    # A user has one entry at a time, but running totals span several ages.
+    by = metric.by if metric.cumulative else metric.own_by
     cuts = {
-        "max_keys": metric.by and (stats or metric.discover),
+        "max_keys": by and (stats or metric.discover),
         "max_events": of_events and (metric.cumulative or not metric.per_user),
     }
     return [name for name, can_cut in cuts.items() if can_cut]

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, model_validator
 
+from stream_dp.spec.expressions.tree import Node
 from stream_dp.spec.text import canonical
 from stream_dp.spec.times import Span
 
@@ -168,6 +169,14 @@ def _positive_span(value: object) -> Span:
     return span
 
 
+def condition(value: object) -> Node:
+    """The loader has parsed it already, since it knows the derived fields."""
+    if not isinstance(value, Node):
+        raise ValueError("must be a SQL condition in quotes, such as \"event = 'signup'\"")
+    return value
+
+
+Condition = Annotated[Node, PlainValidator(condition)]
 Name = Annotated[str, PlainValidator(check_name)]
 FieldName = Annotated[str, PlainValidator(_field_name)]
 FieldNames = Annotated[tuple[str, ...], PlainValidator(field_names)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import os
 import tomllib
 from collections.abc import Mapping
@@ -19,7 +20,7 @@ from stream_dp.privacy.accounting.rules import PREPAID_RULES
 from stream_dp.spec import fields
 from stream_dp.spec.default_bounds import is_automatic_by_default, with_default_bounds
 from stream_dp.spec.expressions.mistakes import refuse_mistakes
-from stream_dp.spec.expressions.tables import check_uses, read_derived, read_expression
+from stream_dp.spec.expressions.tables import check_uses, read_derived, read_expression, with_tests_read
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import AccessFiles, Budget, Spec, Stream
@@ -28,6 +29,7 @@ from stream_dp.spec.times import Span, parse_instant
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_METRICS = 256
+_MAX_KEYS = 4_000_000
 
 _TABLES = ("stream", "budget", "metrics")
 _OPTIONAL_TABLES = ("fields", "access")
@@ -111,6 +113,8 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
         if isinstance(table, dict) and isinstance(table.get("where"), str):
             conditions[name] = read_expression(f"metrics.{name}.where", table["where"], derived)
             table = {**table, "where": {}}
+        if isinstance(table, dict):
+            table = with_tests_read(f"metrics.{name}", table, derived)
         metrics[name] = _metric(name, table, stream, budget)
     _check_shapes(metrics)
     if "grace" not in stream.model_fields_set:
@@ -119,13 +123,14 @@ def _build(source: str, folder: Path, document: Mapping[str, Any]) -> Spec:
     for name, metric in metrics.items():
         if metric.keys_file:
             try:
-                key_files[name] = _read_keys(folder / metric.keys_file, metric.listed_by)
+                key_files[name] = _read_keys(folder / metric.keys_file, metric.stated_by)
             except (ValueError, csv.Error) as error:
                 raise FieldError(f"metrics.{name}.keys_file", f"{metric.keys_file}: {error}") from None
             if metric.other:
                 key_files[name] = _ending_in(
-                    key_files[name], KEY_SEPARATOR.join([metric.other] * len(metric.listed_by))
+                    key_files[name], KEY_SEPARATOR.join([metric.other] * len(metric.stated_by))
                 )
+            key_files[name] = _with_given_keys(name, metric, key_files[name])
         elif metric.other and metric.keys:
             keys = {by: _ending_in(values, metric.other) for by, values in metric.keys.items()}
             metrics[name] = metric.model_copy(update={"keys": keys})
@@ -157,6 +162,18 @@ def _ending_in(keys: tuple[str, ...], last: str) -> tuple[str, ...]:
     return *(key for key in keys if key != last), last
 
 
+def _with_given_keys(name: str, metric: Metric, in_file: tuple[str, ...]) -> tuple[str, ...]:
+    """Each key of a file, with every age and status that `entry` gives."""
+    if not metric.given_by:
+        return in_file
+    if (count := len(in_file) * (metric.key_count(metric.given_by) or 1)) > _MAX_KEYS:
+        raise FieldError(f"metrics.{name}.keys_file", f"gives {count:,} keys with those of `entry`; list fewer")
+    places = [(*metric.stated_by, *metric.given_by).index(by) for by in metric.listed_by]
+    product = itertools.product(in_file, *map(metric.lists.__getitem__, metric.given_by))
+    rows = ([*key.split(KEY_SEPARATOR), *given] for key, *given in product)
+    return tuple(KEY_SEPARATOR.join(row[place] for place in places) for row in rows)
+
+
 def _token_files(folder: Path, document: Mapping[str, Any]) -> dict[str, str]:
     """Only `serve` reads the files. A table that names none is refused, since it would protect nothing."""
     if "access" not in document:
@@ -185,7 +202,7 @@ def _validate(model: type[T], path: str, table: object) -> T:
         return model.model_validate(table)
     except ValidationError as invalid:
         first = invalid.errors()[0]
-    where = [path, *map(str, first["loc"][:1])]
+    where = [path, *map(str, first["loc"])]
     cause = first.get("ctx", {}).get("error")
     if isinstance(cause, FieldError):
         where.append(cause.path)
@@ -226,7 +243,7 @@ def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
     slack = 1.1 if bool(metric.window.months) != bool(budget.period.months) else 1
     if metric.window.typical > budget.period.typical * slack:
         raise FieldError(f"{path}.window", f"is longer than budget.period ({budget.period}); shorten it")
-    if stream.user in metric.by and metric.discover:
+    if stream.user in (*metric.own_by, *metric.entry_fields) and metric.discover:
         raise FieldError(f"{path}.by", "holds the user field, and one user's key is never shown; remove it")
     return metric
 

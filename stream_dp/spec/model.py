@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Annotated, ClassVar, Self
@@ -162,8 +162,15 @@ class Spec:
         if name in self.key_files:
             return self.key_files[name]
         metric = self.metrics[name]
-        lists = [metric.keys[by] for by in metric.listed_by] if metric.keys else []
-        return tuple(map(KEY_SEPARATOR.join, itertools.product(*lists)))
+        return tuple(map(KEY_SEPARATOR.join, itertools.product(*map(metric.lists.__getitem__, metric.listed_by))))
+
+    def stated_lists(self, name: str, among: Collection[str]) -> dict[tuple[str, ...], Sequence[str]]:
+        """What a metric lists for these fields. Each of `keys` is a list of its own, and a `keys_file` is one."""
+        metric = self.metrics[name]
+        stated = tuple(by for by in metric.stated_by if by in among)
+        if metric.keys or not stated:
+            return {(by,): metric.lists[by] for by in stated}
+        return {stated: metric.level_by(stated).keys_among(self.listed_keys(name))}
 
     def levels_by_row(self, name: str) -> list[bool]:
         """For each level of a metric's `totals`, whether it counts a row once though `each` gives it several keys.

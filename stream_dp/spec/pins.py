@@ -15,11 +15,13 @@ from stream_dp.spec.fields import Table
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.metric.decides import QUESTION, Decides, fields_that
 from stream_dp.spec.model import Budget, Format2Budget, Spec
-from stream_dp.spec.times import Span, format_instant, parse_instant
+from stream_dp.spec.times import format_instant, parse_instant
 
 Pin = dict[str, Any]
 
 _READING = ("encoding", "quoting", "records")
+# In a metric's pin: all that decides a user's entry, but is stated outside the `entry` table.
+ENTRY_READS = "entry.reads"
 
 
 def digest(value: object) -> str:
@@ -28,11 +30,12 @@ def digest(value: object) -> str:
 
 def _plain(table: Table, leave_out: tuple[str, ...]) -> Pin:
     values = {
-        field.alias or name: str(value) if isinstance(value, Span) else value
+        field.alias or name: _plain(value, ()) if isinstance(value, Table) else value
         for name, field in type(table).model_fields.items()
         if name not in leave_out and (value := getattr(table, name)) is not None and value is not False
     }
-    pin: Pin = json.loads(json.dumps(values))
+    # A length of time and an expression are pinned as text.
+    pin: Pin = json.loads(json.dumps(values, default=str))
     return pin
 
 
@@ -77,7 +80,12 @@ def metric_pin(spec: Spec, name: str) -> Pin:
     pin["where"] = {by: sorted(values) for by, values in metric.where.items()}
     if name in spec.conditions:
         pin["where"] = str(spec.conditions[name])
-    pin |= _derived(spec, [*metric.by, *metric.where, metric.value])
+    pin |= _derived(spec, metric.fields_read)
+    if metric.entry:
+        # Without a condition of its own, `entry` goes by the metric's.
+        rows = {} if metric.entry.where else {"where": pin["where"], "each": metric.each}
+        derived = _derived(spec, [*metric.entry_fields, *(metric.where if rows else ())])
+        pin[ENTRY_READS] = {"remembers": list(metric.entry_fields), **rows, **derived}
     if metric.listed_by or not metric.discover:
         keys = spec.listed_keys(name)
         pin["keys"] = f"{len(keys)} keys, digest {digest(keys)}"
@@ -88,7 +96,8 @@ def metric_pin(spec: Spec, name: str) -> Pin:
 
 def entries_that(decide: Decides) -> list[str]:
     """The entries of a metric's pin that decide this. `fields` has the expressions behind the fields that it names."""
-    return [*fields_that(Metric, decide).values(), *(["fields"] if decide in QUESTION else [])]
+    beside = [*["fields"] * (decide in QUESTION), *[ENTRY_READS] * (decide == Decides.ENTRIES)]
+    return [*fields_that(Metric, decide).values(), *beside]
 
 
 def differ_in(decide: Decides, one: Pin, other: Pin) -> bool:

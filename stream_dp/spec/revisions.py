@@ -18,10 +18,21 @@ from stream_dp.spec.pins import differ_in, metric_pin
 
 # Past every window that there can be.
 NO_END = 2**62
+_SIGHTINGS = "@entry"
 
 
 def label_of(metric: str, number: int) -> str:
     return metric if number == 1 else f"{metric}@{number}"
+
+
+def sightings_label(label: str) -> str:
+    """A metric with `entry` reads rows a second time under this label, to learn who was there and who can enter."""
+    return label + _SIGHTINGS
+
+
+def counted_label(label: str) -> str:
+    """The way back from `sightings_label`. Any other label stays."""
+    return label.removesuffix(_SIGHTINGS)
 
 
 def metric_of(label: str) -> str:
@@ -75,7 +86,7 @@ def by_label(spec: Spec, revisions: Iterable[Revision]) -> Spec:
         label, name, own = revision.label, revision.metric, revision.spec
         metric = revision.definition
         # An earlier revision may have meant something else by a field's name. It gets a name of its own for that.
-        used = [field for field in (*metric.by, *metric.where, metric.value) if field]
+        used = [field for field in (*metric.own_by, *metric.where, metric.value) if field]
         names = {field: f"{field} of {label}" for field in used if own.derived.get(field) != spec.derived.get(field)}
         derived |= {new: own.derived.get(field) or Node(FIELD, value=field) for field, new in names.items()}
         metrics[label] = _with_fields_renamed(metric, names) if names else metric

@@ -60,12 +60,12 @@ class Tuning:
 
 
 def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str, Tuning]:
-    """For each metric that has events and fixed bounds. The spec has a start, and has passed `make_plan`."""
+    """For each metric with events and fixed bounds, but no `steps` or `entry`. The spec has a start and a plan."""
     reserved = reserve_shares([spec])
     return {
         name: _tune_metric(spec, name, reserved[account_name(spec.stream.name, name)], events[name], scale)
-        for name in spec.metrics
-        if name in events and spending_for(spec.metrics[name]).has_stated_bounds
+        for name, metric in spec.metrics.items()
+        if name in events and spending_for(metric).has_stated_bounds and not (metric.funnel or metric.entry)
     }
 
 

@@ -37,14 +37,14 @@ class HalfShard(Shard):
         super().__init__(layouts_of(spec), [index], 2)
         self._spec, self._index = spec, index
 
-    def _totals(self, metric, window, bound):
+    def _open_windows(self, metric, window):
         tally = OpenWindows(self._layouts)
         tally.add_table(
             EventTable.of(
                 "m", batch_of(self._spec, [e for e in EVENTS[window % 10] if e[0] % 2 == self._index], window)
             )
         )
-        return tally.totals(metric, window, bound)
+        return [tally]
 
 
 class Site:
@@ -316,7 +316,7 @@ def test_a_commit_that_arrives_after_it_was_given_up_does_not_point_to_deleted_r
 
 def test_after_a_window_withheld_for_a_fault_an_allowance_goes_on_and_running_totals_do_not(site):
     site.release(0, 1)
-    site.term.releaser.withhold("m", 2, "a fault")
+    site.term.releaser.withhold("m", 2, "a fault", site)
     site.release(3)
     last = stored_releases(site.ledger)[-1]
     if site.spec.metrics["m"].cumulative:
@@ -331,6 +331,6 @@ def test_a_window_can_be_withheld_though_its_price_and_its_journal_cannot_be_wor
     redis.client.hset(JOURNAL, "head", "not JSON")
     with monkeypatch.context() as patch:
         patch.setattr(type(site.term.accountant.spending["m"]), "mechanism", lambda *_: 1 / 0)
-        site.term.releaser.withhold("m", 1, "a fault")
+        site.term.releaser.withhold("m", 1, "a fault", site)
     site.release(2)
     assert [release["reason"][-7:] for release in stored_releases(site.ledger)[1:]] == ["a fault", " window"]

@@ -11,8 +11,8 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
-from examples.product_analytics.events import generate
-from stream_dp import Release, load_spec
+from examples.product_analytics.events import FUNNEL, generate
+from stream_dp import Release, load_spec, retention
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run.job import Checks, Job
 from stream_dp.ingest.sources.inputs import file_pieces
@@ -45,9 +45,6 @@ QUERIES = {
         select lower(context.device.os) as platform, count(distinct "user".id) as count,
                1 - count(distinct "user".id) filter (event = 'crash') / count(distinct "user".id) as mean
         from events where context.device.os <> 'Web' group by rollup (platform)""",
-    "retention": """
-        select "user".signup_week as "user.signup_week", count(distinct "user".id) as users
-        from events where "user".signup_week like '2025%' group by 1""",
     "top_pages": """
         select upper(context.geo.country) as country, regexp_extract(context.url, '^[^?]*') as page,
                count(distinct "user".id) as users
@@ -102,12 +99,35 @@ def test_the_figures_are_those_of_sql(windows, metric):
         assert found and {row[:fields]: row[fields:] for row in wanted.fetchall()} == found
 
 
-def test_the_funnel_has_the_users_who_got_to_each_step_and_no_further(windows):
+def test_the_funnel_is_that_of_a_join_of_its_steps(windows):
+    def step(name, before):
+        inside = f"{name}.timestamp between {before}.timestamp and view_item.timestamp + interval 24 hours"
+        return (
+            f"""left join events {name} on {name}.event = '{name}' and {name}."user" = view_item."user" and {inside}"""
+        )
+
+    query = f"""
+        select platform, [count(*), count(*) filter (n > 1), count(*) filter (n > 2), count(*) filter (n > 3)] from (
+            select distinct on (view_item."user".id) lower(view_item.context.device.os) as platform,
+                   list_count([1, add_to_cart."user".id, checkout."user".id, purchase."user".id]) as n
+            from (from events where event = 'view_item') view_item {" ".join(map(step, FUNNEL[1:], FUNNEL))}
+            order by view_item."user".id, n desc, view_item.timestamp)
+        group by 1"""
     for release, sql in windows("funnel"):
-        reached = dict(sql('select event, count(distinct "user".id) from events group by 1').fetchall())
-        [furthest] = release.stats["histogram"]["value"]
-        steps = ["view_item", "add_to_cart", "checkout", "purchase"]
-        assert [sum(furthest[i:]) for i in range(4)] == [reached[step] for step in steps]
+        found = dict(zip(release.keys["platform"], release.stats["funnel"]["value"], strict=True))
+        assert found == dict(sql(query).fetchall())
+
+
+def test_the_cohorts_are_the_weeks_in_which_users_signed_up(windows, releases):
+    query = """
+        select "user".signup_week, channel, count(distinct "user".id) from events
+        join (select "user", lower(context.channel) as channel from raw where event = 'signup') using ("user")
+        group by all"""
+    table = retention(releases).to_pylist()
+    for release, sql in windows("retention"):
+        own = (row for row in table if row["start"] == release.start)
+        found = {(f"{row['cohort']:%G-W%V}", row["entry.channel"], row["users"]) for row in own}
+        assert found == set(sql(query).fetchall())
 
 
 def test_the_latencies_have_the_buckets_of_sql_and_its_quantiles_to_within_one(windows):

@@ -6,7 +6,7 @@ With the real sampler, each test fails by chance at most once in 1e8 runs. The o
 import numpy as np
 import pytest
 
-from benchmarks.audit import attacks, auto, periods, questions
+from benchmarks.audit import attacks, auto, entries, periods, questions
 from benchmarks.audit.bounds import gaussian_epsilon, least_epsilon, least_rate
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
 from tests.privacy.driving import NOISES, SeededNoise
@@ -65,6 +65,12 @@ def test_raw_rows_stay_below_the_claim_and_planted_faults_do_not(name):
     real = questions.audit_question(name, 2500, ERROR, ExactSampler(0))
     planted = [(attacks.SMALL_NOISE, 4000), (attacks.NO_CLIPPING, 1000)]
     faulty = [questions.audit_question(name, trials, 1e-3, SeededNoise(), fault) for fault, trials in planted]
+    assert 0.4 * attacks.EPSILON["gaussian"] < real <= attacks.EPSILON["gaussian"] < min(faulty)
+
+
+def test_entries_stay_below_the_claim_unless_arrival_decides_them_or_load_evicts_them():
+    real = entries.audit_entries(2500, ERROR, ExactSampler(0))
+    faulty = [entries.audit_entries(1000, 1e-3, SeededNoise(), each) for each in (entries.BY_ARRIVAL, entries.EVICTED)]
     assert 0.4 * attacks.EPSILON["gaussian"] < real <= attacks.EPSILON["gaussian"] < min(faulty)
 
 

@@ -14,7 +14,7 @@ import tomlkit
 from stream_dp.reports.verification import verify_budget
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.redis.connection import Server
-from tests.support import chaos_auto, chaos_questions
+from tests.support import chaos_auto, chaos_entries, chaos_questions
 from tests.support.chaos_audit import REGIONS, audit_counts, audit_ledger, audit_subscriber, span
 from tests.support.chaos_faults import Deployment
 from tests.support.chaos_traffic import PATIENCE, Traffic
@@ -78,7 +78,8 @@ def _schedule(draw, weights, count):
 
 def _catch_up(deployment, ledger):
     """Wait until every metric has released the window of this moment."""
-    now, ends, read = time.time(), dict.fromkeys([*METRICS, chaos_questions.NAME, chaos_auto.AUTOMATIC], 0), []
+    names = [*METRICS, chaos_questions.NAME, chaos_auto.AUTOMATIC, chaos_entries.NAME]
+    now, ends, read = time.time(), dict.fromkeys(names, 0), []
 
     def done():
         deployment.mend()
@@ -109,7 +110,7 @@ def _audit_storage(storage, findings):
 
 def run_chaos(folder, faults, seed, kind=Deployment):
     """`kind` is the class of the deployment, which knows its own faults."""
-    plain = METRICS | {chaos_auto.AUTOMATIC: chaos_auto.METRIC}
+    plain = METRICS | {chaos_auto.AUTOMATIC: chaos_auto.METRIC, chaos_entries.NAME: chaos_entries.METRIC}
     tables = {name: table | {"where": {"metric": [name]}} for name, table in plain.items()}
     tables[chaos_questions.NAME] = chaos_questions.METRIC
     spec = write_spec(folder / "chaos.toml", tables, {"grace": "2s"}, _BUDGET)
@@ -147,6 +148,7 @@ def run_chaos(folder, faults, seed, kind=Deployment):
             *traffic.problems,
             *audit_counts(METRICS, traffic.accepted, releases),
             *chaos_questions.audit_questions(traffic.accepted, releases),
+            *chaos_entries.audit_entries(traffic.accepted, releases),
             *chaos_auto.audit_automatic(
                 traffic.accepted, releases, chaos_auto.journal_spends(ledger), _BUDGET["epsilon"]
             ),

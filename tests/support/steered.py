@@ -20,11 +20,11 @@ class _HalfShard(Shard):
         super().__init__(layouts_of(site.term.registration.counted, site.secret), [index], 2)
         self._site, self._index = site, index
 
-    def _totals(self, metric, window, bound):
+    def _open_windows(self, metric, window):
         tally = OpenWindows(self._layouts)
         if events := [event for event in self._site.events(window) if event[0] % 2 == self._index]:
             tally.add_table(EventTable.of(metric, batch_of(self._site.spec, events, window, self._site.secret)))
-        return tally.totals(metric, window, bound)
+        return [tally]
 
 
 class Steered:

@@ -5,7 +5,7 @@ The noise's variance is known, so the noisy series itself shows how much the tru
 - `bank` follows one level for each series with several Kalman filters, and `tracker` weighs banks that assume no
   pattern, a `season`, or a factor shared by all keys.
 - `parts` applies a tracker to one noisy part: a count, a histogram, or a sum over a count. `changes` flags surprises,
-  and `small_counts` draws faint counts toward zero where most are empty.
+  and `small_counts` draws faint counts toward zero where most are empty. `funnels` adds up a funnel's steps.
 - `level` follows the keys of a release, or of one of its totals, and `reconcile` makes the levels add up.
 - `writing` gives the result the shape of a release, and `estimator` takes a stream's releases one by one.
 

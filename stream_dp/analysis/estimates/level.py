@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_dp.analysis.estimates.changes import Changes, largest, scores
 from stream_dp.analysis.estimates.columns import Belief, Positions, moved
+from stream_dp.analysis.estimates.funnels import followed_funnel, reached
 from stream_dp.analysis.estimates.parts import MAX_SERIES, Followed, PartFilter, Window
 from stream_dp.analysis.estimates.small_counts import shrunk
 from stream_dp.analysis.release_fields import read_content
@@ -35,7 +36,7 @@ _TOTALS = [kind for kind in Kind if not kind.is_centred]
 class LevelEstimate:
     """What is believed about one level of one release, with a row for each of its keys.
 
-    `beliefs` has those of count, users, sum, histogram, mean and variance that the release's parts allow.
+    `beliefs` has those of count, users, sum, histogram, funnel, mean and variance that the release's parts allow.
     `remainders` has, for a level of totals, what hidden keys add to a count or sum.
     """
 
@@ -74,6 +75,9 @@ class LevelFilter:
         beliefs = {name: each.belief for name, each in followed.items()}
         beliefs |= {name: shrunk(beliefs[name]) for name in ("count", "users") if name in beliefs}
         beliefs = {name: self._unclipped(belief, level, Kind(name)) for name, belief in beliefs.items()}
+        if Kind.FURTHEST in parts:
+            followed |= followed_funnel(followed[Kind.FURTHEST], self._released(Kind.FURTHEST).mean)
+            beliefs["funnel"] = reached(beliefs[Kind.FURTHEST])
         if "vector" in followed:
             followed["sum"], beliefs["sum"] = followed["vector"], beliefs.pop("vector")
         elif parts.keys() & {Kind.CENTRED_SUM, Kind.VECTOR}:

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_dp.analysis.estimates.columns import Belief
 from stream_dp.analysis.estimates.level import LevelEstimate
-from stream_dp.analysis.statistics import quantile
+from stream_dp.analysis.statistics import funnel, quantile
 from stream_dp.analysis.statistics.intervals import Estimate, reach, tidy, within
 from stream_dp.privacy.bounding.parts import Kind, centre
 from stream_dp.privacy.noise.noisy import Floats, Noisy
@@ -17,7 +17,7 @@ from stream_dp.spec.metric.measure import quantile_level
 
 # Digits below this fraction of the noise are dropped. It is fine enough that rounded cells still add up.
 _PRECISION = 1e-6
-_NEVER_NEGATIVE = [kind for kind in Kind if kind.counts]
+_NEVER_NEGATIVE = [*(kind for kind in Kind if kind.counts), "funnel"]
 
 
 def estimated_fields(level: LevelEstimate) -> dict[str, Any]:
@@ -50,6 +50,8 @@ def _statistic(level: LevelEstimate, stat: str) -> Estimate:
         return _quantile(level, fraction)
     if stat in ("mean", "variance"):
         return _ratio(level, stat)
+    if stat in funnel.BASES:
+        return funnel.rate_from(stat, level.beliefs["funnel"].mean, level.beliefs["funnel"].variance, level.noisy.noise)
     return _total(level, stat, level.level.stats[stat]["stddev"])
 
 

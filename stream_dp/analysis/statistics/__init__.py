@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from stream_dp.analysis.statistics import linear, mean, quantile, variance
+from stream_dp.analysis.statistics import funnel, linear, mean, quantile, variance
 from stream_dp.analysis.statistics.caveats import widened
 from stream_dp.analysis.statistics.intervals import Estimate
 from stream_dp.privacy.bounding.parts import Kind
@@ -19,6 +19,8 @@ _STATISTICS: dict[str, Callable[[NoisyParts], Estimate]] = {
     "sum": linear.total,
     "mean": mean.estimate,
     "variance": variance.estimate,
+    "funnel": funnel.estimate,
+    **{stat: partial(funnel.rate, stat) for stat in funnel.BASES},
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from stream_dp.analysis.statistics.funnel import FUNNEL_STATS
 from stream_dp.analysis.statistics.intervals import Estimate, tidy
 from stream_dp.analysis.statistics.linear import PRECISION
 from stream_dp.privacy.bounding.parts import Kind, centre
@@ -20,6 +21,8 @@ def parts_behind(stat: str, parts: NoisyParts) -> list[Kind]:
     """The parts that a statistic is computed from."""
     if stat in ("count", "users"):
         return [Kind(stat)]
+    if stat in FUNNEL_STATS:
+        return [Kind.FURTHEST]
     if stat not in ("sum", "mean", "variance"):
         return [Kind.HISTOGRAM]
     kinds = [kind for kind in _SUMS if kind in parts.parts]
@@ -45,19 +48,21 @@ def _reaching_the_whole(estimate: Estimate, kept: float, may_be_negative: bool) 
 def widened(stat: str, estimate: Estimate, parts: NoisyParts) -> Estimate:
     """The estimate with its caveats, and with only those ends of its interval that still hold."""
     caveats = caveats_of(parts_behind(stat, parts), parts)
-    if stat in ("count", "users", "histogram", "sum") and (parts.kept or 1) < WELL_KEPT:
+    if stat in ("count", "users", "histogram", "funnel", "sum") and (parts.kept or 1) < WELL_KEPT:
         estimate = _reaching_the_whole(estimate, parts.kept or 1, may_be_negative=stat == "sum")
     if not caveats:
         return estimate
     only_interrupted = caveats == [Caveat.INTERRUPTED]
     ends: dict[str, float | None]
-    if stat in ("count", "users", "histogram"):
+    if stat in ("count", "users", "histogram", "funnel"):
         ends = {"high": None}
     elif stat == "sum":
         # Missing events can only have lowered a sum of values that are never negative. Bounding pulls either way.
         ends = {"high": None} if only_interrupted and parts.bounds[0] >= 0 else {"low": None, "high": None}
     elif only_interrupted:
         ends = {}
+    elif stat in FUNNEL_STATS:
+        ends = {"low": 0.0, "high": 1.0}
     else:
         low, high = (0.0, centre(parts.bounds)[1] ** 2) if stat == "variance" else parts.bounds
         ends = {"low": low, "high": high}

@@ -19,8 +19,7 @@ from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import WAITING_NUMBERS, OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import total_width
-from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import Bounder, Layout
+from stream_dp.privacy.bounding.window_state import Layout
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.model import Spec
 
@@ -114,8 +113,8 @@ class FileShard(Shard):
                 "or raise --max-cells. Nothing was spent"
             )
 
-    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
-        return Totals.merge([windows.totals(metric, window, bound) for windows in self._windows.values()])
+    def _open_windows(self, metric: str, window: int) -> list[OpenWindows]:
+        return list(self._windows.values())
 
     def forget(self, released: Sequence[tuple[str, int]]) -> None:
         for windows, (metric, window) in itertools.product(self._windows.values(), released):

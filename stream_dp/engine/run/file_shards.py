@@ -39,7 +39,7 @@ class FileShards(Shards):
     def __init__(self, actors: Sequence[Actor[FileShard]], spec: Spec, reach_ledger: bool) -> None:
         super().__init__(actors)
         self.reach_ledger = reach_ledger
-        self._alone = {name for name, metric in spec.metrics.items() if not spending_for(metric).carries}
+        self._alone = {name for name, each in spec.metrics.items() if not (spending_for(each).carries or each.entry)}
         largest = max(
             _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric.finest))
             for name, metric in spec.metrics.items()
@@ -56,6 +56,8 @@ class FileShards(Shards):
         self._coming: _Asked = [], []
 
     def totals(self, metric: str, window: int) -> Sequence[Totals]:
+        if metric not in self._alone:
+            return super().totals(metric, window)
         if (wanted := (metric, window)) not in self._fetched:
             windows, calls = self._coming if wanted in self._coming[0] else self._ask_from(self._places[wanted])
             answers = [self._answer(index, call) for index, call in enumerate(calls)]

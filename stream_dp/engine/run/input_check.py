@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from enum import Enum, auto
 
 from stream_dp.errors import InputError
@@ -16,6 +17,7 @@ from stream_dp.ingest.census import Census
 from stream_dp.ingest.columns import RowError
 from stream_dp.ingest.report import REASONS, USED, Report
 from stream_dp.ingest.wanted import Wanted
+from stream_dp.spec.metric import ENTRY_TEST
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant
 
@@ -87,6 +89,8 @@ def check_input(spec: Spec, wanted: Wanted, report: Report, allow_empty: bool, d
             if other != reason and (near := _near(name, other, report, quote)):
                 lost = f"{reach[name, other]:,} {_left_out(spec, name)[other]}"
                 doubts.append(f"metrics.{name}: it leaves out {lost}{near}")
+        for is_fault, message in _unmet_tests(spec, name, report, quote):
+            (faults if is_fault else doubts).append(f"metrics.{name}: {message}")
     if not any(reach[name, USED] for name in spec.metrics):
         faults.insert(0, "the input has no usable row in the range")
     if faults and may_stop:
@@ -103,9 +107,9 @@ def _left_out(spec: Spec, name: str) -> dict[str, str]:
     metric = spec.metrics[name]
     return {
         "window": "in windows that this run does not release",
-        "where": "that fail `where`",
+        "where": "that fail `where` or meet no step" if metric.funnel else "that fail `where`",
         "value": f"with no value in {metric.value}",
-        "key": f"with no {'listed ' * bool(metric.listed_by)}key in {', '.join(metric.by) or metric.each}",
+        "key": f"with no {'listed ' * bool(metric.stated_by)}key in {', '.join(metric.own_by) or metric.each}",
     }
 
 
@@ -124,15 +128,32 @@ def _near(name: str, reason: str, report: Report, quote: bool) -> str:
     return ": some differ from a listed one only in spelling, which --dry-run shows"
 
 
+def _unmet_tests(spec: Spec, name: str, report: Report, quote: bool) -> Iterator[tuple[bool, str]]:
+    """What seems amiss with a metric's `steps` and `entry`, and whether a near miss makes it a fault."""
+    metric, reach = spec.metrics[name], report.reach
+    unmet = [place for place in metric.row_tests if not reach[name, place]]
+    found = {
+        fates.STEPS: [f"no row meets {place}" for place in unmet if place != ENTRY_TEST],
+        fates.ENTRY: [f"no row meets {ENTRY_TEST}, so nobody enters"] * (ENTRY_TEST in unmet),
+    }
+    if 2 * (no_key := reach[name, fates.ENTRY_KEY]) > reach[name, fates.ENTRY]:
+        rows = f"{no_key:,} of {reach[name, fates.ENTRY]:,} rows that can be an entry"
+        found[fates.ENTRY].append(f"{rows} lack a key in {', '.join(metric.entry_fields)}")
+    for reason, messages in found.items():
+        near = _near(name, reason, report, quote)
+        if messages or near:
+            yield bool(messages and near), f"{', and '.join(messages) or f'`{reason}` misses some rows'}{near}"
+
+
 def _most_rows_lost(spec: Spec, name: str, reach: Counter[tuple[str, str]]) -> tuple[str, str] | None:
     """The reason for which a metric lost most of its rows, if there is one, and a message about it."""
     metric = spec.metrics[name]
     used, no_key, no_value, filtered = (reach[name, step] for step in (USED, "key", "value", "where"))
     if no_key > used:
         kind = "a key" if metric.discover else "a listed key"
-        return "key", f"{no_key:,} of {no_key + used:,} rows lack {kind} in {', '.join(metric.by)}"
+        return "key", f"{no_key:,} of {no_key + used:,} rows lack {kind} in {', '.join(metric.own_by)}"
     if filtered and not used + no_key + no_value:
-        return "where", f"none of {filtered:,} rows passes `where`"
+        return "where", f"none of {filtered:,} rows passes `where`{' and meets a step' * bool(metric.funnel)}"
     if no_value > used:
         return "value", f"{no_value:,} of {no_value + used + no_key:,} rows have no value in {metric.value}"
     return None

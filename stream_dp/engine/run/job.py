@@ -186,7 +186,7 @@ class Job:
             claim_windows(self._ledger, registration, self._windows, check_windows)
             accountant = Accountant(self._ledger, registration, lease.epoch)
             # Under another secret, users would be unknown to the windows before and after, and get two allowances.
-            carries = any(way.carries for way in accountant.spending.values())
+            carries = any(way.carries or way.metric.entry for way in accountant.spending.values())
             if registration.fingerprint != self._preview.fingerprint or (
                 registration.secret != self._preview.secret and carries
             ):

@@ -17,10 +17,9 @@ from stream_dp.store.log.opening import opened_windows
 def check_windows(ledger: Ledger, registration: Registration, wanted: Mapping[str, range]) -> None:
     store = ReleaseStore(ledger, registration.name)
     for name, windows in wanted.items():
-        schedule, in_order = (
-            Schedule.of(registration.spec, name),
-            spending_for(registration.spec.metrics[name]).goes_in_order,
-        )
+        schedule, metric = Schedule.of(registration.spec, name), registration.spec.metrics[name]
+        in_order = spending_for(metric).goes_in_order or metric.entry is not None
+        why = "remembers when users entered" if metric.entry else "bounds users across windows"
         first_period, last_period = (schedule.in_period(schedule.period_of(windows[end])) for end in (0, -1))
 
         # Where windows go in order, releasing a later one would strand the earlier ones that `serve` holds.
@@ -35,16 +34,19 @@ def check_windows(ledger: Ledger, registration: Registration, wanted: Mapping[st
                 "may hold its events; start it to release them"
             )
 
-        if in_order and 0 < (through := store.through(name)) < windows.start:
+        through = store.through(name) if in_order else 0
+        if 0 < through < windows.start:
             raise UsageError(
-                f"{name} bounds users across windows, so its windows go in order, and a gap could never be filled; "
+                f"{name} {why}, so its windows go in order, and a gap could never be filled; "
                 f"set --from to {format_instant(schedule.windows.start(through))}, where its releases end"
             )
 
         latest = {schedule.period_of(window): window for window in sorted(released)} if in_order else {}
-        for window in windows if latest else ():
-            if window not in released and window < (later := latest.get(schedule.period_of(window), 0)):
+        for window in windows if through else ():
+            # Entries outlast periods.
+            later = through - 1 if metric.entry else latest.get(schedule.period_of(window), 0)
+            if window not in released and window < later:
                 raise UsageError(
-                    f"{name} bounds users across windows, so its windows go in order, and it is released until "
+                    f"{name} {why}, so its windows go in order, and it is released until "
                     f"{format_instant(schedule.end(later))}; set --from to that or later"
                 )

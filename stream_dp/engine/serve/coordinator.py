@@ -214,7 +214,7 @@ class Coordinator:
             if time.monotonic() - since < self._settings.fault_patience:
                 raise
             log.warning("%s: %s. Its window is withheld, so that the other metrics go on", spec.stream.name, fault)
-            releaser.withhold(metric, window, "a fault in the service kept the window from being worked out")
+            releaser.withhold(metric, window, "a fault in the service kept the window from being worked out", shards)
         else:
             self._failing_since.pop(metric, None)
         releaser.cut_off.warn(at_most_every=3600)

@@ -14,9 +14,7 @@ from stream_dp.engine.serve.sealer import IDLE_SECONDS
 from stream_dp.engine.serve.watch import waking_on_events
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import UnavailableError
-from stream_dp.privacy.bounding.open_windows import layouts_of
-from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import Bounder
+from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 
 # Events gather for this long between readings. With none, the follower sleeps until it is woken.
 _GATHER_SECONDS = 0.05
@@ -138,13 +136,8 @@ class LogShard(Shard):
                     partition.windows.settle()
             yield
 
-    def _totals(self, metric: str, window: int, bound: Bounder) -> Totals:
-        totals: list[Totals] = []
-        for partition in self._partitions:
-            totals.append(partition.windows.totals(metric, window, bound))
-            if totals[-1].texts is None:
-                totals = [Totals.merge(totals)]
-        return Totals.merge(totals)
+    def _open_windows(self, metric: str, window: int) -> list[OpenWindows]:
+        return [partition.windows for partition in self._partitions]
 
     def stop(self) -> None:
         self._stopped.set()

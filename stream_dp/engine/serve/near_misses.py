@@ -30,7 +30,7 @@ class NearMisses:
                 log.warning(
                     "%s/%s: rows are left out because a value differs from one in its %s only in spelling; "
                     "/v1/pipeline shows an example",
-                    *(where.keys.name, metric, "`where`" if reason == "where" else "keys"),
+                    *(where.keys.name, metric, "keys" if reason == "key" else f"`{reason}`"),
                 )
         self._never_seen = never_seen = self._never_seen - report.found
         before, self._rows = self._rows, self._rows + report.rows.total()

@@ -82,9 +82,10 @@ class Evaluation:
         return numbers.as_floats(self._result("value", name))
 
     def conditions(self) -> dict[str, Mask]:
-        """For each metric that has a `where`, the rows of which it is true."""
-        metrics = [name for use, name in self._program.results if use == "condition"]
-        return {name: self._result("condition", name, f"metrics.{name}.where") == TRUE for name in metrics}
+        """For each metric's `where`, and each of its other tests, the rows of which it is true."""
+        names = [name for use, name in self._program.results if use == "condition"]
+        places = {name: name.replace("/", ".") if "/" in name else f"{name}.where" for name in names}
+        return {name: self._result("condition", name, f"metrics.{place}") == TRUE for name, place in places.items()}
 
     def near_misses(self) -> Iterator[tuple[str, NearMiss]]:
         """For each metric, a text that its `where` would have matched in another spelling. Call `conditions` first."""

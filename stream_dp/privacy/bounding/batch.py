@@ -22,7 +22,7 @@ class Batch:
 
     `user` is a keyed hash. `key` is a position among the metric's listed keys, or in `texts` if it discovers
     them. `value` has a row an event, and no column, one, or one a dimension. A last column may mark each row's
-    first element: see `Layout.marks_first`.
+    first element: see `Layout.marks_first`. `time` is there only if some metric depends on the order of events.
     """
 
     user: NDArray[np.uint64]
@@ -30,19 +30,21 @@ class Batch:
     key: NDArray[np.int32]
     value: NDArray[np.float64]
     texts: Texts | None = None
+    time: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.user)
 
     def take(self, rows: NDArray[np.int64] | slice) -> Batch:
-        return Batch(self.user[rows], self.window[rows], self.key[rows], self.value[rows], self.texts)
+        time = None if self.time is None else self.time[rows]
+        return Batch(self.user[rows], self.window[rows], self.key[rows], self.value[rows], self.texts, time)
 
     def compact(self) -> Batch:
         """The same events, without the texts that none of them uses."""
         if self.texts is None:
             return self
         texts, key = self.texts.only(self.key)
-        return Batch(self.user, self.window, key, self.value, texts)
+        return Batch(self.user, self.window, key, self.value, texts, self.time)
 
     def by_window(self) -> Iterator[tuple[int, Batch]]:
         if len(self) == 0:
@@ -69,8 +71,11 @@ class Batch:
             if len(self):
                 yield names[0], self
             return
-        (user, window, key, value), starts = group(labels, len(names), self.user, self.window, self.key, self.value)
-        ordered = Batch(user, window, key, value, self.texts)
+        times = [] if self.time is None else [self.time]
+        (user, window, key, value, *time), starts = group(
+            labels, len(names), self.user, self.window, self.key, self.value, *times
+        )
+        ordered = Batch(user, window, key, value, self.texts, *time)
         for label in np.flatnonzero(np.diff(starts)).tolist():
             yield names[label], ordered.take(slice(starts[label], starts[label + 1])).compact()
 
@@ -79,6 +84,7 @@ class Batch:
         if len(batches) == 1:
             return batches[0]
         texts = [batch.texts for batch in batches if batch.texts is not None]
+        times = [batch.time for batch in batches if batch.time is not None]
         shifts = itertools.accumulate(map(len, texts), initial=0) if texts else itertools.repeat(0)
         return Batch(
             np.concatenate([batch.user for batch in batches]),
@@ -86,4 +92,5 @@ class Batch:
             np.concatenate([b.key + shift if shift else b.key for b, shift in zip(batches, shifts, strict=False)]),
             np.concatenate([batch.value for batch in batches]),
             Texts.concatenate(texts) if texts else None,
+            np.concatenate(times) if len(times) == len(batches) else None,
         )

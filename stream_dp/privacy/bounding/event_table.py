@@ -35,7 +35,10 @@ class View(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class EventTable:
-    """`user` has a keyed hash for each event, and `windows`, `keys` and `values` have a row for each."""
+    """`user` has a keyed hash for each event, and `windows`, `keys` and `values` have a row for each.
+
+    Events have a `time` only if one of the metrics depends on their order.
+    """
 
     views: tuple[View, ...]
     user: NDArray[np.uint64]
@@ -43,12 +46,13 @@ class EventTable:
     keys: Keys
     values: NDArray[np.float64]
     texts: tuple[Texts, ...] = ()
+    time: NDArray[np.int64] | None = None
 
     @classmethod
     def of(cls, metric: str, batch: Batch) -> EventTable:
         texts = () if batch.texts is None else (batch.texts,)
         view = View((metric,), 0, 0, (0, batch.value.shape[1]), 0 if texts else None)
-        return cls((view,), batch.user, batch.window[:, None], batch.key[:, None], batch.value, texts)
+        return cls((view,), batch.user, batch.window[:, None], batch.key[:, None], batch.value, texts, batch.time)
 
     def __len__(self) -> int:
         return len(self.user)
@@ -65,7 +69,8 @@ class EventTable:
         """The events that the view's metrics count."""
         key = self.keys[:, view.key].astype(np.int32, copy=False)
         texts = None if view.texts is None else self.texts[view.texts]
-        whole = Batch(self.user, self.windows[:, view.window], key, self.values[:, slice(*view.values)], texts)
+        values = self.values[:, slice(*view.values)]
+        whole = Batch(self.user, self.windows[:, view.window], key, values, texts, self.time)
         return whole if key.min(initial=0) > LEFT_OUT else whole.take(np.flatnonzero(key > LEFT_OUT)).compact()
 
     def earliest(self) -> dict[str, int]:
@@ -80,7 +85,7 @@ class EventTable:
     def take(self, rows: NDArray[np.int64] | slice) -> EventTable:
         """These rows, and only the texts that they use."""
         columns = self.user[rows], self.windows[rows], self.keys[rows], self.values[rows]
-        return EventTable(self.views, *columns, self.texts).compact()
+        return EventTable(self.views, *columns, self.texts, None if self.time is None else self.time[rows]).compact()
 
     def compact(self) -> EventTable:
         """The same events, without the texts that none of them uses."""
@@ -104,11 +109,12 @@ class EventTable:
         labels = (self.user % np.uint64(partitions)).view(np.int64)
         # Most often all rows have the same windows, which then need not be moved.
         in_one_window = bool((self.windows == self.windows[0]).all())
-        (user, windows, keys, values), starts = group(
-            labels, partitions, self.user, self.windows[:, : 0 if in_one_window else None], self.keys, self.values
+        columns = self.user, self.windows[:, : 0 if in_one_window else None], self.keys, self.values
+        (user, windows, keys, values, *time), starts = group(
+            labels, partitions, *columns, *([] if self.time is None else [self.time])
         )
         windows = np.broadcast_to(self.windows[0].copy(), self.windows.shape) if in_one_window else windows
-        ordered, edges = EventTable(self.views, user, windows, keys, values, self.texts), starts.tolist()
+        ordered, edges = EventTable(self.views, user, windows, keys, values, self.texts, *time), starts.tolist()
         for partition in range(partitions):
             if edges[partition] < edges[partition + 1]:
                 yield partition, ordered.take(slice(edges[partition], edges[partition + 1]))
@@ -133,4 +139,5 @@ class EventTable:
             keys,
             np.concatenate([table.values for table in tables]),
             tuple(texts),
+            None if first.time is None else np.concatenate([table.time for table in tables if table.time is not None]),
         )

@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import EventTable, View
-from stream_dp.privacy.bounding.rolling_state import RollingState
+from stream_dp.privacy.bounding.holding import OpenState, Rolling, closing_cells, open_state
+from stream_dp.privacy.bounding.keying import StandingOf
+from stream_dp.privacy.bounding.sightings import Sightings
 from stream_dp.privacy.bounding.totals import Totals
-from stream_dp.privacy.bounding.window_state import (
-    Bounder,
-    Layout,
-    Snapshot,
-    WindowState,
-    bound_by_window,
-    close_window,
-)
+from stream_dp.privacy.bounding.window_state import Bounder, Layout, Snapshot, bound_by_window, close_window
 from stream_dp.spec.model import Spec
+from stream_dp.spec.revisions import counted_label, sightings_label
 
 # Small batches wait until they make this many numbers, since each call of the kernel has a fixed cost.
 WAITING_NUMBERS = 2**20
@@ -32,11 +29,9 @@ _ALL_WINDOWS = -1
 
 def layouts_of(spec: Spec, secret: bytes = bytes(16)) -> dict[str, Layout]:
     """Wherever events are real, `secret` is the stream's. It hashes the keys of coarser levels."""
-    return {name: Layout.with_totals(spec, name, secret) for name in spec.metrics}
-
-
-def _state(layout: Layout, snapshot: Snapshot | None = None) -> WindowState | RollingState:
-    return (RollingState if layout.metric.every else WindowState)(layout, snapshot)
+    layouts = {name: Layout.with_totals(spec, name, secret) for name in spec.metrics}
+    with_entry = {name: layout for name, layout in layouts.items() if layout.metric.entry}
+    return layouts | {sightings_label(name): replace(each, of_sightings=True) for name, each in with_entry.items()}
 
 
 class OpenWindows:
@@ -55,7 +50,7 @@ class OpenWindows:
         self._waiting: defaultdict[tuple[View, ...], list[EventTable]] = defaultdict(list)
         self._waiting_numbers = 0
         self._windows = {
-            (metric, window): _state(layouts[metric], snapshot)
+            (metric, window): open_state(layouts[metric], snapshot)
             for (metric, window), snapshot in (snapshots or {}).items()
             if metric in layouts
         }
@@ -88,7 +83,7 @@ class OpenWindows:
         window = _ALL_WINDOWS if self._layouts[metric].metric.every else window
         state = self._windows.get((metric, window))
         if state is None:
-            state = self._windows[metric, window] = _state(self._layouts[metric])
+            state = self._windows[metric, window] = open_state(self._layouts[metric])
         self._weight -= state.weight
         state.add(batch)
         self._weight += state.weight
@@ -103,16 +98,25 @@ class OpenWindows:
             state.shed()
         self._weight = sum(state.weight for state in self._windows.values())
 
-    def totals(self, metric: str, window: int, bound: Bounder = bound_by_window) -> Totals:
-        self.settle()
+    def totals(
+        self, metric: str, window: int, bound: Bounder = bound_by_window, standing_of: StandingOf | None = None
+    ) -> Totals:
         layout = self._layouts[metric].closing(window)
-        if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), RollingState):
+        return close_window(layout, closing_cells(layout, self._held(metric, window), standing_of), bound)
+
+    def sightings(self, metric: str, window: int) -> Sightings:
+        return Sightings.of(self._held(sightings_label(metric), window))
+
+    def _held(self, metric: str, window: int) -> Snapshot:
+        self.settle()
+        if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), Rolling):
             with self._reweighing(rolling):
-                return close_window(layout, rolling.window(window), bound)
-        return close_window(layout, (self._windows.get((metric, window)) or WindowState(layout)).snapshot(), bound)
+                return rolling.window(window)
+        state = self._windows.get((metric, window)) or open_state(self._layouts[metric])
+        return state.window(window) if isinstance(state, Rolling) else state.snapshot()
 
     @contextmanager
-    def _reweighing(self, state: WindowState | RollingState) -> Iterator[None]:
+    def _reweighing(self, state: OpenState) -> Iterator[None]:
         self._weight -= state.weight
         try:
             yield
@@ -121,20 +125,21 @@ class OpenWindows:
 
     def forget(self, metric: str, window: int) -> bool:
         """Drop what only this window needs; if windows roll, also earlier ones. Returns whether there was any."""
-        if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), RollingState):
+        if isinstance(rolling := self._windows.get((metric, _ALL_WINDOWS)), Rolling):
             with self._reweighing(rolling):
                 forgot = rolling.forget_before(window + 1)
             if not rolling.is_empty:
                 return forgot
             window = _ALL_WINDOWS
-        if state := self._windows.pop((metric, window), None):
-            self._weight -= state.weight
-        return state is not None
+        states = [self._windows.pop((label, window), None) for label in (metric, sightings_label(metric))]
+        self._weight -= sum(state.weight for state in states if state)
+        return any(states)
 
     def forget_before(self, first_kept: Mapping[str, int]) -> bool:
         """Returns whether there was anything to forget."""
         self.settle()
-        past = [(metric, window) for metric, window in self._windows if window < first_kept.get(metric, 0)]
+        held = {(counted_label(label), window) for label, window in self._windows}
+        past = [(metric, window) for metric, window in held if window < first_kept.get(metric, 0)]
         return sum(self.forget(m, first_kept.get(m, 0) - 1 if w == _ALL_WINDOWS else w) for m, w in past) > 0
 
     def snapshots(self) -> dict[tuple[str, int], Snapshot]:

@@ -32,11 +32,18 @@ class Kind(StrEnum):
     CENTRED_SUM = "centred_sum"
     CENTRED_SQUARES = "centred_squares"
     HISTOGRAM = "histogram"
+    # For each step of a funnel, the users who got that far and no further.
+    FURTHEST = "furthest"
 
     @property
     def counts(self) -> bool:
         """Whether it counts events or users. The other parts sum values."""
-        return self in (Kind.COUNT, Kind.USERS, Kind.HISTOGRAM)
+        return self in (Kind.COUNT, Kind.USERS) or self.has_buckets
+
+    @property
+    def has_buckets(self) -> bool:
+        """Whether each event counts in one of several columns. A metric has at most one such part."""
+        return self in (Kind.HISTOGRAM, Kind.FURTHEST)
 
     @property
     def is_centred(self) -> bool:
@@ -45,12 +52,12 @@ class Kind(StrEnum):
     @property
     def is_list(self) -> bool:
         """Whether a key has a list of numbers, and not a single one."""
-        return self in (Kind.HISTOGRAM, Kind.VECTOR)
+        return self.has_buckets or self is Kind.VECTOR
 
     @property
     def statistic(self) -> str | None:
         """The statistic that shows the part as it is."""
-        return None if self.is_centred else "sum" if self is Kind.VECTOR else self.value
+        return None if self.is_centred or self is Kind.FURTHEST else "sum" if self is Kind.VECTOR else self.value
 
 
 @dataclass(frozen=True)
@@ -114,6 +121,8 @@ def parts_of(level: Level) -> dict[Kind, Part]:
         wanted.append((Kind.CENTRED_SQUARES, 1, centre(metric.value_range)[1] ** 2 / 2, events))
     if metric.has_histogram:
         wanted.append((Kind.HISTOGRAM, len(metric.edges) - 1, 1.0, events))
+    if metric.funnel:
+        wanted.append((Kind.FURTHEST, len(metric.funnel), 1.0, events))
 
     parts, offset = {}, 0
     for kind, width, unit, sensitivity in wanted:

@@ -16,6 +16,7 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels import bounding, cells
 from stream_dp.privacy.bounding.kernels.grouping import group_users
+from stream_dp.privacy.bounding.keying import Keying
 from stream_dp.privacy.bounding.parts import STEP, Gate, Kind, Part, old_cap, parts_of, total_width
 from stream_dp.privacy.bounding.projection import Projection
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
@@ -45,6 +46,10 @@ class Layout:
     by_row: bool = False
     # The windows before this one keep `old_cap`.
     old_cap_before: int = 0
+    # With `steps` or `entry`, cells get their keys only when the window closes.
+    keying: Keying | None = None
+    # Whether this stands for the metric's `sightings`, and not for the events that it counts.
+    of_sightings: bool = False
 
     @property
     def metric(self) -> Metric:
@@ -57,7 +62,8 @@ class Layout:
         for level, by_row in zip(metric.levels[1:], spec.levels_by_row(name), strict=True):
             keys = level.keys_among(listed)
             coarser.append((replace(cls.of(level, len(keys)), by_row=by_row), Projection(level, listed, keys, secret)))
-        finest = cls.of(metric.finest, spec.key_count(name))
+        keying = Keying(spec, name, secret) if metric.funnel or metric.entry else None
+        finest = replace(cls.of(metric.finest, spec.key_count(name)), keying=keying)
         return replace(finest, coarser=tuple(coarser), old_cap_before=spec.old_cap_before.get(metric_of(name), 0))
 
     @classmethod
@@ -65,18 +71,19 @@ class Layout:
         """One level alone."""
         metric, parts, (spread, each) = level.metric, parts_of(level), level.event_limits
         offsets = {name: part.offset for name, part in parts.items()}
+        bucketed = next((part for kind, part in parts.items() if kind.has_buckets), None)
         bounds = bounding.Bounds(
             l2=metric.noise == "gaussian",
             max_keys=level.max_keys,
             limit=spread * each * (each if metric.noise == "gaussian" else 1),
             cap=Gate.of(level, parts).cap if level.discover else 0,
-            buckets=parts[Kind.HISTOGRAM].width if Kind.HISTOGRAM in parts else 1,
+            buckets=bucketed.width if bucketed else 1,
             measures=lattice.measure_count(metric, parts),
             counts=offsets.get(Kind.COUNT, -1),
             users=offsets.get(Kind.USERS, -1),
             sums=offsets.get(Kind.SUM, offsets.get(Kind.CENTRED_SUM, -1)),
             vector=offsets.get(Kind.VECTOR, -1),
-            histogram=offsets.get(Kind.HISTOGRAM, -1),
+            histogram=bucketed.offset if bucketed else -1,
         )
         return cls(level, keys, parts, np.array(metric.edges, np.float64), bounds, accumulator_for(metric, parts))
 
@@ -91,6 +98,15 @@ class Layout:
     def _with_old_cap(self) -> Layout:
         bounds = self.bounds._replace(cap=min(self.bounds.cap, old_cap(self.level)))
         return replace(self, bounds=bounds, coarser=tuple((each._with_old_cap(), way) for each, way in self.coarser))
+
+    @property
+    def before_keying(self) -> Layout:
+        """The same cells, under the fields of their own rows alone."""
+        if self.keying is None:
+            return self
+        level = self.metric.level_by(self.metric.own_by)
+        bounds = self.bounds._replace(cap=self.bounds.cap if level.discover else 0)
+        return replace(self, level=level, keys=len(self.keying.own_keys), bounds=bounds, keying=None)
 
     @property
     def while_open(self) -> Layout:

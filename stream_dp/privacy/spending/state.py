@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -50,8 +50,8 @@ class State(Protocol):
     def apply(self, record: Record) -> None:
         """Take in a snapshot, or the changes that followed what was taken in so far."""
 
-    def take_records(self, snapshot: bool) -> Sequence[Record]:
-        """The changes since this was last called, or else one record of the whole state."""
+    def take_records(self, snapshot: bool) -> Iterable[Record]:
+        """The changes since this was last called, or else the whole state."""
 
     @property
     def snapshot_bytes(self) -> int: ...

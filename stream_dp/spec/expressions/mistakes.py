@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from stream_dp.spec.expressions.tree import FIELD, Node
 from stream_dp.spec.expressions.types import is_text, is_time_literal, outcomes, picked
 from stream_dp.spec.fields import FieldError
+from stream_dp.spec.metric.entry import ENTRY_PREFIX
 from stream_dp.spec.model import Spec
 from stream_dp.spec.text import KEY_SEPARATOR
 
@@ -46,7 +47,10 @@ def refuse_mistakes(spec: Spec) -> None:
     """Raises FieldError for a metric that would silently match nothing."""
     for name, metric in spec.metrics.items():
         _check_lists(spec, name)
-        for used in (*metric.by, *metric.where, metric.value or ""):
+        _check_entry_fields(spec, name)
+        for place, test in metric.row_tests.items():
+            _check_comparisons(spec, f"metrics.{name}.{place}", test)
+        for used in metric.fields_read:
             _check_comparisons(spec, f"fields.{used}", spec.derived.get(used))
         _check_comparisons(spec, f"metrics.{name}.where", spec.conditions.get(name))
 
@@ -82,6 +86,17 @@ def _check_comparisons(spec: Spec, path: str, node: Node | None, negated: bool =
                 )
     for arg in node.args:
         _check_comparisons(spec, path, arg, node.op == "not")
+
+
+def _check_entry_fields(spec: Spec, name: str) -> None:
+    metric = spec.metrics[name]
+    read = {place: test.fields for place, test in metric.row_tests.items()} | {"value": (metric.value or "",)}
+    read["where"] = spec.conditions[name].fields if name in spec.conditions else tuple(metric.where)
+    for place, fields in read.items() if metric.entry else ():
+        for field in (field for field in fields if field.startswith(ENTRY_PREFIX)):
+            raise FieldError(
+                f"metrics.{name}.{place}", f"sees one row, and not the user's entry. Only `by` can name {field}"
+            )
 
 
 def _check_lists(spec: Spec, name: str) -> None:

@@ -1,14 +1,16 @@
-"""Reads `[fields]` and each `where` that is an expression, and checks them against their uses."""
+"""Reads `[fields]` and a metric's conditions, and checks them against their uses."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from stream_dp.spec.expressions.compiler import Compiler
 from stream_dp.spec.expressions.program import Use
 from stream_dp.spec.expressions.tree import FIELD, LISTED, Node, literal
 from stream_dp.spec.fields import FieldError
+from stream_dp.spec.metric import ENTRY_TEST
 from stream_dp.spec.model import IdRules, Spec
 
 MAX_FIELDS = 256
@@ -48,6 +50,25 @@ def read_derived(table: object) -> dict[str, Node]:
     return derived
 
 
+def with_tests_read(path: str, table: Mapping[str, Any], derived: Mapping[str, Node]) -> dict[str, Any]:
+    """A metric's table, with its `steps` and `entry.where` parsed. What has another shape is left to the model."""
+
+    def read(place: str, text: object) -> object:
+        return read_expression(f"{path}.{place}", text, derived) if isinstance(text, str) else text
+
+    found = dict(table)
+    if isinstance(steps := table.get("steps"), list | tuple):
+        found["steps"] = [read(f"steps[{number}]", step) for number, step in enumerate(steps, 1)]
+    if isinstance(entry := table.get("entry"), dict) and "where" in entry:
+        found["entry"] = entry | {"where": read(ENTRY_TEST, entry["where"])}
+    return found
+
+
+def name_of_test(metric: str, place: str) -> str:
+    """What one of a metric's `row_tests` is called in a program. Its `where` has the name of the metric itself."""
+    return f"{metric}/{place}"
+
+
 def compiler_for(spec: Spec) -> Compiler:
     time = spec.stream.time
     return Compiler(None if time in spec.derived else time, spec.stream.timezone, spec.id_rules < IdRules.EXACT)
@@ -78,6 +99,9 @@ def check_uses(spec: Spec) -> None:
         if name in spec.conditions:
             with _at(f"metrics.{name}.where"):
                 compiler.add("condition", name, spec.conditions[name])
+        for place, test in metric.row_tests.items():
+            with _at(f"metrics.{name}.{place}"):
+                compiler.add("condition", name_of_test(name, place), test)
         if metric.dimensions and metric.value in spec.derived:
             raise FieldError(f"metrics.{name}.value", "is derived, and an expression cannot give a vector")
         if metric.each in spec.derived:
@@ -89,6 +113,6 @@ def _uses(spec: Spec) -> Iterable[tuple[str, Use, str | None]]:
     yield "stream.time", "time", spec.stream.time
     for name, metric in spec.metrics.items():
         yield f"metrics.{name}.value", "value", metric.value
-        for part, fields in (("by", metric.by), ("where", metric.where)):
+        for part, fields in (("by", (*metric.own_by, *metric.entry_fields)), ("where", metric.where)):
             for field in fields:
                 yield f"metrics.{name}.{part}", "key", field

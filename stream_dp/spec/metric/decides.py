@@ -19,6 +19,8 @@ class Decides(Flag):
     MEANING = auto()
     # After a change, what automatic bounds have learnt about users no longer applies.
     PROFILE = auto()
+    # Users' entries were recorded by the field, and outlast any window, so it cannot be amended.
+    ENTRIES = auto()
 
 
 # The usual combinations. Every field of a metric must be annotated with exactly one value of `Decides`.
@@ -26,6 +28,7 @@ NOTHING_STORED = Decides(0)
 NOISE = Decides.PIN
 SCHEDULE = Decides.PIN | Decides.SCHEDULE
 KEY_LIST = Decides.PIN | Decides.SELECTION
+ENTRY = Decides.PIN | Decides.SELECTION | Decides.ENTRIES
 SHAPE = Decides.PIN | Decides.PROFILE
 QUESTION = Decides.PIN | Decides.SELECTION | Decides.MEANING | Decides.PROFILE
 

@@ -14,7 +14,7 @@ from stream_dp.spec.metric.decides import QUESTION, SHAPE, Decides
 
 MAX_BUCKETS = 10_000
 DEFAULT_BUCKETS = 50
-STATS = ("count", "users", "sum", "mean", "variance", "histogram", "median")
+STATS = ("count", "users", "sum", "mean", "variance", "histogram", "median", "funnel")
 _PER_USER = ("max", "min", "sum", "mean", "count")
 _PERCENTILE = re.compile(r"p([0-9]{1,2}(?:\.[0-9]{1,6})?)")
 
@@ -105,7 +105,7 @@ class Measure(Table):
 
     @model_validator(mode="after")
     def _values_are_bounded(self) -> Self:
-        of_values = [stat for stat in self.stats if stat not in ("count", "users")]
+        of_values = [stat for stat in self.stats if stat not in ("count", "users", "funnel")]
         described = [name for name in ("range", "buckets", "dimensions", "max_norm") if getattr(self, name)]
         if self.value is None and (of_values or described) and self.per_user != "count":
             raise FieldError("value", f"is missing; name the field that {[*of_values, *described][0]} is for")

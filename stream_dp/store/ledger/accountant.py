@@ -14,7 +14,7 @@ from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.shares import account_name
 from stream_dp.store.keys import BudgetKeys
-from stream_dp.store.ledger.journal import Journal, JournalStep, stored_journals
+from stream_dp.store.ledger.journal import OF_ENTRIES, Journal, JournalStep, stored_journals
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
 from stream_dp.store.ledger.releases import ReleaseStore, summary_of
@@ -87,6 +87,8 @@ class Accountant:
                 period = schedule.period_of(offer.window)
                 over[offer.metric] = period + (offer.window == schedule.in_period(period)[-1])
         ended = {(name, period) for name, period in (self._journals if over else ()) if 0 <= period < over.get(name, 0)}
+        # Users' entries are deleted with the last release that there can be.
+        ended |= {(each.metric, OF_ENTRIES) for each in offers if each.window == self.schedules[each.metric].stop - 1}
         is_written = self._call(revision, sequence, offers, steps, ended)[0] == "written"
         if is_written and ended:
             self._journals.difference_update(ended)

@@ -136,6 +136,13 @@ class MetricPinner:
                 f"{self.spec.source}: {described}. That cannot be amended: restore it, or give the changed metric a "
                 "new name"
             )
+        if described := pins.describe_differences(
+            f"metrics.{name}", pinned, current, pins.entries_that(Decides.ENTRIES)
+        ):
+            raise DefinitionChangedError(
+                f"{self.spec.source}: {described}. Users have entered by the pinned rule, so that cannot be amended: "
+                "restore it, or give the changed metric a new name"
+            )
 
     def _describe(self, name: str, pinned: pins.Pin, current: pins.Pin, before: Spec | None) -> str:
         fields = [field for field in current | pinned if field != "key_counts"]

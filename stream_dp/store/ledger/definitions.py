@@ -6,10 +6,11 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stream_dp.spec.expressions.tables import read_expression
+from stream_dp.spec.expressions.tables import read_expression, with_tests_read
 from stream_dp.spec.metric import Metric
+from stream_dp.spec.metric.entry import Entry
 from stream_dp.spec.model import Spec
-from stream_dp.spec.pins import Pin
+from stream_dp.spec.pins import ENTRY_READS, Pin
 from stream_dp.spec.revisions import metric_of
 from stream_dp.spec.text import KEY_SEPARATOR
 from stream_dp.store.keys import StreamKeys
@@ -56,10 +57,13 @@ def stored(ledger: Ledger, stream: str, label: str, pin: Pin, is_kept: bool) -> 
         rest = _from_releases(ledger, stream, metric_of(label), pin)
     if rest is None:
         return None
-    table = {key: value for key, value in pin.items() if key not in ("key_counts", "fields")}
+    table = {key: value for key, value in pin.items() if key not in ("key_counts", "fields", ENTRY_READS)}
     table |= {"stats": rest["stats"], "keys": rest["keys"], "keys_file": rest["key_file"] and "pinned"}
     table |= {"where": {}} if isinstance(pin["where"], str) else {}
-    return Definition(pin, Metric.model_validate(table), tuple(rest["key_file"] or ()))
+    # The pin has the default too, which need not fit a long window as a stated one must.
+    if "entry" in pin and pin["entry"]["forget_after"] == str(Entry().forget_after):
+        table["entry"] = {name: value for name, value in pin["entry"].items() if name != "forget_after"}
+    return Definition(pin, Metric.model_validate(with_tests_read(label, table, {})), tuple(rest["key_file"] or ()))
 
 
 def _from_releases(ledger: Ledger, stream: str, metric: str, pin: Pin) -> dict[str, Any] | None:

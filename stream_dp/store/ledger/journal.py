@@ -2,8 +2,8 @@
 
 A step points to records of each state. Whoever holds a state stages its records first. The script that publishes the
 releases then adds the step and moves the head, so a crash leaves both or neither. A step may hold a snapshot of a
-state, and then that state's earlier records are deleted. A metric has a journal for each period, and may have one
-that lasts.
+state, and then that state's earlier records are deleted. A metric has a journal for each period, and may have two
+that last.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ from stream_dp.store.ledger.ledger import Ledger
 
 # Stands for the period in the name of the journal that lasts as long as its metric.
 LASTING = -1
+# Likewise for the journal of users' entries, which moves on with every release, withheld or not.
+OF_ENTRIES = -2
 
 # What a record costs Redis beside its content.
 _RECORD_BYTES = 256

@@ -25,7 +25,7 @@ from stream_dp.store.keys import LEDGER, BudgetKeys, StreamKeys
 from stream_dp.store.ledger.accounts import Accounts, AccountTerms, with_prefix
 from stream_dp.store.ledger.amending import MetricPinner
 from stream_dp.store.ledger.change import Change
-from stream_dp.store.ledger.journal import stored_journals
+from stream_dp.store.ledger.journal import OF_ENTRIES, stored_journals
 from stream_dp.store.ledger.ledger import Ledger
 from stream_dp.store.ledger.registration import Registration
 
@@ -170,9 +170,10 @@ class Registrar:
         for metric, period in sorted(stored_journals(self.ledger, keys)):
             if metric not in spec.metrics:
                 change.deleted.append(keys.journal(metric, period))
+                until = "for good, as its entries are gone" if period == OF_ENTRIES else "until its next period"
                 change.notices.append(
                     f"{keys.name}: metric {metric} is no longer in the spec, so its record of users is deleted; if "
-                    "it comes back, it is withheld until its next period"
+                    f"it comes back, it is withheld {until}"
                 )
 
     def _reserve(

@@ -30,6 +30,11 @@ def report_gaps(ledger: Ledger, registration: Registration, served_next: Mapping
                 in_order = ", but not once a later one of the period is released" * bool(
                     spending_for(metric).goes_in_order
                 )
+                if metric.entry:
+                    in_order = (
+                        ", but not once a later one is released. Users who entered in those windows would then seem "
+                        "to enter later, or never"
+                    )
                 log.log(
                     logging.WARNING if gap.start else logging.INFO,
                     "%s: %s ended with no release, and `serve` starts with the current one. With this service stopped, "

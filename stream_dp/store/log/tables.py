@@ -38,13 +38,14 @@ def pack_table(table: EventTable) -> bytes:
             _pack_integers(table.keys),
             _pack_values(table.values),
             [pack_texts(texts) for texts in table.texts],
+            *([] if table.time is None else [_pack_integers(table.time[:, None])]),
         ]
     )
     return packed
 
 
 def unpack_table(data: bytes) -> EventTable:
-    views, users, windows, keys, values, texts = msgpack.unpackb(data)
+    views, users, windows, keys, values, texts, *time = msgpack.unpackb(data)
     user = np.frombuffer(users, "<u8")
     return EventTable(
         _unpack_views(views),
@@ -53,6 +54,7 @@ def unpack_table(data: bytes) -> EventTable:
         _unpack_integers(keys, len(user), np.int32),
         _unpack_values(values, len(user)),
         tuple(map(unpack_texts, texts)),
+        _unpack_integers(time[0], len(user), np.int64)[:, 0] if time else None,
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from stream_dp import load_spec
 from stream_dp.privacy.noise.sampler import ExactSampler
-from tests.support import chaos_auto, chaos_questions
+from tests.support import chaos_auto, chaos_entries, chaos_questions
 from tests.support.chaos import run_chaos
 from tests.support.chaos_audit import audit_counts, audit_ledger, audit_subscriber
 from tests.support.ledgers import charges, spent
@@ -71,6 +71,20 @@ def test_the_audit_of_questions_notices_a_lost_or_an_unacknowledged_event(site):
     assert chaos_questions.audit_questions(sent, releases) == []
     assert chaos_questions.audit_questions(sent[:-1], releases) != []
     assert chaos_questions.audit_questions([*sent, sent[0] | {"user": "lost"}], releases) != []
+
+
+def test_the_audit_of_entries_notices_a_lost_or_a_repeated_entry(site):
+    spec = load_spec(document({chaos_entries.NAME: chaos_entries.METRIC}, {"grace": "0s"}, {"period": "300s"}))
+    sent = [event | {"metric": chaos_entries.NAME, "region": "us"} for event in events(3, at=1) + events(5, at=4)]
+    with site.serve(spec) as served:
+        served.send(sent)
+        site.seconds = 6
+        first, second = served.releases(2)
+    assert chaos_entries.audit_entries(sent, [first, second]) == []
+    # As if the first window's entries were lost, and its three users had entered again.
+    all_new = copy.deepcopy(first["stats"])
+    all_new["users"]["value"] = [value * 5 / 3 for value in all_new["users"]["value"]]
+    assert chaos_entries.audit_entries(sent, [first, second | {"stats": all_new}]) != []
 
 
 def test_the_audit_of_automatic_bounds_notices_a_lost_or_a_repeated_debit(site):

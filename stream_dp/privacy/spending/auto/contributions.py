@@ -62,7 +62,7 @@ def contributions_to(tally: Tally, centre: float) -> Iterator[Contributions]:
 
     whose, keys = frozen(key_owners), frozen(by_key[:, SLOT])
     for name, part in layout.parts.items():
-        if name == Kind.HISTOGRAM:
+        if name.has_buckets:
             key, bucket = np.divmod(cells[:, SLOT], buckets)
             place, values = (frozen(owners), frozen(key), part.offset + bucket), cells[:, EVENTS, None].astype(float)
         else:
@@ -76,7 +76,7 @@ def contributions_to(tally: Tally, centre: float) -> Iterator[Contributions]:
             has_value = np.zeros(users, np.bool_)
             has_value[whose[(by_key[:, MEASURES] | by_key[:, MEASURES + 1]) != 0]] = True
             profiled = lengths * has_value
-        events = (cells if name == Kind.HISTOGRAM else by_key)[:, EVENTS]
+        events = (cells if name.has_buckets else by_key)[:, EVENTS]
         yield Contributions(tally, *place, values, lengths, profiled, events)
 
 
