@@ -26,7 +26,7 @@ def _in_order(window: Snapshot) -> tuple[Integers, Integers]:
 def earliest_rows(steps: int, window: Snapshot) -> Flags:
     """The rows that are among their user's earliest of some step. More rows could only push the others further out."""
     kept = np.zeros(len(window.cells), np.bool_)
-    chains.mark_earliest(window.cells, *_in_order(window), steps, kept)
+    chains.mark_earliest(window.cells, *_in_order(window), chains.scratch(steps), kept)
     return kept
 
 
@@ -35,7 +35,7 @@ def furthest_steps(metric: Metric, window: Snapshot) -> Snapshot:
     steps, (order, starts) = len(metric.funnel or ()), _in_order(window)
     reached, first_rows = np.zeros((2, len(starts) - 1), np.int64)
     within = metric.within.typical if metric.within else _NO_LIMIT
-    chains.follow_chains(window.cells, order, starts, steps, within, reached, first_rows)
+    chains.follow_chains(window.cells, order, starts, chains.scratch(steps), within, reached, first_rows)
     firsts, furthest = window.cells[first_rows[reached > 0]], reached[reached > 0] - 1
     slots = firsts[:, ordering.KEY] * steps + furthest
     return Snapshot(np.column_stack([firsts[:, ordering.USER], slots, np.ones_like(slots)]), window.texts)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.compiled import inline, kernel, plain_kernel, prefetch
+from stream_dp.compiled import inline, plain_kernel, prefetch
 from stream_dp.privacy.bounding.kernels.ordering import AHEAD, MARKS, TIME
 from stream_dp.spec.metric.funnel import MAX_ROWS_A_STEP
 
@@ -97,11 +97,17 @@ def _reach(own: Any, size: int, start: int, within: int, matching: Any) -> int:
     return reached
 
 
-@kernel
-def follow_chains(rows: Any, order: Any, starts: Any, steps: int, within: int, reached: Any, first_rows: Any) -> None:
-    """For each user, the most steps of any chain, and the first row of the earliest such chain."""
+def scratch(steps: int) -> tuple[Any, Any, Any]:
+    """Room for one user's table of rows, their count of rows for each step, and the table of steps."""
     own = np.empty((steps * MAX_ROWS_A_STEP + 1, _NEXT + steps), np.int64)
-    seen, matching = np.empty(steps, np.int64), np.empty((steps, 3), np.int64)
+    return own, np.empty(steps, np.int64), np.empty((steps, _QUEUE + 1), np.int64)
+
+
+@plain_kernel
+def follow_chains(rows: Any, order: Any, starts: Any, room: Any, within: int, reached: Any, first_rows: Any) -> None:
+    """For each user, the most steps of any chain, and the first row of the earliest such chain."""
+    own, seen, matching = room
+    steps = len(seen)
     for user in range(len(starts) - 1):
         size = _collect(rows, order, starts[user], starts[user + 1], seen, own)
         _link(own, size, steps)
@@ -114,9 +120,9 @@ def follow_chains(rows: Any, order: Any, starts: Any, steps: int, within: int, r
         reached[user] = best
 
 
-@kernel
-def mark_earliest(rows: Any, order: Any, starts: Any, steps: int, kept: Any) -> None:
-    own, seen = np.empty((steps * MAX_ROWS_A_STEP, _NEXT), np.int64), np.empty(steps, np.int64)
+@plain_kernel
+def mark_earliest(rows: Any, order: Any, starts: Any, room: Any, kept: Any) -> None:
+    own, seen, _ = room
     for user in range(len(starts) - 1):
         for i in range(_collect(rows, order, starts[user], starts[user + 1], seen, own)):
             kept[own[i, _ROW]] = True
