@@ -12,9 +12,10 @@ from stream_dp.analysis.plan import MetricPlan, Plan, make_plan
 from stream_dp.analysis.plan_summary import SummarisedPlan
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.spending.base import Share
-from stream_dp.privacy.spending.shares import account_name, kept_back, reserve, reserve_shares, stated_shares
+from stream_dp.privacy.spending.shares import account_name, divide_period, kept_back, reserve, stated_shares
 from stream_dp.release import Release
 from stream_dp.spec.model import Budget, Spec
+from stream_dp.spec.times import parse_instant
 
 # Numbers that a person would write, up to a thousand times the budget.
 _SHARES = [float(f"{digits}e{power}") for power in range(-7, 2) for digits in range(10, 100)]
@@ -37,13 +38,20 @@ def _units(fraction: float) -> int:
     return round(fraction * UNITS)
 
 
+def _is_idle(spec: Spec, name: str, history: History) -> bool:
+    """Whether the metric has ended, or starts after the period that is under way."""
+    start, status = spec.metrics[name].start, history.accounts.get(account_name(spec.stream.name, name), {})
+    return bool(status.get("has_ended")) or (start is not None and start >= parse_instant(history.status["period_end"]))
+
+
 class _Metric:
     """One metric's next window, on any share."""
 
     def __init__(self, spec: Spec, name: str, plan: MetricPlan, history: History) -> None:
         self.plan, self.wanted = plan, spec.metrics[name].margin
         self._fresh = self._now = Share.unspent(spec.budget, plan.scheduled, _units(plan.share))
-        if status := history.accounts.get(account_name(spec.stream.name, name)):
+        status = history.accounts.get(account_name(spec.stream.name, name))
+        if status and not _is_idle(spec, name, history):
             self._now = Share.unspent(spec.budget, plan.scheduled, _units(status["share"]))
             if status["projected_start"] and status["projected_start"] < history.status["period_end"]:
                 each, spent = _units(status["fraction_per_window"]), _units(status["fraction_spent"])
@@ -78,12 +86,19 @@ def _least(choices: Sequence[float], is_enough: Callable[[float], bool]) -> floa
 
 
 def _reserved(spec: Spec, history: History) -> dict[str, int]:
-    """What the ledger would reserve for this spec's metrics, in a period that may be under way."""
-    shares, accounts = stated_shares([spec]), history.accounts
+    """What the ledger would reserve for the metrics that have windows in the period that is under way, if one is."""
+    accounts = history.accounts
+    if not accounts:
+        return {}
+    spec = replace(
+        spec, metrics={name: each for name, each in spec.metrics.items() if not _is_idle(spec, name, history)}
+    )
+    shares = stated_shares([spec])
     held = sum(_units(each["share"]) for each in accounts.values() if each["stream"] != spec.stream.name)
-    fresh = reserve_shares([spec], UNITS - held)
+    fresh = divide_period([spec], UNITS - held)
     own = {account: each for account, each in accounts.items() if each["stream"] == spec.stream.name}
-    is_unchanged = own.keys() == fresh.keys() and all(abs(_units(own[a]["share"]) - fresh[a]) <= 1 for a in own)
+    holding = {account: _units(each["share"]) for account, each in own.items() if each["share"]}
+    is_unchanged = holding.keys() == fresh.keys() and all(abs(holding[a] - fresh[a]) <= 1 for a in holding)
     if is_unchanged or not any(each["windows_left"] for each in own.values()):
         return fresh
     spent = {account: _units(each["fraction_spent"]) for account, each in own.items()}
@@ -95,7 +110,8 @@ def advised_plan(spec: Spec, history: History | None = None) -> Plan:
     plan, history = make_plan(spec), history or History()
     reserved, stream = _reserved(spec, history), spec.stream.name
     metrics = {name: _Metric(spec, name, each, history) for name, each in plan.metrics.items()}
-    planned = {name: each.with_outlook(reserved[account_name(stream, name)]) for name, each in metrics.items()}
+    units = {name: reserved.get(account_name(stream, name), _units(each.share)) for name, each in plan.metrics.items()}
+    planned = {name: each.with_outlook(units[name]) for name, each in metrics.items()}
     plan = SummarisedPlan(**vars(replace(plan, metrics=planned)))
     needed = {name: each.needed_share for name, each in planned.items() if each.needed_share}
     stated = {name: share for name, metric in spec.metrics.items() if (share := metric.share)} | needed

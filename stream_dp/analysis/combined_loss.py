@@ -51,8 +51,8 @@ def periods_in_a_span(budget: Budget, schedules: Iterable[Schedule]) -> int:
 
 
 def _crosses_periods(schedule: Schedule) -> bool:
-    last = min(_PERIODS, schedule.period_of(schedule.stop - 1))
-    starts = map(schedule.periods.start, range(1, last + 1))
+    ends = (schedule.periods.start(period + 1) for period in schedule.own_periods[:_PERIODS])
+    starts = (at for at in ends if at < schedule.end(schedule.stop - 1))
     return schedule.steps > 1 or any(schedule.windows.start(schedule.windows.index(at)) != at for at in starts)
 
 

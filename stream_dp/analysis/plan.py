@@ -16,7 +16,7 @@ from stream_dp.privacy.bounding.parts import MAX_VALUES, parts_of, total_width
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
-from stream_dp.privacy.spending.shares import account_name, reserve_shares
+from stream_dp.privacy.spending.shares import Reservation, account_name, reserve_shares
 from stream_dp.spec.expressions.mistakes import warnings_about
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import Spec
@@ -32,6 +32,8 @@ class TotalPlan(RulePlan):
 @dataclass(frozen=True)
 class MetricPlan(RulePlan):
     """`scheduled` is the number of windows in a period, and `values` the noisy numbers in a release.
+
+    Where metrics have their own dates, `share` is the least that this one has in a period with its windows.
 
     `typical_events` is the size of the key that `margin` is for. With automatic bounds, `activity` has the `stddev`
     for each of several kinds of user, and `check_stddev` is the noise of a window's check, in users.
@@ -51,6 +53,8 @@ class MetricPlan(RulePlan):
     warnings: list[str] = field(default_factory=list)
     every: str | None = None
     check_stddev: float | None = None
+    # The metric's own, such as "from 2025-03-12T00:00:00Z until 2025-03-26T00:00:00Z".
+    dates: str | None = None
     # What `advised_plan` adds, for the first `statistic`. `Outlook` explains the first four.
     smallest_key: int | None = None
     key_unit: str = ""
@@ -76,12 +80,13 @@ class Plan:
         return asdict(self)
 
 
-def make_plan(spec: Spec, reserved: dict[str, int] | None = None) -> Plan:
+def make_plan(spec: Spec, reserved: dict[str, Reservation] | None = None) -> Plan:
     """Raises SpecError if a metric is too large to release, or its share cannot pay for one window."""
-    spec = spec.starting(time.time_ns() // 10**9 * 10**9)
+    spec = spec.starting_by(time.time_ns() // 10**9 * 10**9)
     reserved = reserved or reserve_shares([spec])
     budget = spec.budget
-    metrics = {name: _plan_metric(spec, name, reserved[account_name(spec.stream.name, name)]) for name in spec.metrics}
+    least = {name: reserved[account_name(spec.stream.name, name)].least for name in spec.metrics}
+    metrics = {name: _plan_metric(spec, name, units) for name, units in least.items()}
     summary = budget.model_dump(include={"name", "epsilon", "delta", "threshold_delta", "composition", "renew"})
     warnings = [*_warnings(spec, metrics), *filter(None, [straddling_warning(spec, reserved)])]
     return Plan(spec.stream.name, summary | {"period": str(budget.period)}, metrics, warnings)
@@ -101,7 +106,7 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
             f"a release would hold {keys * width:,} noisy values ({keys:,} keys × {width:,} a key), and the "
             f"limit is {MAX_VALUES:,}; use fewer keys, buckets or dimensions, or split the metric",
         )
-    scheduled = len(Schedule.of(spec, name).in_period(0))
+    scheduled = Schedule.of(spec, name).planned_windows
     rules, totals, spending = {}, {}, spending_for(metric, keys)
     if spending.most_windows and scheduled > spending.most_windows:
         fault = f"gives {scheduled:,} windows a period, and running totals allow {spending.most_windows:,}"
@@ -144,6 +149,7 @@ def _plan_metric(spec: Spec, name: str, reserved: int) -> MetricPlan:
         totals=totals[spec.budget.composition],
         activity=noise_by_activity(metric, chosen),
         warnings=list(advice(metric, spending.mechanism(share), chosen)),
+        dates=metric.dates,
         check_stddev=spending.check_stddev(share),
     )
 

@@ -70,6 +70,9 @@ def notes(plan: Plan) -> Iterator[str]:
         yield "Until there are releases, automatic bounds are planned for users with one event in every window."
     if any(each.statistic not in each.stddev or each.relative for each in metrics if not each.from_releases):
         yield "Where it depends on the key, the margin is that of one with 1,000 events."
+    for name, each in plan.metrics.items():
+        if each.dates:
+            yield f"{name} runs {each.dates}, and has a share only in the periods that pay for its windows."
     if not plan.margins_fit:
         remedy = f"a new budget with ε = {plan.needed_epsilon:g} would do" if plan.needed_epsilon else "no ε would do"
         yield f"The margins do not all fit: {remedy}. Or widen some, or lengthen their windows."

@@ -144,7 +144,7 @@ def _over_any_span(spec: Spec, sharing: Sequence[Schedule]) -> Iterator[str]:
     """`sharing` has the windows that the ledger knows the budget to pay for, also in other streams."""
     if not (budget := spec.budget).renew:
         return
-    started = spec if budget.start is not None else spec.starting(sharing[0].periods.origin if sharing else 0)
+    started = spec.starting(sharing[0].periods.origin if sharing else min(spec.metric_starts, default=0))
     periods = periods_in_a_span(budget, [*sharing, *(Schedule.of(started, name) for name in spec.metrics)])
     epsilon, delta = loss_of(budget, whole_periods(periods))
     yield (
@@ -189,6 +189,8 @@ def _describe_metric(spec: Spec, name: str, plan: MetricPlan) -> Iterator[str]:
     span = f"the last {metric.window}, every {metric.every}" if metric.every else f"each {metric.window}"
     span += ", as running totals since the period began" * spending_for(metric).accumulates
     yield f"{_listing(metric.stats)} for {span}, with {plan.share:.1%} of the budget."
+    if plan.dates:
+        yield f"Only {plan.dates}. In periods that pay for none of its windows, it has no share."
     if name in spec.conditions:
         yield f"Only events where {_code(spec.conditions[name])}."
     for field, values in metric.where.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import sys
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from stream_dp.cli import terminal
@@ -42,12 +43,20 @@ def show_budget(status: dict[str, Any]) -> None:
             f"{metric['fraction_spent']:.1%}",
             f"{metric['releases']:,}",
             f"{metric['windows_left']:,}",
-            metric["projected_end"] or "removed",
+            _paid_until(metric, status),
         ]
         for metric in status["metrics"]
     ]
     terminal.show_table(["metric", "share", "spent", "releases", "windows left", "paid until"], rows)
     terminal.show()
+
+
+def _paid_until(metric: dict[str, Any], status: dict[str, Any]) -> str:
+    if metric["has_ended"] and not metric["ends_early"]:
+        return f"ended {metric['end']}"
+    if metric["start"] and datetime.fromisoformat(metric["start"]) >= datetime.fromisoformat(status["period_end"]):
+        return f"starts {metric['start']}"
+    return str(metric["projected_end"] or "removed")
 
 
 def show_all_budgets(both: dict[str, Any]) -> None:

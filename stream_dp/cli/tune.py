@@ -129,9 +129,11 @@ def _events(spec: Spec, pieces: list[Columns]) -> tuple[Spec, dict[str, Batch]]:
     zone = spec.stream.timezone
     first = first_instant([each.time for each in pieces if each.time is not None], spec.budget.period.typical)
     days = Grid(parse_instant("2000-01-01", zone), Span(days=1), zone)
-    spec = spec.starting(days.start(days.index(first)))
+    spec = spec.starting_by(days.start(days.index(first)))
     # A budget that renews has windows for all time, on the same grid.
-    reader = EventReader(replace(spec, budget=spec.budget.model_copy(update={"renew": True})), _SECRET)
+    # A metric with its own dates is tuned before them, so it takes the sample whenever that is from.
+    undated = {name: each.model_copy(update={"start": None, "end": None}) for name, each in spec.metrics.items()}
+    reader = EventReader(replace(spec, metrics=undated, budget=spec.budget.model_copy(update={"renew": True})), _SECRET)
     admission = Admission(first, reader.end, None if spec.stream.time else first)
     report, batches = Report(), defaultdict(list)
     while pieces:

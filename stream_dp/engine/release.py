@@ -18,6 +18,7 @@ from stream_dp.privacy.noise.remembered import Remembered, remembered_keys
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending.state import Collected, StateLostError
 from stream_dp.store.ledger.accountant import Accountant, Outcome
+from stream_dp.store.ledger.freeing import free_ended_shares
 from stream_dp.store.ledger.group import Group, Price, Withheld
 from stream_dp.store.ledger.outages import Outages
 
@@ -39,9 +40,12 @@ class Releaser:
         # By metric, as of its latest commit. A group takes them out, and puts them back only if it commits.
         self._carried: dict[str, CarriedState] = {}
         self._entries: dict[str, CarriedEntries] = {}
+        # True until a share that an ended metric left is known to be freed. An earlier term may have stopped short.
+        self._may_have_ended = any(each.until is not None for each in accountant.schedules.values())
 
     def release(self, windows: Sequence[tuple[str, int]], shards: Shards) -> list[Outcome]:
         """The one release of the first (metric, window), and of as many of the next as can share its commit."""
+        self._free_ended_shares()
         while (stored := self._accountant.stored(*windows[0])) is None:
             if status_is_unknown(self._accountant, *windows[0]):
                 self.withhold(*windows[0], "the window before has no release, so who is returning is unknown", shards)
@@ -56,6 +60,9 @@ class Releaser:
                     # State is stored once a commit, so a window that starts from other state waits for the next.
                     if numbers > _GROUP_NUMBERS or (metric in used and not used[metric].leads_to(price)):
                         break
+                    # What a metric leaves at its end changes the price of the windows after it.
+                    if group.ends_a_metric:
+                        break
                     # 2. Note who enters. Collect the exact totals, in which the shards have bounded every user.
                     collected = self._enter(price, entered, shards) or self._collect(price, used, shards)
                     if isinstance(collected, Withheld):
@@ -68,6 +75,7 @@ class Releaser:
                 numbers += totals.sums.size + (collected.noise.noisy.size if collected.noise else 0)
             # 4. Charge, publish and move the journals on, all at once. If a price has changed meanwhile, nothing is
             # written, and this noise is dropped unseen.
+            self._may_have_ended |= group.ends_a_metric
             states: list[CarriedState | CarriedEntries] = [*used.values(), *entered.values()]
             if outcomes := group.commit([step for state in states for step in state.stage()]):
                 self._carried |= used
@@ -76,14 +84,21 @@ class Releaser:
                     state.forget_if_over()
                 for each in exact:
                     self.cut_off.add(*each)
+                self._free_ended_shares()
                 return outcomes
         return [stored]
+
+    def _free_ended_shares(self) -> None:
+        if self._may_have_ended:
+            free_ended_shares(self._accountant.ledger, self._accountant.registration.spec)
+            self._may_have_ended = False
 
     def withhold(self, metric: str, window: int, reason: str, shards: Shards) -> None:
         """Give the window a release without numbers, unless it has one."""
         while self._accountant.stored(metric, window) is None:
             group = Group(self._accountant)
             group.add(price := group.price(metric, window, with_noise=False), Withheld(reason))
+            self._may_have_ended |= group.ends_a_metric
             entered: dict[str, CarriedEntries] = {}
             try:
                 self._enter(price, entered, shards)
@@ -93,6 +108,7 @@ class Releaser:
                 entered, steps = {}, []
             if group.commit([*steps, *skipping_steps(self._accountant, price)]):
                 self._entries |= entered
+        self._free_ended_shares()
 
     def _up_to_a_released_one(self, windows: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
         """The first, which is known to have no release, and those after it as far as they have none."""

@@ -42,20 +42,23 @@ class TimeSpan(NamedTuple):
     """The times that one metric takes: [start, end). Those from `in_time` to `start` came in time, and were held up.
 
     Those from `overdue` to `start` are late for their own step, but an open rolling window still holds them.
+    Times before `origin`, when the metric's first window starts, are never late, and nor are those from `end` on.
     """
 
     in_time: int
     start: int
     end: int
     overdue: int
+    origin: int
 
     @classmethod
     def of(
         cls, admission: Admission, grid: Grid, end: int, first_in_time: int | None, first_open: int | None
     ) -> TimeSpan:
         """`end` is that of the metric's last window, and the other two are its windows in `admission`."""
-        in_time, start = (admission.start if w is None else grid.start(w) for w in (first_in_time, first_open))
-        return cls(in_time, start, min(end, admission.end), start)
+        first = max(admission.start, grid.origin)
+        in_time, start = (first if w is None else grid.start(w) for w in (first_in_time, first_open))
+        return cls(in_time, start, min(end, admission.end), start, grid.origin)
 
     def within(self, start: int, end: int) -> TimeSpan:
         """Times outside these are left out, and are not late."""
@@ -95,7 +98,7 @@ class Timing:
 
     def inside(self, interval: TimeSpan) -> Mask:
         """The rows in range that a metric takes. Those that are too old for it are noted as late."""
-        behind = self.in_range & (self.time < interval.start)
+        behind = self.in_range & (self.time < min(interval.start, interval.end)) & (self.time >= interval.origin)
         self._late |= behind
         if interval.in_time < interval.start:
             self._held_up |= behind & (self.time >= interval.in_time)

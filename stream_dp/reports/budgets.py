@@ -27,7 +27,8 @@ def shown_period(ledger: Ledger, accounts: Accounts) -> int:
 
 
 def _period(accounts: Accounts, upcoming: dict[str, int]) -> int:
-    served = [accounts.schedule(account).period_of(window) for account, window in upcoming.items()]
+    schedules = ((accounts.schedule(account), window) for account, window in upcoming.items())
+    served = [schedule.period_of(window) for schedule, window in schedules if window < schedule.stop]
     return max([*accounts.periods, min(served, default=0)]) if accounts.budget.renew else 0
 
 
@@ -40,11 +41,10 @@ def budget_status(ledger: Ledger, name: str, streams: Collection[str] | None = N
     names = sorted({*accounts.terms, *accounts.spenders(period)})
     shown = [account for account in names if streams is None or account.split("/")[0] in streams]
     metrics = [_metric_status(ledger, accounts, period, account, upcoming.get(account, 0)) for account in shown]
-    ends = [(end, metric) for metric, end in metrics if end is not None]
     lifetime = sum((accounts.spent(index) for index in accounts.periods), Cost())
     epsilon, delta = budget.rule().spent(lifetime) if lifetime.loss else (0, 0)
     period_end = grid.start(period + 1)
-    projected_end = min([end for end, _ in ends] + [period_end])
+    projected_end = min([end for _, end in metrics if end is not None] + [period_end])
     return gauge(budget, accounts.spent(period)) | {
         "composition": budget.composition,
         "renew": budget.renew,
@@ -72,16 +72,17 @@ def _upcoming(ledger: Ledger, accounts: Accounts) -> dict[str, int]:
 def _metric_status(
     ledger: Ledger, accounts: Accounts, period: int, account: str, upcoming: int
 ) -> tuple[dict[str, Any], int | None]:
-    """Also the end of the last window that the share pays for; None for a metric that was removed."""
+    """Also when its share runs out, if that is before the end of the period and of the metric."""
     stream, metric = account.split("/")
     spent = accounts.spent(period, account).largest
     reserved = max(accounts.reserved(period, account), spent)
     left, each, start, end, window = 0, 0, None, None, None
+    ends_early = has_ended = False
     if terms := accounts.terms.get(account):
         schedule, window = accounts.schedule(account), terms.window
         windows = schedule.in_period(period)
         first = min(max(windows.start, accounts.through(period, account), upcoming), windows.stop)
-        terms = terms.at(min(first, windows.stop - 1))
+        terms = terms.at(max(min(first, windows.stop - 1), 0))
         each = terms.fixed or accounts.window_units(period, account, len(windows))
         if terms.plans_what_is_left:
             each = (reserved - spent) // max(len(windows) - accounts.released(period, account), 1) or each
@@ -95,6 +96,8 @@ def _metric_status(
         # Withheld windows have moved `first` on, but the share ran out before them.
         if is_used_up and (unpaid := first_unpaid(ledger, accounts, period, account)) is not None:
             end = schedule.windows.start(unpaid)
+        ends_early = bool(windows) and end < min(schedule.end(windows[-1]), accounts.grid.start(period + 1))
+        has_ended = terms.end is not None and first >= schedule.stop
     status = {
         "stream": stream,
         "metric": metric,
@@ -106,7 +109,15 @@ def _metric_status(
         "fraction_per_window": each / UNITS,
         "releases": accounts.released(period, account),
         "windows_left": left,
-        "projected_start": None if start is None else format_instant(start),
-        "projected_end": None if end is None else format_instant(end),
+        "projected_start": _text(start),
+        "projected_end": _text(end),
+        "ends_early": ends_early,
+        "start": _text(terms.start if terms else None),
+        "end": _text(terms.end if terms else None),
+        "has_ended": has_ended,
     }
-    return status, end
+    return status, end if ends_early else None
+
+
+def _text(instant: int | None) -> str | None:
+    return None if instant is None else format_instant(instant)

@@ -86,7 +86,8 @@ class _Audit:
         """`length` is how many releases were stored a moment before `fields` were read."""
         pins, budget = with_prefix(fields, "metric:"), self._accounts.budget
         store, periods = ReleaseStore(self._ledger, stream), self._accounts.grid
-        schedules = {metric: Schedule(store.grid(metric), periods, budget.renew) for metric in pins}
+        ends = {metric: parse_instant(end) for metric, pin in pins.items() if (end := json.loads(pin).get("end"))}
+        schedules = {name: Schedule(store.grid(name), periods, budget.renew, until=ends.get(name)) for name in pins}
         counters: defaultdict[str, dict[int, Mapping[str, Any]]] = defaultdict(dict)
 
         @cache
@@ -111,6 +112,8 @@ class _Audit:
                 self._problems.append(f"{label} does not state the noise that its metric's definition calls for")
                 continue
             period = schedules[metric].period_of(window)
+            if not 0 <= window < schedules[metric].stop:
+                self._problems.append(f"{label} is of a window that its metric does not have")
             self._releases[period] += 1
             self._implied[period, f"{stream}/{metric}"] += implied
             if (metric, window) in windows:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, PlainValidator, model_validator
 
 from stream_dp.spec.expressions.tree import Node
 from stream_dp.spec.text import canonical
-from stream_dp.spec.times import Span
+from stream_dp.spec.times import Span, parse_instant
 
 MAX_KEY_BYTES = 1024
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
@@ -183,5 +183,6 @@ FieldNames = Annotated[tuple[str, ...], PlainValidator(field_names)]
 TextsByField = Annotated[dict[str, tuple[str, ...]], PlainValidator(lambda value: _texts_by_field(value))]
 Epsilon = Annotated[float, between(1e-12, 1e30)]
 Delta = Annotated[float, PlainValidator(_delta)]
+Instant = Annotated[int, PlainValidator(lambda value: parse_instant(value))]
 Wait = Annotated[Span, PlainValidator(Span.parse)]
 Length = Annotated[Span, PlainValidator(_positive_span)]

@@ -25,7 +25,7 @@ from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric import Metric
 from stream_dp.spec.model import AccessFiles, Budget, Spec, Stream
 from stream_dp.spec.text import KEY_SEPARATOR
-from stream_dp.spec.times import Span, parse_instant
+from stream_dp.spec.times import Span, format_instant, parse_instant
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_METRICS = 256
@@ -224,6 +224,18 @@ def _budget_defaults(table: dict[str, Any], stream: Stream) -> dict[str, Any]:
     return filled
 
 
+def _with_dates_in_utc(path: str, table: object, timezone: str) -> object:
+    if not isinstance(table, dict):
+        return table
+    dates = {}
+    for name in (name for name in ("start", "end") if name in table):
+        try:
+            dates[name] = format_instant(parse_instant(table[name], timezone))
+        except ValueError as error:
+            raise FieldError(f"{path}.{name}", str(error)) from None
+    return table | dates
+
+
 def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
     try:
         path = f"metrics.{fields.check_name(name)}"
@@ -231,7 +243,9 @@ def _metric(name: str, table: object, stream: Stream, budget: Budget) -> Metric:
         raise FieldError("metrics", str(error)) from None
     if budget.delta == 0 and isinstance(table, dict):
         table = {"noise": "laplace", **table}
-    metric = _validate(Metric, path, table)
+    metric = _validate(Metric, path, _with_dates_in_utc(path, table, stream.timezone))
+    if metric.end is not None and metric.start is None and budget.start is None:
+        raise FieldError(f"{path}.start", "is missing; `end` needs it, or budget.start, to count the windows from")
     _check_dots(path, table, ("by", "value", "each"))
     if budget.delta == 0 and metric.noise == "gaussian":
         raise FieldError(f"{path}.noise", 'Gaussian noise needs a budget with delta above 0; use "laplace"')

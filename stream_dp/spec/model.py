@@ -151,6 +151,15 @@ class Spec:
             return self
         return replace(self, budget=self.budget.model_copy(update={"start": start}))
 
+    def starting_by(self, instant: int) -> Spec:
+        """As `starting`, for a new budget: it starts earlier than the instant if one of its metrics does."""
+        return self.starting(min([instant, *self.metric_starts]))
+
+    @property
+    def metric_starts(self) -> list[int]:
+        """Of the metrics that state their own."""
+        return [metric.start for metric in self.metrics.values() if metric.start is not None]
+
     def key_count(self, metric: str) -> int:
         return len(self.key_files[metric]) if metric in self.key_files else self.metrics[metric].product_size
 

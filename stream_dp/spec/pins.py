@@ -76,6 +76,7 @@ def metric_pin(spec: Spec, name: str) -> Pin:
     metric = spec.metrics[name]
     # The listed keys are pinned by their digest, wherever they are listed.
     pin = _plain(metric, (*Metric.model_fields.keys() - fields_that(Metric, Decides.PIN), "keys", "keys_file"))
+    pin |= {date: format_instant(pin[date]) for date in ("start", "end") if date in pin}
     pin["stats"] = sorted(metric.stats)
     pin["where"] = {by: sorted(values) for by, values in metric.where.items()}
     if name in spec.conditions:

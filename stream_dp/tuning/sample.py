@@ -145,7 +145,7 @@ class Sample:
 
 def samples_by_level(spec: Spec, name: str, events: Batch) -> list[Sample]:
     """The metric's events under its own keys, and then under those of each level of its `totals`."""
-    layout, scheduled = Layout.with_totals(spec, name, bytes(16)), len(Schedule.of(spec, name).in_period(0))
+    layout, scheduled = Layout.with_totals(spec, name, bytes(16)), Schedule.of(spec, name).planned_windows
     events, firsts = events.compact() if layout.coarser else events, np.empty(0, np.int64)
     if layout.marks_first:
         events, firsts = replace(events, value=events.value[:, :-1]), np.flatnonzero(events.value[:, -1])

@@ -63,7 +63,7 @@ def tune(spec: Spec, events: Mapping[str, Batch], scale: float = 1) -> dict[str,
     """For each metric with events and fixed bounds, but no `steps` or `entry`. The spec has a start and a plan."""
     reserved = reserve_shares([spec])
     return {
-        name: _tune_metric(spec, name, reserved[account_name(spec.stream.name, name)], events[name], scale)
+        name: _tune_metric(spec, name, reserved[account_name(spec.stream.name, name)].least, events[name], scale)
         for name, metric in spec.metrics.items()
         if name in events and spending_for(metric).has_stated_bounds and not (metric.funnel or metric.entry)
     }

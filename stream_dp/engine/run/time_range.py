@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Collection
+from dataclasses import replace
 
 from stream_dp.engine.run.relative_time import parse_time
 from stream_dp.errors import UsageError
-from stream_dp.privacy.schedule import Grid, Schedule
+from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.fields import suggestion
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant
@@ -50,7 +51,8 @@ def windows_in(spec: Spec, start: int, end: int, now: int, metrics: Collection[s
         )
     schedules = {name: Schedule.of(spec, name) for name in chosen_metrics(spec, metrics)}
     _check_period(schedules.values(), start, end)
-    faults = [_off_grid(name, schedule.windows, start, end) for name, schedule in schedules.items()]
+    schedules = _running(schedules, start, end)
+    faults = [_off_grid(name, schedule, start, end) for name, schedule in schedules.items()]
     if all(faults):
         raise UsageError(f"{faults[0]}{'. No other metric fits the range either' * (len(faults) > 1)}")
     found = {name: _windows(name, schedule, start, end) for name, schedule in schedules.items()}
@@ -65,8 +67,8 @@ def windows_in(spec: Spec, start: int, end: int, now: int, metrics: Collection[s
 
 
 def _check_period(schedules: Collection[Schedule], start: int, end: int) -> None:
-    first = min(schedule.windows.origin for schedule in schedules)
-    last = max(schedule.windows.start(schedule.stop) for schedule in schedules)
+    first = min(schedule.periods.origin for schedule in schedules)
+    last = max(schedule.windows.start(replace(schedule, until=None).stop) for schedule in schedules)
     if start < first or end > last:
         raise UsageError(
             f"the range is outside the budget's period, which runs from {format_instant(first)} to "
@@ -74,8 +76,22 @@ def _check_period(schedules: Collection[Schedule], start: int, end: int) -> None
         )
 
 
-def _off_grid(name: str, grid: Grid, start: int, end: int) -> str | None:
-    for option, instant in (("--from", start), ("--to", end)):
+def _running(schedules: dict[str, Schedule], start: int, end: int) -> dict[str, Schedule]:
+    """Without the metrics that start after the range, or end before it."""
+    spans = {name: (each.windows.origin, each.windows.start(each.stop)) for name, each in schedules.items()}
+    if running := {name: schedules[name] for name, (first, last) in spans.items() if first < end and start < last}:
+        return running
+    dates = (
+        f"{name} starts at {format_instant(first)}" if end <= first else f"{name} ended at {format_instant(last)}"
+        for name, (first, last) in spans.items()
+    )
+    raise UsageError(f"no metric has a window in the range: {', and '.join(dates)}")
+
+
+def _off_grid(name: str, schedule: Schedule, start: int, end: int) -> str | None:
+    grid = schedule.windows
+    last = end if schedule.until is None else min(end, schedule.until)
+    for option, instant in (("--from", max(start, grid.origin)), ("--to", last)):
         window = grid.index(instant)
         if grid.start(window) != instant:
             return (
@@ -87,7 +103,7 @@ def _off_grid(name: str, grid: Grid, start: int, end: int) -> str | None:
 
 def _lacking_steps(name: str, schedule: Schedule, start: int, end: int) -> str | None:
     """Says which rolling windows end in the range but start before it, and the `--from` that they need."""
-    ending = range(schedule.windows.index(start), min(schedule.windows.index(end), schedule.stop))
+    ending = range(max(schedule.windows.index(start), 0), min(schedule.windows.index(end), schedule.stop))
     if schedule.steps == 1 or not (cut := range(ending.start, min(schedule.within(start, end).start, ending.stop))):
         return None
     first, last = (format_instant(schedule.end(window)) for window in (cut[0], cut[-1]))
@@ -103,7 +119,7 @@ def _windows(name: str, schedule: Schedule, start: int, end: int) -> range:
     if schedule.steps > 1:
         return whole
     ends = dict.fromkeys((grid.index(start), grid.index(end - 1)))
-    if cut := [window for window in ends if window not in whole and window < schedule.stop]:
+    if cut := [window for window in ends if window not in whole and 0 <= window < schedule.stop]:
         spans = " and ".join(f"{format_instant(grid.start(w))} to {format_instant(schedule.end(w))}" for w in cut)
         log.info("%s: left for a run whose range holds all of it: %s", name, spans)
     return whole

@@ -191,7 +191,9 @@ class Coordinator:
         spec, lineup = self._registration.spec, self._team.lineup
         waiting = {name: range(upcoming[name], schedule.stop) for name, schedule in self._schedules.items()}
         if (following := next(in_release_order(spec, waiting), None)) is None:
-            self._note("ended", "the budget's period is over, and all its windows are released")
+            have_ended = all(schedule.until is not None for schedule in self._schedules.values())
+            over = "every metric has ended" if have_ended else "the budget's period is over"
+            self._note("ended", f"{over}, and all its windows are released")
             lineup.leave(spec.stream.name)
             return False
         metric, window = following

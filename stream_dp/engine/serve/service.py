@@ -210,6 +210,12 @@ def _refuse_if_never_served_and_over(preview: Registration, ledger: Ledger) -> N
     schedules = [Schedule.of(preview.spec, name) for name in preview.spec.metrics]
     end = max(schedule.windows.start(schedule.stop) for schedule in schedules)
     if end <= ledger.server.now() and not ReleaseStore(ledger, preview.name).metrics():
+        if all(schedule.until is not None for schedule in schedules):
+            raise preview.spec.error(
+                "metrics",
+                f"all have ended by {format_instant(end)}, so no window is left to serve. Use `stream-dp run` for past "
+                "events, or change their `end`",
+            )
         raise preview.spec.error(
             "budget.period",
             f"ended at {format_instant(end)}, so no window is left to serve. Use `stream-dp run` for past "

@@ -15,12 +15,10 @@ function nameOf(metric, status) {
   return shared ? `${metric.stream}/${metric.metric}` : metric.metric;
 }
 
-const endsEarly = (metric, status) => Date.parse(metric.projected_end) < Date.parse(status.period_end);
-
 /** Every metric whose share ends early, as [time, names], earliest first. */
 function shortfalls(status) {
   const names = new Map();
-  for (const metric of status.metrics.filter((each) => endsEarly(each, status))) {
+  for (const metric of status.metrics.filter((each) => each.ends_early)) {
     const time = Date.parse(metric.projected_end);
     names.set(time, [...(names.get(time) ?? []), nameOf(metric, status)]);
   }
@@ -82,9 +80,11 @@ function facts(status, now, zone) {
 function spenders(status, zone) {
   const until = (metric) => {
     if (metric.projected_end === null) return "removed";
-    return endsEarly(metric, status)
-      ? html("span", { class: "warning" }, zone.moment(Date.parse(metric.projected_end)))
-      : "period's end";
+    const [start, end, periodEnd] = [metric.start, metric.end, status.period_end].map(Date.parse);
+    if (metric.ends_early) return html("span", { class: "warning" }, zone.moment(Date.parse(metric.projected_end)));
+    if (metric.has_ended) return `ended ${zone.moment(end)}`;
+    if (start >= periodEnd) return `starts ${zone.moment(start)}`;
+    return end < periodEnd ? `its end, ${zone.moment(end)}` : "period's end";
   };
   const rows = status.metrics.map((metric, index) => [
     [swatch(index), nameOf(metric, status), isPrepaid(metric) && html("span", { class: "tag" }, "up front")],

@@ -70,7 +70,10 @@ export function paintBurnDown(status, spending, now, zone, width, height) {
     const step = Math.max(slice, metric?.window ? milliseconds(metric.window) : 0);
     return { ...portion, points: spendSoFar(charged || [], spent, start, step) };
   });
-  const nextWindows = status.metrics.map((metric) => Date.parse(metric.projected_start)).filter(Boolean);
+  const nextWindows = status.metrics
+    .filter((metric) => !metric.has_ended && !(metric.start && metric.releases === 0))
+    .map((metric) => Date.parse(metric.projected_start))
+    .filter(Boolean);
   const charges = pasts.map((each) => each.points.at(-1)[0]);
   const present = Math.min(Math.max(start, ...charges, nextWindows.length > 0 ? Math.min(...nextWindows) : 0), end);
   const courses = pasts.map((each) => ({

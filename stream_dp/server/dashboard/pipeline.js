@@ -20,7 +20,12 @@ const CAUSES = {
   "rejected:ahead": "Rejected: too far in the future",
 };
 
-const REASONS = { window: "late", where: "fail the filter", value: "have no value", key: "have no listed key" };
+const REASONS = {
+  window: "late or outside its dates",
+  where: "fail the filter",
+  value: "have no value",
+  key: "have no listed key",
+};
 
 function leftOut(counts, misses) {
   const reasons = Object.entries(counts).filter(([, count]) => count);

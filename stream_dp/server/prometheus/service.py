@@ -53,8 +53,8 @@ def add_budget(
         for outcome in ("published", "withheld"):
             count = counts.get((*account, outcome), 0)
             page.add("releases_total", "Windows released.", labels | {"status": outcome}, count)
-        # A metric that was removed has no window, and its last release is no longer news.
-        if metric["window"] and (charge := last.get(account)):
+        # Once a metric is removed or has ended, its last release is no longer news.
+        if metric["window"] and not metric["has_ended"] and (charge := last.get(account)):
             withheld = charge.status == "withheld"
             page.add("last_release_withheld", "1 if the metric's latest window was withheld.", labels, withheld)
             page.add("last_release_end_timestamp_seconds", "The end of that window.", labels, _number(charge.end))

@@ -20,7 +20,7 @@ from stream_dp.store.ledger.ledger import Ledger
 
 def _metric_description(name: str, pin: Pin, stats: Iterable[str]) -> dict[str, Any]:
     """`definition` changes whenever the metric does. A pin has the statistics in alphabetical order."""
-    optional = {name: str(pin[name]) for name in ("every", "per_user") if name in pin}
+    optional = {name: str(pin[name]) for name in ("every", "per_user", "start", "end") if name in pin}
     described = {"name": name, "window": pin["window"], "by": pin["by"], "value": pin.get("value")}
     return described | {"stats": list(stats), "definition": digest(pin)[:8]} | optional
 

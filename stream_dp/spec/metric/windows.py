@@ -9,7 +9,7 @@ from pydantic import model_validator
 from stream_dp.spec import fields
 from stream_dp.spec.fields import FieldError, Table
 from stream_dp.spec.metric.decides import SCHEDULE
-from stream_dp.spec.times import Span
+from stream_dp.spec.times import Span, format_instant
 
 # The most steps in a rolling window.
 MAX_STEPS = 2000
@@ -18,6 +18,15 @@ MAX_STEPS = 2000
 class Windows(Table):
     window: Annotated[fields.Length, SCHEDULE]
     every: Annotated[fields.Length | None, SCHEDULE] = None
+    # In nanoseconds. Without them, the windows begin with the budget and go on for as long as it pays.
+    start: Annotated[fields.Instant | None, SCHEDULE] = None
+    end: Annotated[fields.Instant | None, SCHEDULE] = None
+
+    @property
+    def dates(self) -> str | None:
+        """The metric's own start and end in words, if it has either."""
+        stated = {"from": self.start, "until": self.end}
+        return " ".join(f"{word} {format_instant(at)}" for word, at in stated.items() if at is not None) or None
 
     @property
     def step(self) -> Span:

@@ -11,6 +11,7 @@ from typing import Any
 from stream_dp.privacy.accounting.cost import UNITS, Cost
 from stream_dp.privacy.schedule import Grid, Schedule, period_grid
 from stream_dp.privacy.spending import WAYS
+from stream_dp.privacy.spending.shares import Reservation
 from stream_dp.spec.model import Budget
 from stream_dp.spec.pins import pinned_budget
 from stream_dp.spec.times import Span
@@ -27,6 +28,7 @@ class AccountTerms:
     """What a metric registered with its budget. `fixed` is a window's cost in units, if the spec fixes it.
 
     `earlier` has [until, fixed, mode, max_windows] for each earlier revision, which has the windows before `until`.
+    `start` and `end` are the metric's own, if it has them.
     """
 
     share: float | None
@@ -36,6 +38,8 @@ class AccountTerms:
     mode: str | None = None
     max_windows: int | None = None
     earlier: list[list[Any]] = field(default_factory=list)
+    start: int | None = None
+    end: int | None = None
 
     @property
     def is_prepaid(self) -> bool:
@@ -91,8 +95,9 @@ class Accounts:
 
     def schedule(self, account: str) -> Schedule:
         terms, periods = self.terms[account], self.grid
-        windows = Grid(periods.origin, Span.parse(terms.window), terms.timezone, periods.keeps_midnight)
-        return Schedule(windows, periods, self.budget.renew)
+        origin = periods.origin if terms.start is None else terms.start
+        windows = Grid(origin, Span.parse(terms.window), terms.timezone, periods.keeps_midnight)
+        return Schedule(windows, periods, self.budget.renew, until=terms.end)
 
     def _period(self, period: int) -> Mapping[str, str]:
         return self.periods.get(period, {})
@@ -105,10 +110,28 @@ class Accounts:
         suffix = f":{account}" if account else ""
         return Cost(*(int(self._period(period).get(name + suffix, 0)) for name in ("loss", "delta", "threshold")))
 
+    def reservation(self, account: str) -> Reservation:
+        later = json.loads(self.fields.get(f"reserved_later:{account}", "[]"))
+        return Reservation(int(self.fields.get(f"reserved:{account}", 0)), tuple(map(tuple, later)))
+
     def reserved(self, period: int, account: str) -> int:
         """A period's own figure, set when shares changed during it, overrides the budget's."""
-        name = f"reserved:{account}"
-        return int(self._period(period).get(name) or self.fields.get(name, "0"))
+        return int(self._period(period).get(f"reserved:{account}") or self.reservation(account).at(period))
+
+    def has_ended(self, period: int, account: str) -> bool:
+        """Whether the metric's own end is in this period, and all its windows there are released."""
+        if account not in self.terms or self.terms[account].end is None:
+            return False
+        schedule = self.schedule(account)
+        return schedule.ends_in(period) and self.released(period, account) >= len(schedule.in_period(period))
+
+    def held(self, account: str) -> Reservation:
+        """What other streams must leave to the account. Once it has ended, that is only what it spent."""
+        if self.terms[account].end is not None and self.has_ended(
+            last := self.schedule(account).own_periods[-1], account
+        ):
+            return self.reservation(account).but_in(last, self.spent(last, account).largest)
+        return self.reservation(account)
 
     def window_units(self, period: int, account: str, scheduled: int) -> int:
         replanned = self._period(period).get(f"units:{account}")

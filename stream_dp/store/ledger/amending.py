@@ -170,6 +170,12 @@ class MetricPinner:
         if any(spending_for(each.metrics[name]).prepaid for each in (before, spec)):
             # A period that is paid for at once is one mechanism, and cannot change halfway.
             first = schedule.in_period(schedule.period_of(first - 1) + 1).start if first else 0
+        if first >= schedule.stop and schedule.until is not None:
+            raise spec.error(
+                f"metrics.{name}",
+                f"an amendment could take effect only once the metric has ended ({format_instant(schedule.until)}). "
+                "Restore the metric, or give the changed one a new name and dates",
+            )
         if first >= schedule.stop:
             raise spec.error(
                 f"metrics.{name}",

@@ -86,6 +86,15 @@ class Group:
     def __len__(self) -> int:
         return len(self._entries)
 
+    @property
+    def ends_a_metric(self) -> bool:
+        """Whether the entry added last is all that its metric lacked, in the period of the metric's own end."""
+        if not self._entries:
+            return False
+        price = self._entries[-1].price
+        is_complete = price.share.released + 1 == price.share.windows
+        return is_complete and self._accountant.schedules[price.metric].ends_in(price.period)
+
     def _spent(self, period: int, account: str | None = None) -> Cost:
         if period not in self._periods:
             [self._periods[period]] = self._accountant.ledger.read([self._keys.period(period)])

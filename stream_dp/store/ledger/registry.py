@@ -15,7 +15,14 @@ from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.privacy.spending import spending_for
 from stream_dp.privacy.spending.base import Share
-from stream_dp.privacy.spending.shares import account_name, kept_back, reserve, reserve_shares, stated_shares
+from stream_dp.privacy.spending.shares import (
+    Reservation,
+    account_name,
+    kept_back,
+    reserve,
+    reserve_shares,
+    stated_shares,
+)
 from stream_dp.spec import pins
 from stream_dp.spec.expressions.mistakes import refuse_mistakes_of_a_new_stream
 from stream_dp.spec.metric import Metric
@@ -37,7 +44,10 @@ DEFAULT_PARTITIONS = 16
 
 @dataclass(frozen=True)
 class Registrar:
-    """`start` is for a new budget that states none. `serving_at` is the time, if the caller is `serve`."""
+    """`start` is for a new budget that states none, unless a metric starts earlier.
+
+    `serving_at` is the time, if the caller is `serve`.
+    """
 
     ledger: Ledger
     start: int
@@ -85,7 +95,8 @@ class Registrar:
 
     def _settle_start(self, specs: list[Spec], accounts: Accounts) -> list[Spec]:
         if not accounts.fields:
-            start = next((s.budget.start for s in specs if s.budget.start is not None), self.start)
+            earliest = min([self.start, *(start for spec in specs for start in spec.metric_starts)])
+            start = next((s.budget.start for s in specs if s.budget.start is not None), earliest)
             return [spec.starting(start) for spec in specs]
         pinned, _ = pins.pinned_budget(accounts.name, json.loads(accounts.fields["pin"]))
         as_pinned = (replace(spec, budget=type(pinned).model_construct(**vars(spec.budget))) for spec in specs)
@@ -197,28 +208,33 @@ class Registrar:
         if shares == before and kept == kept_before:
             if any(changed == (LEDGER, f"amended:{name}") for changed in change.fields for name in names):
                 for spec in specs:
-                    make_plan(spec, {account: int(accounts.fields[f"reserved:{account}"]) for account in shares})
+                    make_plan(spec, {account: accounts.reservation(account) for account in shares})
             return
         for name in names:
             change.set(key, accounts.fields, f"kept_back:{name}", str(kept or ""))
-        others = sum(int(accounts.fields[f"reserved:{a}"]) for a in accounts.terms if not ours(a))
-        reserved = reserve_shares(specs, UNITS - others)
+        reserved = reserve_shares(specs, [accounts.held(account) for account in accounts.terms if not ours(account)])
         for account in before.keys() - shares.keys():
-            change.fields[key, f"terms:{account}"] = change.fields[key, f"reserved:{account}"] = ""
+            change.fields |= {(key, f"{field}:{account}"): "" for field in ("terms", "reserved", "reserved_later")}
         upcoming = {}
         for spec, stored in zip(specs, streams, strict=True):
             make_plan(spec, reserved)
             for name in spec.metrics:
                 account, schedule = account_name(spec.stream.name, name), Schedule.of(spec, name)
-                change.fields[key, f"reserved:{account}"] = str(reserved[account])
+                change.fields[key, f"reserved:{account}"] = str(reserved[account].first)
+                later = json.dumps(reserved[account].later) if reserved[account].later else ""
+                change.set(key, accounts.fields, f"reserved_later:{account}", later)
                 first = 0 if self.serving_at is None else schedule.windows.index(self.serving_at)
                 upcoming[account] = schedule, min(first, int(stored.get(f"next:{name}", first)))
-        for period in accounts.periods:
-            # A metric that has paid for its period has no use for more of it.
+        was = {account: (share, accounts.reservation(account)) for account, share in before.items()}
+        now = {account: (share, reserved[account]) for account, share in shares.items()}
+        touched = [each for each in accounts.periods if kept != kept_before or _in(each, was) != _in(each, now)]
+        for period in touched:
+            # A metric that has paid for its period has no use for more of it, and nor has one with no windows left.
             prepaid = [a for a in terms if terms[a].at(upcoming[a][0].in_period(period).start).is_prepaid]
             settled = {account: 0.0 for account in prepaid if accounts.spent(period, account).loss}
+            settled |= {a: 0.0 for a in terms if not reserved[a].at(period) or accounts.has_ended(period, a)}
             self._replan(period, shares | settled, kept, upcoming, ours, accounts, change)
-        if accounts.periods:
+        if touched:
             change.notices.append(
                 f"the shares of budget {accounts.name} changed: what is unspent is planned over the windows left"
             )
@@ -257,12 +273,19 @@ class Registrar:
             change.set(key, stored, f"units:{account}", str(each))
 
 
+def _in(period: int, shares: Mapping[str, tuple[float | None, Reservation]]) -> dict[str, tuple[float | None, int]]:
+    """The stated share and the units of each account that has any in this period."""
+    return {account: (share, units.at(period)) for account, (share, units) in shares.items() if units.at(period)}
+
+
 def _terms(registration: Registration, name: str) -> AccountTerms:
     """What the budget is told of a metric. The terms that an amendment ends are kept beside the new ones."""
     spec, metric = registration.spec, registration.spec.metrics[name]
     revisions = registration.revisions[name][:-1]
     earlier: list[list[Any]] = [[each.windows.stop, *_pricing(spec, each.definition)] for each in revisions]
-    return AccountTerms(metric.share, str(metric.step), spec.stream.timezone, *_pricing(spec, metric), earlier)
+    return AccountTerms(
+        metric.share, str(metric.step), spec.stream.timezone, *_pricing(spec, metric), earlier, metric.start, metric.end
+    )
 
 
 def _pricing(spec: Spec, metric: Metric) -> tuple[int | None, str | None, int | None]:

@@ -59,8 +59,9 @@ class ReleaseStore:
         stream, pin = json.loads(stored["pin"]), json.loads(stored[f"metric:{metric}"])
         [budget] = self._ledger.read([BudgetKeys(stream["budget"]).budget])
         step = Span.parse(pin.get("every", pin["window"]))
-        pin = json.loads(budget["pin"])
-        return Grid(parse_instant(pin["start"]), step, stream["timezone"], "keeps_midnight" in pin)
+        periods = json.loads(budget["pin"])
+        origin = parse_instant(pin.get("start", periods["start"]))
+        return Grid(origin, step, stream["timezone"], "keeps_midnight" in periods)
 
     def latest(self) -> int:
         return int(self._ledger.read([self._keys.stream])[0].get("sequence", 0))

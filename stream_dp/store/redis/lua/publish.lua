@@ -84,11 +84,21 @@ local function is_prepaid(offer)
   return added[offer.period .. ' loss:' .. offer.account] > 0
 end
 
+-- A period's own figure overrides the budget's, which changes in the periods where a metric starts or has ended.
+local function reserved_for(offer)
+  local own = redis.call('HGET', offer.period, 'reserved:' .. offer.account)
+  if own then return tonumber(own) end
+  local units = number(budget, 'reserved:' .. offer.account)
+  for _, change in ipairs(cjson.decode(redis.call('HGET', budget, 'reserved_later:' .. offer.account) or '[]')) do
+    if tonumber(offer.period_index) >= change[1] then units = change[2] end
+  end
+  return units
+end
+
 for _, offer in ipairs(offers) do
   local period, account = offer.period, offer.account
   if number(budget, 'charges:' .. offer.period_index) ~= number(period, 'charges') then return {'damaged'} end
-  local reserved = tonumber(
-    redis.call('HGET', period, 'reserved:' .. account) or redis.call('HGET', budget, 'reserved:' .. account) or '0')
+  local reserved = reserved_for(offer)
   for i, counter in ipairs(counters) do
     if not string.match(offer.cost[i], '^%d+$') then return {'overspent'} end
     local units = tonumber(offer.cost[i])
