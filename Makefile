@@ -19,7 +19,7 @@ test-long: $(READY) redis
 # The tests again, on the oldest version of each dependency that pyproject.toml allows.
 test-floors: $(READY) redis
 	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; e = p["optional-dependencies"]; \
-		print(*(d.replace(">=", "==") for d in p["dependencies"] + e["kafka"] + e["sql"]), sep="\n")' \
+		print(*(d.replace(">=", "==") for d in p["dependencies"] + e["kafka"] + e["plot"] + e["sql"]), sep="\n")' \
 		> $(VENV)/floors.txt
 	$(PYTHON) -m venv $(VENV)/floors
 	$(BIN)/uv pip install --quiet --python $(VENV)/floors/bin/python --requirement $(VENV)/floors.txt --editable '.[dev]'

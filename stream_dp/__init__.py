@@ -24,7 +24,7 @@ from stream_dp.errors import (
 
 if TYPE_CHECKING:
     from stream_dp.analysis.plan import Plan
-    from stream_dp.api import estimate, plan, retention, rollup, run
+    from stream_dp.api import estimate, plan, plot, retention, rollup, run, to_table
     from stream_dp.client import Client, SendResult
     from stream_dp.release import Release
     from stream_dp.spec.load import load_spec
@@ -53,9 +53,11 @@ __all__ = [
     "estimate",
     "load_spec",
     "plan",
+    "plot",
     "retention",
     "rollup",
     "run",
+    "to_table",
 ]
 
 # Loaded on first use: a sender should not wait for scipy, nor `--help` for anything.
@@ -68,9 +70,11 @@ _HOMES = {
     "estimate": "api",
     "load_spec": "spec.load",
     "plan": "api",
+    "plot": "api",
     "retention": "api",
     "rollup": "api",
     "run": "api",
+    "to_table": "api",
 }
 
 if not TYPE_CHECKING:

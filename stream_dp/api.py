@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stream_dp.analysis.plan import Plan
 from stream_dp.analysis.rollup import RollupChoice, roll_up
+from stream_dp.errors import UsageError
 from stream_dp.release import Release
 from stream_dp.spec.fields import listed
 from stream_dp.spec.load import load_spec
@@ -16,6 +18,7 @@ from stream_dp.spec.model import Spec
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from matplotlib.figure import Figure
 
     from stream_dp.client import Client
 
@@ -126,3 +129,28 @@ def rollup(
         {name: listed(values) for name, values in (where or {}).items()},
     )
     return roll_up(releases, selection)
+
+
+def to_table(releases: Iterable[Release], *, by: Sequence[str] | None = None) -> pa.Table:
+    """One Arrow table, with a row for each window, level and key.
+
+    The numbers of `totals` have columns of their own, such as `total_count`, so no sum adds a key to its total. `by`
+    picks the one level that has those fields, with plain names.
+    """
+    from stream_dp.notebook.table import table_of
+
+    return table_of(releases, None if by is None else list(map(str, listed(by))))
+
+
+def plot(
+    releases: Iterable[Release], *, stats: Sequence[str] | None = None, keys: Sequence[str] | None = None
+) -> Figure:
+    """A matplotlib figure with a panel for each metric and statistic: a series, funnel, histogram or cohort table.
+
+    It draws the six largest keys, or `keys`, in which the values of several fields are joined by ", ".
+    """
+    if importlib.util.find_spec("matplotlib") is None:
+        raise UsageError("plot needs matplotlib; install stream-dp with its `plot` extra")
+    from stream_dp.notebook.plotting import figure_of
+
+    return figure_of(releases, *(None if each is None else list(map(str, listed(each))) for each in (stats, keys)))

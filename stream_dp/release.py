@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from stream_dp.showing.levels import release_html
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -126,6 +128,9 @@ class Release:
     def __repr__(self) -> str:
         span = f"{self.start_text} to {self.end_text}"
         return f"<Release {self.stream}/{self.metric} {span}, {self.status}{', estimated' if self.estimated else ''}>"
+
+    def _repr_html_(self) -> str:
+        return release_html(self)
 
     def to_dict(self) -> dict[str, Any]:
         return self._document

@@ -53,7 +53,8 @@ def real(runs: int) -> None:
         ("groceries, daily", groceries(), "2017-01-01", 1, 365),
     ]:
         question, figures = Question(events, start, days, windows), []
-        for _ in range(runs):
+        # Weekly runs are quick, and vary more.
+        for _ in range(runs * (5 if days > 1 else 1)):
             releases = question.run(bounds="auto")
             estimates, values = stream_dp.estimate(releases), table(releases)
             running = values.cumsum(axis=0) / np.arange(1, windows + 1)[:, None]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stream_dp.analysis.plan import MetricPlan, Plan
-from stream_dp.showing import html_columns, html_page, rounded
+from stream_dp.showing.html import html_columns, html_page
+from stream_dp.showing.numbers import rounded
 
 
 class SummarisedPlan(Plan):

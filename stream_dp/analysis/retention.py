@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_dp.analysis.estimates.cadence import Cadence
 from stream_dp.analysis.statistics.rates import rate_limits
 from stream_dp.errors import UsageError
 from stream_dp.release import Release
@@ -71,7 +70,9 @@ def _by_window(releases: Iterable[Release]) -> dict[int, Release]:
     if len(metrics) > 1:
         raise UsageError(f"{' and '.join(name for _, name in metrics)} each have {AGE}; pass the releases of one")
     own = [each for each in given if (each.stream, each.metric) == metrics[0]]
-    step, origin, found = Cadence.of(own[0]).step, parse_instant(own[0].start_text), {}
+    # Months, and days on which the clocks change, differ in length. Their mean numbers them all the same.
+    step = np.mean([parse_instant(each.end_text) - parse_instant(each.start_text) for each in own], dtype=float)
+    origin, found = parse_instant(own[0].start_text), {}
     for release in own:
         if (release.windows or 1) > 1 or release.cumulative:
             raise UsageError("retention needs each window apart, and not running totals or a roll-up over windows")

@@ -10,6 +10,7 @@ import typer
 
 from stream_dp.cli import terminal
 from stream_dp.errors import InputError, UsageError
+from stream_dp.spec.tracker_templates import Tracker, tracker_template
 
 
 def init(
@@ -20,11 +21,16 @@ def init(
         Path | None, typer.Option("--output", "-o", metavar="SPEC", help="Write here. Default: standard output.")
     ] = None,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="The sample's text encoding.")] = "utf-8",
+    tracker: Annotated[
+        Tracker | None, typer.Option("--template", help="Product analytics, for this tracking client's events.")
+    ] = None,
 ) -> None:
     """Write a commented spec to start from. Keys and ranges are left to you: from data, they would leak it."""
     from stream_dp.spec.template import names_a_person, template
     from stream_dp.spec.text import codec_name
 
+    if tracker and file is not None:
+        raise UsageError("--template knows its client's fields, and takes no sample; pass only one")
     try:
         name, fields, encoding = "events", [], codec_name(encoding)
     except ValueError as error:
@@ -39,7 +45,7 @@ def init(
                 f"{path}: has a single field, with spaces in its name. If the spaces separate fields, that is not a "
                 "format that can be read: convert the file to CSV or TSV"
             )
-    text = template(name, fields, encoding)
+    text = tracker_template(tracker) if tracker else template(name, fields, encoding)
     if output is None:
         sys.stdout.write(text)
     else:

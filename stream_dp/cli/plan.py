@@ -11,7 +11,7 @@ import typer
 
 from stream_dp.cli import options, terminal
 from stream_dp.errors import ServiceError, UsageError
-from stream_dp.showing import rounded
+from stream_dp.showing.numbers import rounded
 
 if TYPE_CHECKING:
     from stream_dp.analysis.plan import MetricPlan, Plan

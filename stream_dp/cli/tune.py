@@ -14,7 +14,7 @@ import typer
 
 from stream_dp.cli import options, terminal
 from stream_dp.errors import InputError, UsageError
-from stream_dp.showing import rounded
+from stream_dp.showing.numbers import rounded
 
 if TYPE_CHECKING:
     from stream_dp.ingest.columns import Columns

@@ -167,7 +167,8 @@ class Releaser:
                 return True
         schedule = self._accountant.schedules[price.metric]
         start, end = schedule.start(price.window, price.first_step), schedule.end(price.window)
-        return self._outages is not None and self._outages.interrupt(self._accountant.registration.name, start, end)
+        stream = self._accountant.registration.name
+        return self._outages is not None and self._outages.interrupt(stream, price.metric, start, end)
 
     def _remembered(self, price: Price, group: Group) -> list[Remembered | None]:
         """With `remember`, the keys of each level that need no threshold. Only what is published decides."""

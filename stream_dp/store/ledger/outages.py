@@ -41,11 +41,16 @@ class Outages:
         spans = [(int(first) * _MILLISECOND, int(last) * _MILLISECOND) for first, last in map(bytes.split, found)]
         return [span for span in spans if span[0] < end]
 
-    def interrupt(self, stream: str, start: int, end: int) -> bool:
+    def interrupt(self, stream: str, metric: str, start: int, end: int) -> bool:
         """Whether outages cover over a tenth of a window, and last over five minutes.
 
-        They count at their whole length, or no outage could interrupt a window of five minutes or less.
+        They count at their whole length, or no outage could interrupt a window of five minutes or less. The part of
+        a window before its metric was first served counts as an outage too.
         """
         outages = self.between(stream, start, end)
+        with self._ledger.server.commands() as client:
+            served_from = int(client.hget(StreamKeys(stream).stream, f"served_from:{metric}") or 0)
+        if start < served_from:
+            outages = [(start, served_from), *(each for each in outages if each[1] > served_from)]
         covered = sum(min(last, end) - max(first, start) for first, last in outages)
         return 10 * covered > end - start and sum(last - first for first, last in outages) > _BRIDGED

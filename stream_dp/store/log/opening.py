@@ -79,6 +79,8 @@ def open_logs(ledger: Ledger, registration: Registration, servers: Sequence[Serv
         for name in spec.metrics:
             first = max(Schedule.of(spec, name).windows.index(now), 0)
             wanted[f"next:{name}"] = stored.get(f"next:{name}", str(first))
+            if f"next:{name}" not in stored:
+                wanted[f"served_from:{name}"] = str(now)
             if spec.metrics[name].every:
                 going_on = stored.get(f"first_step:{name}") if f"next:{name}" in stored else None
                 wanted[f"first_step:{name}"] = going_on or wanted[f"next:{name}"]

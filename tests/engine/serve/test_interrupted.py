@@ -61,6 +61,14 @@ def test_the_windows_that_a_long_outage_covers_state_only_a_lower_limit(site):
     assert (first["low"][0] < 500 < first["high"][0], second["low"][0] <= 0, second["high"]) == (True, True, [None])
 
 
+@pytest.mark.parametrize(("minute", "expected"), [(4, []), (7, [10])])
+def test_a_first_window_that_was_served_only_in_part_is_marked(site, minute, expected):
+    spec, site.seconds = spec_of({"plain": MINUTES}), 60 * minute
+    with site.serve(spec, ingest_only=True):
+        pass
+    assert marked(serve_until(site, spec, 20, 2), "plain") == expected
+
+
 def test_an_outage_of_under_five_minutes_marks_nothing(site):
     spec = spec_of({"short": METRICS["short"]})
     stop_between(site, spec, 2, 6)

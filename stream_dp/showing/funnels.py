@@ -1,17 +1,17 @@
-"""A funnel for the terminal: a row for each key and step, in place of a list for each key."""
+"""A funnel as a table: a row for each key and step, in place of a list for each key."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from stream_dp.release import Release
+from stream_dp.showing.shown import Shown
 
 _HEADINGS = {"funnel": "users", "step_rate": "of the step before", "overall_rate": "of the first"}
 _LONGEST_STEP = 40
 
 
-def step_rows(release: Release, keys: int) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def step_rows(release: Shown, keys: int) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """For so many keys: the columns that say what a row is, and the columns of its numbers."""
     steps = [f"{number}. {_shortened(step)}" for number, step in enumerate(release.steps or (), 1)]
     names = {

@@ -1,29 +1,14 @@
-"""Numbers and tables as people read them. Every cell of HTML is escaped, so a key stays text."""
+"""Tables for notebooks. Every cell is escaped, so a key stays text."""
 
 from __future__ import annotations
 
 import html
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from stream_dp.escaping import printable
 
 # A notebook gets this many rows of a table.
 MOST_ROWS = 60
-
-
-def decimals(margin: float) -> int:
-    """As many as the margin leaves meaningful."""
-    return min(max(1 - math.floor(math.log10(margin)), 0), 9) if margin > 0 else 3
-
-
-def all_rounded(values: Sequence[float], margin: float) -> list[str]:
-    form = f",.{decimals(margin)}f"
-    return [f"{value:{form}}" if -1e15 < value < 1e15 else f"{value:.4g}" for value in values]
-
-
-def rounded(value: float, margin: float) -> str:
-    return all_rounded([value], margin)[0]
 
 
 def _text(text: str) -> str:
