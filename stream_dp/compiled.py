@@ -3,24 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=np.generic)
 
+# Each is called whenever a kernel is not on disk, and so is about to be compiled.
+before_compiling: list[Callable[[], None]] = []
+
+
+class _DiskCache(FunctionCache):
+    """numba's own, except that loading a kernel does not import the compiler's library of typed functions.
+
+    That import is most of the time that loading takes. Compiled code needs only numba's runtime, and the compiler
+    imports the library for itself.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba holds its global lock, so no other thread can compile while `refresh` is replaced.
+        context.refresh = partial(rtsys.initialize, context)
+        try:
+            loaded = super().load_overload(signature, context)  # type: ignore[no-untyped-call]
+        finally:
+            del context.refresh
+        if loaded is None:
+            for listener in before_compiling:
+                listener()
+        return loaded
+
 
 def kernel(function: F, **options: bool) -> F:
     """Compile on first use, and keep the result on disk if there is anywhere to write it."""
-    try:
-        return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
-    except RuntimeError:
-        return cast(F, numba.njit(nogil=True, **options)(function))
+    compiled: Any = numba.njit(nogil=True, **options)(function)
+    with suppress(RuntimeError):
+        compiled._cache = _DiskCache(function)  # type: ignore[no-untyped-call]
+    return cast(F, compiled)
 
 
 def plain_kernel(function: F) -> F:

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from stream_dp.cli import budget, demo, export, init, plan, report, rollup, run, send, serve, subscribe, terminal, tune
+from stream_dp.cli.start_up import configure_libraries
 from stream_dp.errors import StreamDPError
 
 app = typer.Typer(
@@ -70,10 +71,7 @@ def _stop(number: int, _: object) -> None:
 
 
 def main() -> None:
-    # Imports make a great many objects that live for good, and collecting among them slows start-up.
-    gc.set_threshold(50_000)
-    # No matrix here is large, and OpenBLAS's threads would spin while the program starts.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    configure_libraries()
     terminal.set_up()
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:

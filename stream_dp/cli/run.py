@@ -12,6 +12,7 @@ import typer
 
 from stream_dp.cli import options, terminal
 from stream_dp.cli.output import OutputFormat, Printer
+from stream_dp.cli.start_up import importing_the_engine
 from stream_dp.engine.limits import Limits
 
 if TYPE_CHECKING:
@@ -61,10 +62,11 @@ def run(
     max_cells: options.MaxCells = Limits.cells,
 ) -> None:
     """Release the windows within a range of time, from files. A window is paid for once, however often you run."""
-    from stream_dp.engine.cluster.actors import Cluster
-    from stream_dp.engine.run import job
-    from stream_dp.spec.load import load_spec
-    from stream_dp.store.ledger.releases import summary_of
+    with importing_the_engine():
+        from stream_dp.engine.cluster.actors import Cluster
+        from stream_dp.engine.run import job
+        from stream_dp.spec.load import load_spec
+        from stream_dp.store.ledger.releases import summary_of
 
     checked, location = load_spec(spec), options.location(state, redis, new_budget, storage, assume_durable)
     checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells), require_input, amend)

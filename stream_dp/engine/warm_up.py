@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from stream_dp.compiled import before_compiling
 from stream_dp.ingest.formats.flat_json import read_flat
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
@@ -21,6 +24,16 @@ from stream_dp.privacy.entries.state import Entries, Moment
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.model import Spec
+
+log = logging.getLogger(__name__)
+
+
+@cache
+def _explain_the_wait() -> None:
+    log.info("compiling for this processor, which can take half a minute; later runs reuse the result")
+
+
+before_compiling.append(_explain_the_wait)
 
 
 def _batch(width: int, texts: Texts | None) -> Batch:
