@@ -16,7 +16,10 @@ RUN echo '{}' > ray_bootstrap_config.yaml && mkdir -p .local/state/stream-dp
 ENV HOME=/home/stream-dp \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled \
-    RAY_AUTH_MODE=token
+    RAY_AUTH_MODE=token \
+    NUMBA_CACHE_DIR=/home/stream-dp/.cache/numba
+# For this machine's processor. On another kind, the kernels are compiled again at the first start.
+RUN python -m stream_dp.engine.precompile
 
 EXPOSE 8000
 ENTRYPOINT ["sh", "/usr/local/bin/node.sh"]

@@ -22,7 +22,7 @@ T = TypeVar("T", bound=np.generic)
 before_compiling: list[Callable[[], None]] = []
 
 
-class _DiskCache(FunctionCache):
+class _DiskCache(FunctionCache):  # type: ignore[misc]
     """numba's own, except that loading a kernel does not import the compiler's library of typed functions.
 
     That import is most of the time that loading takes. Compiled code needs only numba's runtime, and the compiler
@@ -33,7 +33,7 @@ class _DiskCache(FunctionCache):
         # numba holds its global lock, so no other thread can compile while `refresh` is replaced.
         context.refresh = partial(rtsys.initialize, context)
         try:
-            loaded = super().load_overload(signature, context)  # type: ignore[no-untyped-call]
+            loaded = super().load_overload(signature, context)
         finally:
             del context.refresh
         if loaded is None:
@@ -46,7 +46,7 @@ def kernel(function: F, **options: bool) -> F:
     """Compile on first use, and keep the result on disk if there is anywhere to write it."""
     compiled: Any = numba.njit(nogil=True, **options)(function)
     with suppress(RuntimeError):
-        compiled._cache = _DiskCache(function)  # type: ignore[no-untyped-call]
+        compiled._cache = _DiskCache(function)
     return cast(F, compiled)
 
 
