@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import lru_cache
 from typing import Annotated, ClassVar, Self
 from zoneinfo import ZoneInfo
 
@@ -95,8 +96,13 @@ class Budget(Table):
 
     def rule(self, composition: str | None = None) -> Rule:
         """The budget's filter, or another for the same ε and δ."""
-        delta = float(as_written(self.delta) - as_written(self.threshold_delta))
-        return RULES[composition or self.composition](self.epsilon, delta)
+        return _rule(RULES[composition or self.composition], self.epsilon, self.delta, self.threshold_delta)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _rule(kind: Callable[[float, float], Rule], epsilon: float, delta: float, threshold_delta: float) -> Rule:
+    """Every release asks for its rule several times, and a rule works out its capacity once."""
+    return kind(epsilon, float(as_written(delta) - as_written(threshold_delta)))
 
 
 class Format2Budget(Budget):

@@ -77,6 +77,7 @@ class NoiseChoice:
             for block, known in zip(blocks, knowledge.blocks, strict=True)
         ]
         self._kinds = [[n for n, block in enumerate(blocks) if block.counts == counts] for counts in (True, False)]
+        self._expected_checks: dict[tuple[int, bool], float] = {}
         # With nothing to go on, a user has one event in a window, of the largest value that the spec allows.
         self.stddevs = [self._regular] * len(blocks)
         for numbers in self._kinds:
@@ -101,6 +102,11 @@ class NoiseChoice:
         return max((float(limits[0].users.numbers.sum()) for limits in self._limits if limits), default=0)
 
     def expected_check(self, power: int, counts_only: bool = False) -> float:
+        if (power, counts_only) not in self._expected_checks:
+            self._expected_checks[power, counts_only] = self._scaled_down(power, counts_only)
+        return self._expected_checks[power, counts_only]
+
+    def _scaled_down(self, power: int, counts_only: bool) -> float:
         """Of the users who have used up their credit, only some are in any one window."""
 
         def of_block(number: int) -> float:
@@ -117,6 +123,8 @@ class NoiseChoice:
         return self._per_event(number) * self._blocks[number].unit or math.inf
 
     def _balance(self, numbers: list[int]) -> None:
+        if not numbers:
+            return
         weight = _DISCOVERY_NOISE_WEIGHT if self._metric.discover else _NOISE_WEIGHT
         lost, loss, is_allowed = 1 - KEPT_CHOICES, np.zeros(len(KEPT_CHOICES)), np.ones(len(KEPT_CHOICES), np.bool_)
         stddevs: dict[int, Floats] = {}
@@ -200,3 +208,4 @@ class NoiseChoice:
     def at_least(self, earlier: NoiseChoice) -> None:
         """Once a check has found the bounds too tight, no profile may tighten them."""
         self.stddevs = list(map(max, self.stddevs, earlier.stddevs))
+        self._expected_checks = {}
