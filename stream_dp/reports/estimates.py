@@ -9,6 +9,7 @@ import msgspec
 from stream_dp.analysis.estimates.cadence import Cadence
 from stream_dp.analysis.estimates.estimator import Estimator
 from stream_dp.release import Release
+from stream_dp.reports.saved_estimators import SavedEstimators
 from stream_dp.spec.times import parse_instant
 from stream_dp.store.ledger.releases import ReleaseStore
 
@@ -37,8 +38,8 @@ class _Cursor:
 class StoredEstimates:
     """Fastest when each metric's windows are asked for in order. It is for one thread at a time."""
 
-    def __init__(self, store: ReleaseStore) -> None:
-        self._store = store
+    def __init__(self, store: ReleaseStore, saved: SavedEstimators | None = None) -> None:
+        self._store, self._saved = store, saved
         self._cursors: dict[str, list[_Cursor]] = {}
         self._answers: dict[tuple[int, int], bytes] = {}
         self._size = 0
@@ -55,9 +56,7 @@ class StoredEstimates:
         identity = history.pop(window), len(history)
         if identity in self._answers:
             return self._answers[identity]
-        cursor = self._take_cursor(heading.metric, first, sorted(history))
-        for earlier in sorted(history)[len(cursor.windows) :]:
-            cursor.estimator.learn(Release.from_json(self._store.get(history[earlier])))
+        cursor = self._caught_up(heading.metric, first, history)
         answer = msgspec.json.encode(cursor.estimator.add(Release.from_json(document)).to_dict())
         cursor.windows = [*sorted(history), window]
         self._cursors[heading.metric].append(cursor)
@@ -65,6 +64,22 @@ class StoredEstimates:
         while self._size > _KEPT_BYTES and len(self._answers) > 1:
             self._size -= len(self._answers.pop(next(iter(self._answers))))
         return answer
+
+    def _caught_up(self, metric: str, first: int, history: dict[int, int]) -> _Cursor:
+        """A cursor that has been given all of the history.
+
+        It is saved as it stands before the first window that is asked for, since the next run may ask for that again.
+        """
+        saved = None if metric in self._cursors else self._saved
+        if saved and (found := saved.load(metric, history)):
+            self._cursors[metric] = [_Cursor(*found)]
+        cursor = self._take_cursor(metric, first, sorted(history))
+        unlearnt = sorted(history)[len(cursor.windows) :]
+        for earlier in unlearnt:
+            cursor.estimator.learn(Release.from_json(self._store.get(history[earlier])))
+        if saved and unlearnt:
+            saved.save(metric, cursor.estimator, history)
+        return cursor
 
     def _take_cursor(self, metric: str, first: int, wanted: list[int]) -> _Cursor:
         """The one that is furthest along these windows, or a new one in place of the one unused for longest."""

@@ -65,6 +65,11 @@ class Location:
         return default_state() if self.state is None else Path(self.state).expanduser()
 
     @property
+    def estimators_folder(self) -> Path | None:
+        """Where `run --estimates` keeps what it has learnt from earlier releases."""
+        return None if self.in_memory else (self.folder or default_state()) / "estimators"
+
+    @property
     def is_unused(self) -> bool:
         """Whether this is a state folder that has never held a ledger."""
         return self.folder is not None and not any((self.folder / name).exists() for name in ("redis", "seen"))

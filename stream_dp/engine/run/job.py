@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from stream_dp.analysis.plan import make_plan
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster, result
+from stream_dp.engine.cluster.same_code import installed_code
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
@@ -93,12 +94,16 @@ def run(
             options = {"portable": not cluster.is_local, "required": checks.require_input}
             pieces = (piece for path in paths for piece in file_pieces(path, job.wanted, **options))
         with closing(job.run(pieces, cluster, checks, progress(paths or ()) if progress else None)) as documents:
-            if estimates:
-                from stream_dp.reports.estimates import StoredEstimates
+            yield from map(_estimator(location, ledger, spec.stream.name), documents) if estimates else documents
 
-                yield from map(StoredEstimates(ReleaseStore(ledger, spec.stream.name)).of, documents)
-            else:
-                yield from documents
+
+def _estimator(location: Location, ledger: Ledger, stream: str) -> Callable[[bytes], bytes]:
+    from stream_dp.reports.estimates import StoredEstimates
+    from stream_dp.reports.saved_estimators import SavedEstimators
+
+    store, folder = ReleaseStore(ledger, stream), location.estimators_folder
+    saved = SavedEstimators(folder / stream, store, f"{ledger.id} {installed_code()}") if folder else None
+    return StoredEstimates(store, saved).of
 
 
 def _at_least_one(pieces: Iterator[Piece]) -> Iterator[Piece]:
