@@ -71,7 +71,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, stream: s, metric: stuck }
             exp_annotations:
-              summary: A release of s/stuck is overdue. Check the lease and the shards.
+              summary: The releases of s/stuck are 6m 0s behind. Unless that is falling, check the lease and the shards.
 
   - name: lasting lag alerts, and the lag of several shards is not added up
     interval: 1m

@@ -33,7 +33,9 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: A release of {{ $labels.stream }}/{{ $labels.metric }} is overdue. Check the lease and the shards.
+          summary: >-
+            The releases of {{ $labels.stream }}/{{ $labels.metric }} are {{ $value | humanizeDuration }} behind.
+            Unless that is falling, check the lease and the shards.
 
       - alert: StreamDPShardLag
         expr: max by (stream) (stream_dp_shard_lag_bytes) > 64 * 1024 * 1024

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import math
+import time
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -24,8 +26,8 @@ from stream_dp.store.ledger.outages import Outages
 
 log = logging.getLogger(__name__)
 
-# A group is committed once its windows have about this many numbers.
-_GROUP_NUMBERS = 2**15
+# A group has at most so many windows, and is committed once they have about so many numbers.
+GROUP_WINDOWS, _GROUP_NUMBERS = 64, 2**15
 
 
 class Releaser:
@@ -43,22 +45,28 @@ class Releaser:
         # True until a share that an ended metric left is known to be freed. An earlier term may have stopped short.
         self._may_have_ended = any(each.until is not None for each in accountant.schedules.values())
 
-    def release(self, windows: Sequence[tuple[str, int]], shards: Shards) -> list[Outcome]:
-        """The one release of the first (metric, window), and of as many of the next as can share its commit."""
+    def release(self, windows: Sequence[tuple[str, int]], shards: Shards, seconds: float = math.inf) -> list[Outcome]:
+        """The one release of the first (metric, window), and of as many of the next as can share its commit.
+
+        No further window is begun after so many `seconds`.
+        """
+        until = time.monotonic() + seconds
         self._free_ended_shares()
         while (stored := self._accountant.stored(*windows[0])) is None:
             if status_is_unknown(self._accountant, *windows[0]):
                 self.withhold(*windows[0], "the window before has no release, so who is returning is unknown", shards)
                 continue
             windows = self._up_to_a_released_one(windows)
-            group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0
+            group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0.0
             entered: dict[str, CarriedEntries] = {}
             for metric, window in windows:
+                if numbers > _GROUP_NUMBERS or (len(group) and time.monotonic() > until):
+                    break
                 with blamed_on(metric):
                     # 1. Price the window, from the spec and the ledger alone.
                     price = group.price(metric, window)
                     # State is stored once a commit, so a window that starts from other state waits for the next.
-                    if numbers > _GROUP_NUMBERS or (metric in used and not used[metric].leads_to(price)):
+                    if metric in used and not used[metric].leads_to(price):
                         break
                     # What a metric leaves at its end changes the price of the windows after it.
                     if group.ends_a_metric:
@@ -70,9 +78,9 @@ class Releaser:
                         continue
                     totals = Totals.merge(collected.totals)
                     # 3. Add the noise that the price pays for.
-                    group.add(price, self._add_noise(price, totals, collected, group))
+                    group.add(price, noisy := self._add_noise(price, totals, collected, group))
                 exact.append((price.revision, totals.offered, totals.kept))
-                numbers += totals.sums.size + (collected.noise.noisy.size if collected.noise else 0)
+                numbers += self._numbers_held(noisy, collected)
             # 4. Charge, publish and move the journals on, all at once. If a price has changed meanwhile, nothing is
             # written, and this noise is dropped unseen.
             self._may_have_ended |= group.ends_a_metric
@@ -109,6 +117,14 @@ class Releaser:
             if group.commit([*steps, *skipping_steps(self._accountant, price)]):
                 self._entries |= entered
         self._free_ended_shares()
+
+    def _numbers_held(self, release: NoisyRelease, collected: Collected) -> float:
+        """What a window adds to its group. Subscribers see where a group ends, so hidden keys must not decide that."""
+        shown = sum(part.value.size for level in (release, *release.coarser) for part in level.noisy.parts.values())
+        if collected.noise is None:
+            return shown
+        # Running totals also hold noise for their hidden keys.
+        return math.inf if self._accountant.serving and release.level.discover else shown + collected.noise.noisy.size
 
     def _up_to_a_released_one(self, windows: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
         """The first, which is known to have no release, and those after it as far as they have none."""

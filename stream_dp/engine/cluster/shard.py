@@ -46,7 +46,7 @@ class Shard(ABC):
         self._copies: dict[str, tuple[str, dict[Carried, Any]]] = {}
 
     @abstractmethod
-    def _open_windows(self, metric: str, window: int) -> Iterable[OpenWindows]:
+    def _open_windows(self, metric: str, window: int) -> Sequence[OpenWindows]:
         """What holds the window's events, for each of the shard's partitions."""
 
     def _holding(self, metric: str, window: int) -> AbstractContextManager[None]:
@@ -56,7 +56,9 @@ class Shard(ABC):
     def _totals(self, label: str, window: int, bound: Bounder) -> Totals:
         """The window's totals. Its cells are kept, in case they are asked for again."""
         standing_of, totals = self._standing(label, window), []
-        for windows in self._open_windows(label, window):
+        partitions = self._open_windows(label, window)
+        # Partitions without events add nothing. If all are empty, one gives the totals their shape.
+        for windows in [each for each in partitions if each.holds(label, window)] or partitions[:1]:
             totals.append(windows.totals(label, window, bound, standing_of))
             if totals[-1].texts is None and totals[-1].sums.size > _FEW_NUMBERS:
                 totals = [Totals.merge(totals)]

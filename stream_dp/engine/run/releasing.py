@@ -7,15 +7,13 @@ import logging
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from stream_dp.engine.release import Releaser
+from stream_dp.engine.release import GROUP_WINDOWS, Releaser
 from stream_dp.engine.run.file_shards import FileShards
 from stream_dp.errors import MetricFaultError
 from stream_dp.privacy.schedule import in_release_order
 from stream_dp.store.ledger.registration import Registration
 
 log = logging.getLogger(__name__)
-
-_GROUP_WINDOWS = 64
 
 
 def release_all(
@@ -28,7 +26,7 @@ def release_all(
 
     waiting, stored, withheld, faults = deque(in_release_order(registration.spec, windows)), 0, 0, []
     shards.expect(itertools.starmap(labelled, waiting))
-    at_once = _GROUP_WINDOWS
+    at_once = GROUP_WINDOWS
     while waiting:
         try:
             outcomes = releaser.release(list(itertools.islice(waiting, at_once)), shards)
@@ -39,7 +37,7 @@ def release_all(
                 faults.append(fault)
                 log.warning("%s. Its remaining windows are left unreleased and uncharged", fault)
                 waiting = deque(each for each in waiting if each[0] != fault.metric)
-            at_once = _GROUP_WINDOWS if at_once == 1 else 1
+            at_once = GROUP_WINDOWS if at_once == 1 else 1
             shards.expect(itertools.starmap(labelled, waiting), ahead=at_once > 1)
             continue
         shards.forget([labelled(*waiting.popleft()) for _ in outcomes])

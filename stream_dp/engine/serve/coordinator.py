@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from stream_dp.engine.cluster.actors import Cluster
 from stream_dp.engine.limits import Limits
-from stream_dp.engine.release import Releaser
+from stream_dp.engine.release import GROUP_WINDOWS, Releaser
 from stream_dp.engine.serve.clock import steady
 from stream_dp.engine.serve.lineup import Lineup
 from stream_dp.engine.serve.log_shard import LogShard, ShardStatus
@@ -23,7 +24,7 @@ from stream_dp.engine.serve.watch import waking_on_events
 from stream_dp.errors import LeaseError, MetricFaultError, ShardsRecoveringError, UnavailableError
 from stream_dp.privacy.noise.sampler import ExactSampler, Sampler
 from stream_dp.privacy.schedule import Schedule, in_release_order
-from stream_dp.spec.times import SECOND
+from stream_dp.spec.times import SECOND, format_instant
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.lease import LEASE_SECONDS, Lease
 from stream_dp.store.ledger.ledger import Ledger
@@ -39,6 +40,8 @@ log = logging.getLogger(__name__)
 _LEAST_EVENT_BYTES = 8
 _REPORT_SECONDS = 2
 _LONG_WAIT = 60 * SECOND
+# While catching up, a group takes no more windows after this long, so that the shards are still watched.
+_GROUP_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,9 @@ class Coordinator:
         self._reported = 0.0
         self._busy_until = 0.0
         self._failing_since: dict[str, float] = {}
+        # How many more windows go one by one, after a fault in a group.
+        self._one_by_one = 0
+        self._is_catching_up = False
         self.state = "starting"
 
     def stop(self) -> None:
@@ -207,11 +213,22 @@ class Coordinator:
             return False
         if metric not in self._failing_since:
             self._note("leading", "closing windows" if self.state != "starting" else None)
+        if self._is_catching_up and not sealed:
+            self._is_catching_up = False
+            log.info("%s: caught up", spec.stream.name)
         if ahead or not sealed:
             return False
+        windows = self._backlog(waiting) or [following]
+        if len(windows) == GROUP_WINDOWS and not self._is_catching_up:
+            self._is_catching_up = True
+            log.info("%s: catching up, from the window that ends at %s", spec.stream.name, format_instant(end))
         try:
-            releaser.release([following], shards)
+            releaser.release(windows, shards, _GROUP_SECONDS)
         except MetricFaultError as fault:
+            if len(windows) > 1:
+                # Nothing of the group was released, and the windows before the faulty one must not wait for it.
+                self._one_by_one = len(windows)
+                return True
             since = self._failing_since.setdefault(metric, time.monotonic())
             if time.monotonic() - since < self._settings.fault_patience:
                 raise
@@ -219,8 +236,20 @@ class Coordinator:
             releaser.withhold(metric, window, "a fault in the service kept the window from being worked out", shards)
         else:
             self._failing_since.pop(metric, None)
+        self._one_by_one = max(self._one_by_one - 1, 0)
         releaser.cut_off.warn(at_most_every=3600)
         return True
+
+    def _backlog(self, waiting: Mapping[str, range]) -> list[tuple[str, int]]:
+        """The next sealed windows, if they should share a commit: some metric has fallen behind by more than one."""
+        spec = self._registration.spec
+        in_order = itertools.islice(in_release_order(spec, waiting), GROUP_WINDOWS)
+        sealed = list(itertools.takewhile(lambda each: self._sealer.is_sealed(*each), in_order))
+        if self._one_by_one or self._failing_since or len(sealed) == len(dict(sealed)):
+            return []
+        metric, window = sealed[-1]
+        end = self._schedules[metric].end(window)
+        return [] if stream_ahead(self._ledger, spec.budget.name, spec.stream.name, end) else sealed
 
     def _stream_ahead(self, end: int) -> str | None:
         name, budget = self._registration.name, self._registration.spec.budget.name

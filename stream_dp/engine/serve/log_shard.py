@@ -125,16 +125,21 @@ class LogShard(Shard):
         """Reads every log up to the window's seal, and keeps out the follower, which may go back to a checkpoint."""
         with self._turn, self._state:
             with self._failing_for_good():
-                heads = self._heads()
+                if not all(each.is_sealed(log, metric, window) for each in self._partitions for log in self._logs):
+                    self._read_to_seal(metric, window)
                 for partition in self._partitions:
-                    while behind := [
-                        (log, head[partition.index])
-                        for log, head in zip(self._logs, heads, strict=True)
-                        if not partition.is_sealed(log, metric, window)
-                    ]:
-                        partition.read(*behind[0])
                     partition.windows.settle()
             yield
+
+    def _read_to_seal(self, metric: str, window: int) -> None:
+        heads = self._heads()
+        for partition in self._partitions:
+            while behind := [
+                (log, head[partition.index])
+                for log, head in zip(self._logs, heads, strict=True)
+                if not partition.is_sealed(log, metric, window)
+            ]:
+                partition.read(*behind[0])
 
     def _open_windows(self, metric: str, window: int) -> list[OpenWindows]:
         return [partition.windows for partition in self._partitions]

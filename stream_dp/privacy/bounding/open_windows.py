@@ -98,6 +98,11 @@ class OpenWindows:
             state.shed()
         self._weight = sum(state.weight for state in self._windows.values())
 
+    def holds(self, metric: str, window: int) -> bool:
+        """False if the window surely has no events here."""
+        self.settle()
+        return (metric, window) in self._windows or (metric, _ALL_WINDOWS) in self._windows
+
     def totals(
         self, metric: str, window: int, bound: Bounder = bound_by_window, standing_of: StandingOf | None = None
     ) -> Totals:
