@@ -90,6 +90,5 @@ def read_content(release: Release) -> NoisyParts:
     low, high = release.range or (-1.0, 1.0)
     any_part = next(iter(found.values()), {})
     caveats = {kind: frozenset(map(Caveat, part["caveats"])) for kind, part in found.items() if "caveats" in part}
-    return NoisyParts(
-        parts, release.noise, (low, high), edges, "kept" in any_part, release.centre, any_part.get("kept"), caveats
-    )
+    steering = "kept" in any_part, release.centre, any_part.get("kept")
+    return NoisyParts(parts, release.noise, (low, high), edges, *steering, caveats, release.per_user)

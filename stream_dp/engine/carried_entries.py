@@ -13,17 +13,27 @@ import math
 from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.shard_copies import ShardCopies
-from stream_dp.errors import blamed_on
+from stream_dp.errors import MetricFaultError, blamed_on
 from stream_dp.privacy.entries.state import ENTRIES, Moment
-from stream_dp.privacy.spending.state import StateLostError
+from stream_dp.privacy.noise.noisy import Caveat
+from stream_dp.privacy.spending.state import StateFileError, StateLostError
+from stream_dp.release import Release
 from stream_dp.spec.metric.entry import STATUS
 from stream_dp.spec.revisions import sightings_label
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.group import Price
 from stream_dp.store.ledger.journal import OF_ENTRIES, JournalStep
+from stream_dp.store.ledger.outages import Outages
 
 # Forgotten users are deleted by a snapshot, of which there are at least so many in each `forget_after`.
 _DELETIONS = 4
+
+
+class EntriesFileError(MetricFaultError):
+    """A window that is released without its entries would end the metric, so it waits like one that failed."""
+
+    def __str__(self) -> str:
+        return f"a file with the entries of {self.metric} is missing or altered; restore it, or rename the metric"
 
 
 class CarriedEntries:
@@ -44,7 +54,10 @@ class CarriedEntries:
         self._needs_sweep = True
         self._copies = ShardCopies(shards, sightings_label(price.metric), price.revision.label)
         self._copies.change(Shard.start_entries)
-        self._copies.load(ENTRIES, self._journal)
+        try:
+            self._copies.load(ENTRIES, self._journal)
+        except StateFileError:
+            raise EntriesFileError(price.metric) from None
 
     def is_current(self) -> bool:
         """Between commits: whether the journal is as this left it."""
@@ -83,7 +96,18 @@ class CarriedEntries:
             self._copies.drop()
 
 
-def status_is_unknown(accountant: Accountant, metric: str, window: int) -> bool:
-    """`serve` may begin after windows that nobody released. Who was there in the window before is then unknown."""
-    has_status = STATUS in accountant.registration.revision_at(metric, window).definition.given_by
-    return has_status and 0 < accountant.releases.through(metric) < window
+def why_status_is_unknown(accountant: Accountant, outages: Outages | None, metric: str, window: int) -> str | None:
+    """`entry.status` needs to know who was there in the window before. Those whom it missed would seem resurrected."""
+    if STATUS not in accountant.registration.revision_at(metric, window).definition.given_by:
+        return None
+    store, schedule = accountant.releases, accountant.schedules[metric]
+    if not (before := store.released_windows(metric, range(window - 1, window))):
+        # `serve` may begin after windows that nobody released.
+        is_gap = 0 < store.through(metric) < window
+        return "the window before has no release, so who is returning is unknown" if is_gap else None
+    release = Release.from_json(store.get(before[window - 1]))
+    was_interrupted = Caveat.INTERRUPTED in release.caveats
+    if outages and (release.cumulative or release.status != "published"):
+        start, end = map(schedule.windows.start, (window - 1, window))
+        was_interrupted = outages.interrupt(accountant.registration.name, metric, start, end)
+    return "the window before was interrupted, so who is returning is unknown" if was_interrupted else None

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from itertools import takewhile
 
-from stream_dp.engine.carried_entries import CarriedEntries, status_is_unknown
+from stream_dp.engine.carried_entries import CarriedEntries, why_status_is_unknown
 from stream_dp.engine.carried_state import CarriedState, skipping_steps
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.cut_off import CutOff
@@ -53,8 +53,8 @@ class Releaser:
         until = time.monotonic() + seconds
         self._free_ended_shares()
         while (stored := self._accountant.stored(*windows[0])) is None:
-            if status_is_unknown(self._accountant, *windows[0]):
-                self.withhold(*windows[0], "the window before has no release, so who is returning is unknown", shards)
+            if reason := why_status_is_unknown(self._accountant, self._outages, *windows[0]):
+                self.withhold(*windows[0], reason, shards)
                 continue
             windows = self._up_to_a_released_one(windows)
             group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0.0
@@ -70,6 +70,10 @@ class Releaser:
                         break
                     # What a metric leaves at its end changes the price of the windows after it.
                     if group.ends_a_metric:
+                        break
+                    # A metric's first window here may follow one that leaves it to be withheld, above.
+                    is_later = len(group) and metric not in entered
+                    if is_later and why_status_is_unknown(self._accountant, self._outages, metric, window):
                         break
                     # 2. Note who enters. Collect the exact totals, in which the shards have bounded every user.
                     collected = self._enter(price, entered, shards) or self._collect(price, used, shards)

@@ -164,3 +164,9 @@ def test_no_spec_is_printed_whose_shares_cannot_be_had(cli, margin, said):
     result = cli("plan", "spec.toml", "--shares")
     assert (result.code, result.out) == (2, "")
     assert said in result.err
+
+
+def test_a_reserve_that_comes_late_leaves_the_running_metrics_enough_to_go_on(redis):
+    only_people = {"metrics": {"people": METRICS["people"]}}
+    run(spec_of() | only_people, 1, 29, redis)
+    assert [each.status for each in run(spec_of({"reserve": 0.1}) | only_people, 29, 31, redis)] == ["published"] * 2

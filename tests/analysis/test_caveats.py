@@ -1,6 +1,7 @@
 """What is left of each interval under a caveat, in releases and in roll-ups."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -159,3 +160,12 @@ def test_the_parquet_of_a_run_carries_caveats_what_was_kept_and_being_a_trial(ca
         (None, 0.99, False, True),
         ("cut", 0.5, True, True),
     ]
+
+
+@pytest.mark.parametrize(("per_user", "has_low"), [("sum", True), ("min", False)])
+def test_an_outage_leaves_nothing_known_of_a_users_own_value(per_user, has_low):
+    noisy = replace(read_content(caveated("interrupted")), per_user=per_user)
+    release = release_from(noisy, ["sum", "mean", "histogram"])
+    assert ends(release, "mean") == ([0, 0], [10, 10])
+    assert ends(release, "histogram") == ([[0, 0]] * 2, [UNKNOWN] * 2)
+    assert (ends(release, "sum")[0] != UNKNOWN) == has_low

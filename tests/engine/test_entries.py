@@ -1,5 +1,7 @@
 """Users' entries commit with each release, go in order, and are never guessed."""
 
+from dataclasses import replace
+
 import pytest
 
 from stream_dp import DefinitionChangedError, UsageError, load_spec
@@ -8,6 +10,10 @@ from stream_dp.errors import MetricFaultError, UnavailableError
 from stream_dp.privacy.entries import state
 from stream_dp.store.ledger.accountant import Accountant
 from stream_dp.store.ledger.journal import OF_ENTRIES, Journal
+from stream_dp.store.ledger.ledger import Ledger
+from stream_dp.store.ledger.registry import Registrar
+from stream_dp.store.redis.connection import Server
+from stream_dp.store.storage.choice import StorageChoice
 from tests.support.over_time import run_exactly
 from tests.support.services import START, events
 from tests.support.specs import document, make_spec
@@ -183,3 +189,41 @@ def test_a_keys_file_may_span_the_entry_and_the_row_and_has_every_status(ledger,
         ("rest", "new", "rest", 1),
         ("rest", "returning", "rest", 1),
     ]
+
+
+def test_the_window_after_an_outage_calls_nobody_resurrected(site):
+    """Five users are there in every window, and an outage covers the second and third."""
+    spec = spec_with({"period": "2h"}, window="10m", by=["entry.status"], entry={})
+    outage = [1000 * (START + at) for at in (700, 1800)]
+    site.redis.client.zadd("stream-dp:stream:s:outages", {"{} {}".format(*outage): outage[1]})
+    with site.serve(spec) as served:
+        served.send(events(5, 5))
+        for window in range(1, 6):
+            site.seconds = 600 * window + 10
+            served.send(events(5 * (window > 2), site.seconds) or events(1, 0))
+            releases = served.releases(window)
+    assert users(releases) == [[5, 0, 0], [0, 0, 0], None, None, [0, 5, 0]]
+    assert releases[3]["reason"] == "the window before was interrupted, so who is returning is unknown"
+
+
+def test_a_spec_that_lacks_the_metric_deletes_its_entries_only_with_amend(ledger, redis):
+    run(ledger, 0, 2)
+    without = replace(spec_with(), metrics=make_spec({"other": {"window": "10s"}}).metrics)
+    with pytest.raises(
+        DefinitionChangedError, match=r"metrics\.m is missing, and removing it deletes its users' entries"
+    ):
+        Registrar(ledger, 0).register([without])
+    assert users(run(ledger, 2, 3)) == [[1, 1, 1, 0]]
+    Registrar(ledger, 0, amend=True).register([without])
+    assert not redis.client.exists(JOURNAL)
+
+
+def test_a_run_stops_at_a_missing_file_of_entries_and_goes_on_once_it_is_back(redis, tmp_path):
+    ledger = Ledger(Server(redis.url), storage=StorageChoice(str(tmp_path / "storage")))
+    run(ledger, 0, 2)
+    file = min((tmp_path / "storage").rglob("*.-2.*"))
+    file.rename(tmp_path / "away")
+    with pytest.raises(MetricFaultError, match="a file with the entries of m is missing or altered; restore it"):
+        run(ledger, 2, 3)
+    (tmp_path / "away").rename(file)
+    assert users(run(ledger, 2, 3)) == [[1, 1, 1, 0]]

@@ -79,7 +79,12 @@ def _ratio(level: LevelEstimate, stat: str) -> Estimate:
     count, doubt = _with_margin(level, "users" if level.level.dimensions else "count")
     margin = np.where((count > doubt).reshape(-1, *[1] * (value.ndim - 1)), margin, np.inf)
     bounds = level.noisy.bounds if stat == "mean" else (0, centre(level.noisy.bounds)[1] ** 2)
-    return within(value, value - margin, value + margin, bounds)
+    high = value + margin
+    if stat == "variance" and level.noisy.automatic:
+        # What bounding takes from a variance is the same in every window, so no number of releases shows it.
+        unseen = np.subtract(level.level.stats[stat]["high"], level.level.stats[stat]["value"])
+        high = np.maximum(high, value + unseen)
+    return within(value, value - margin, high, bounds)
 
 
 def _quantile(level: LevelEstimate, fraction: float) -> Estimate:

@@ -54,15 +54,20 @@ def widened(stat: str, estimate: Estimate, parts: NoisyParts) -> Estimate:
         return estimate
     only_interrupted = caveats == [Caveat.INTERRUPTED]
     ends: dict[str, float | None]
-    if stat in ("count", "users", "histogram", "funnel"):
+    if stat == "histogram" and parts.per_user and Caveat.INTERRUPTED in caveats:
+        # Missing events move a user to another bucket.
+        ends = {"low": 0.0, "high": None}
+    elif stat in ("count", "users", "histogram", "funnel"):
         ends = {"high": None}
     elif stat == "sum":
         # Missing events can only have lowered a sum of values that are never negative. Bounding pulls either way.
-        ends = {"high": None} if only_interrupted and parts.bounds[0] >= 0 else {"low": None, "high": None}
-    elif only_interrupted:
-        ends = {}
+        is_lowered = only_interrupted and parts.bounds[0] >= 0 and parts.per_user in (None, "sum", "count", "max")
+        ends = {"high": None} if is_lowered else {"low": None, "high": None}
     elif stat in FUNNEL_STATS:
         ends = {"low": 0.0, "high": 1.0}
+    elif only_interrupted and not parts.per_user:
+        # The events that came are as they were sent, but a user's value is made from all of theirs.
+        ends = {}
     else:
         low, high = (0.0, centre(parts.bounds)[1] ** 2) if stat == "variance" else parts.bounds
         ends = {"low": low, "high": high}

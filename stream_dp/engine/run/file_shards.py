@@ -75,8 +75,11 @@ class FileShards(Shards):
         for actor in self.actors:
             actor.call(FileShard.forget, released)
 
-    def read(self, pieces: Iterable[Piece], bad_rows: BadRows, progress: Callable[[int], None]) -> Report:
-        """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first."""
+    def read(self, pieces: Iterable[Piece], bad_rows: BadRows, quote: bool, progress: Callable[[int], None]) -> Report:
+        """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first.
+
+        Without `quote`, only an error that stops at the first bad row shows a cell's text.
+        """
         report, queue = Report(), enumerate(pieces)
         calls: dict[Future[Any], Actor[FileShard]] = {}
         reading: dict[Future[Any], tuple[int, str, int]] = {}
@@ -103,12 +106,13 @@ class FileShards(Shards):
                 progress(size)
         if bad and bad_rows is BadRows.STOP:
             raise InputError(f"{bad[0][2]}. Nothing was spent. Mend the row, or pass --skip-bad-rows")
+        messages = [message if quote else without_quotes(message) for *_, message in bad]
         if bad and bad_rows is BadRows.SKIP_A_FEW:
             census = Census()
             for part in self.ask(FileShard.census):
                 census.add(part)
-            check_unreadable_share(census, bad[0][2])
-        for _, _, message in bad:
-            log.warning("skipped %s", without_quotes(message) if bad_rows is BadRows.SKIP_A_FEW else message)
+            check_unreadable_share(census, messages[0])
+        for message in messages:
+            log.warning("skipped %s", message)
         self.ask(FileShard.finish)
         return report

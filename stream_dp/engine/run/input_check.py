@@ -55,6 +55,11 @@ def describe(source: str, error: RowError) -> str:
     return f"{source}: line {error.line}: {f'{error.field}: ' if error.field else ''}{error.cause}"
 
 
+def may_quote(allow_empty: bool, dry_run: bool, is_first: bool) -> bool:
+    """An unattended job's stderr is a log, and logs quote nothing from the input."""
+    return dry_run or (is_first and not allow_empty)
+
+
 def check_input(spec: Spec, wanted: Wanted, report: Report, allow_empty: bool, dry_run: bool, is_first: bool) -> None:
     """`is_first` says that the stream has no release yet."""
     total = report.rows.total()
@@ -65,8 +70,7 @@ def check_input(spec: Spec, wanted: Wanted, report: Report, allow_empty: bool, d
         log.info("%s unreadable: %s%s", f"{rows:,}", f"{source}: " if source else "", cause)
 
     may_stop = not allow_empty and (is_first or dry_run or not report.count("accepted"))
-    # An unattended job's stderr is a log, and logs quote nothing from the input.
-    quote = dry_run or (is_first and not allow_empty)
+    quote = may_quote(allow_empty, dry_run, is_first)
     doubts = []
     if report.outside and 2 * report.rows[fates.OUT_OF_RANGE] > total:
         first, last = (format_instant(instant)[:10] for instant in report.outside)

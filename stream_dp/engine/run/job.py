@@ -16,7 +16,7 @@ from stream_dp.engine.limits import Limits
 from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
-from stream_dp.engine.run.input_check import BadRows, check_input
+from stream_dp.engine.run.input_check import BadRows, check_input, may_quote
 from stream_dp.engine.run.placement import cluster_for
 from stream_dp.engine.run.releasing import release_all
 from stream_dp.engine.run.time_range import parse_range, windows_in
@@ -177,8 +177,9 @@ class Job:
                 result(*call)
             shards = FileShards(actors, self._read, reach_ledger)
             is_first = not ReleaseStore(self._ledger, self._spec.stream.name).latest()
+            quote = may_quote(checks.allow_empty, checks.dry_run, is_first)
             with progress or nullcontext(lambda size: None) as advance:
-                report = shards.read(pieces, checks.bad_rows(is_first), advance)
+                report = shards.read(pieces, checks.bad_rows(is_first), quote, advance)
             chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
             check_input(chosen, self.wanted, report, checks.allow_empty, checks.dry_run, is_first)
             if checks.dry_run:

@@ -68,8 +68,11 @@ class Heartbeat:
     def beat(self) -> None:
         with self._beating:
             self._probe()
-            now, here = self._server.now(), steady()
-            froze, woke = self._pulse.latest_freeze()
+            # A freeze between these readings would put the outage in the wrong place.
+            while True:
+                (froze, woke), now, here = self._pulse.latest_freeze(), self._server.now(), steady()
+                if self._pulse.latest_freeze()[0] == froze:
+                    break
             absence, was_cut_off = Absence(), self._is_cut_off
             if froze > self._reported_freeze:
                 absence = Absence(here - froze, max(here - woke, 0), LONGEST_GAP)

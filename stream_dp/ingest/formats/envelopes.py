@@ -65,9 +65,9 @@ def members_of(text: Any) -> Mapping[str, Any]:
 
 
 def _member(part: bytes) -> tuple[str, bytes]:
-    text = part.decode().lstrip()
+    text = part.decode(errors="surrogateescape").lstrip()
     name, end = json.JSONDecoder().raw_decode(text) if text.startswith('"') else ("", 0)
-    return name, text[end:].lstrip().removeprefix(":").encode()
+    return name, text[end:].lstrip().removeprefix(":").encode(errors="surrogateescape")
 
 
 def opened(envelopes: Sequence[object], path: str) -> list[object]:

@@ -67,6 +67,7 @@ class NoisyParts:
     kept: float | None = None
     # Only for the parts that have any.
     caveats: Mapping[Kind, frozenset[Caveat]] = field(default_factory=dict)
+    per_user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,4 +104,4 @@ def in_units(level: Level, mechanism: Mechanism, steps: dict[Part, Floats]) -> N
     }
     metric = level.metric
     bounds = (-level.max_norm, level.max_norm) if level.max_norm else metric.value_range or (-1.0, 1.0)
-    return NoisyParts(parts, metric.noise, bounds, metric.edges)
+    return NoisyParts(parts, metric.noise, bounds, metric.edges, per_user=metric.per_user)

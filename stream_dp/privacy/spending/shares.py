@@ -61,6 +61,9 @@ def reserve(
     asked = sum(wanted.values())
     if asked > unspent:
         wanted = {name: units * unspent // asked for name, units in wanted.items()}
+    if any(used.values()):
+        # Late in a period, a reserve must not take all that the running metrics have left.
+        kept = min(kept, max(unspent - asked, 0) // 2)
     equal = max(unspent - asked - kept, 0) // max(len(shares) - len(wanted), 1)
     return {name: used[name] + wanted.get(name, equal) for name in shares}
 

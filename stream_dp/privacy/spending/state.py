@@ -67,6 +67,10 @@ class StateLostError(StreamDPError):
     """Part of the carried state is gone, so what users have left is unknown."""
 
 
+class StateFileError(StateLostError):
+    """A file of the carried state is missing or altered. The operator may be able to bring it back."""
+
+
 @dataclass(frozen=True)
 class Past:
     """What the ledger says of the period's stored state.

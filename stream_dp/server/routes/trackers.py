@@ -56,11 +56,14 @@ async def _take(context: Context, stream: ServedStream, tracker: Tracker, call: 
     events: list[Event] = []
 
     def lines(content: bytes, arrived: int) -> list[bytes]:
+        given: object = key
         try:
             upload = tracker.unpack(call, content, request)
-            _check_key(context, stream, key or upload.key)
+            _check_key(context, stream, given := key or upload.key)
             events[:] = corrected_events(upload, arrived, stream.registration.spec.stream)
         except ValueError:
+            # Without a key, the answer must be the one for a stream that is not served.
+            _check_key(context, stream, given)
             raise InputError("the body is not an event or a batch in the form that this route takes") from None
         return list(map(as_line, events))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from stream_dp.errors import LeaseError
 from stream_dp.privacy.noise.noisy import Record
-from stream_dp.privacy.spending.state import StateLostError
+from stream_dp.privacy.spending.state import StateFileError, StateLostError
 from stream_dp.store.keys import CHUNK_BYTES, StreamKeys
 from stream_dp.store.ledger.journal_files import field_of, write_record
 from stream_dp.store.ledger.ledger import Ledger
@@ -94,7 +94,7 @@ class Records:
             return self.ledger.require_storage().journals(self.stream).read(pointer)
         except DamagedFileError as error:
             log.warning("%s: %s", self.stream, error)
-            raise StateLostError from None
+            raise StateFileError from None
 
     def stage(self, record: Record, users: Partitions = EVERYONE) -> RecordPointer:
         """Store a record. It has no effect until a committed step points to it."""

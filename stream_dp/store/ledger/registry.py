@@ -180,6 +180,11 @@ class Registrar:
         keys = StreamKeys(spec.stream.name)
         for metric, period in sorted(stored_journals(self.ledger, keys)):
             if metric not in spec.metrics:
+                if period == OF_ENTRIES and not self.amend:
+                    raise DefinitionChangedError(
+                        f"{spec.source}: metrics.{metric} is missing, and removing it deletes its users' entries for "
+                        "good. Restore it, or pass --amend"
+                    )
                 change.deleted.append(keys.journal(metric, period))
                 until = "for good, as its entries are gone" if period == OF_ENTRIES else "until its next period"
                 change.notices.append(

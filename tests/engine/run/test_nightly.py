@@ -91,9 +91,10 @@ def test_a_first_run_is_strict(run, case):
         run(HARMLESS[case])
 
 
-def test_skipped_rows_are_reported_by_field_and_cause(nightly, caplog):
+@pytest.mark.parametrize("lifted", [False, True])
+def test_skipped_rows_are_reported_by_field_and_cause(nightly, caplog, lifted):
     caplog.set_level(logging.INFO)
-    nightly(good(5, os="iOS") + [row(0, ms="x")] * 25)
+    nightly(good(5, os="iOS") + [row(0, ms="x")] * 25, skip_bad_rows=lifted, allow_empty=lifted)
     assert "25 unreadable: ms: is not a number" in caplog.messages
     assert "some differ from a listed one only in spelling, which --dry-run shows" in caplog.text
     assert "iOS" not in caplog.text

@@ -191,3 +191,13 @@ def test_the_manuals_spec_counts_each_of_segments_ids_once(redis):
     with stepped(redis, load_spec(spec), seconds=2 * 86_400) as service:
         [release] = service.served.releases(1)
     assert release["stats"]["users"]["value"] == [0, 2]
+
+
+def test_an_event_with_bytes_that_are_not_text_beside_a_nan_harms_no_other(service):
+    body = json.dumps({"writeKey": KEY, "batch": [event(), event(a=float("nan"), distinct_id="?")]}).encode()
+    assert fates(service.post(f"{SEGMENT}/batch", content=body.replace(b'"?"', b'"\xff"')))["accepted"] == 1
+
+
+def test_without_a_key_a_malformed_body_does_not_show_which_streams_are_served(service):
+    replies = [service.post(f"/v1/streams/{name}/segment/v1/batch", content=b"{") for name in ("s", "unknown")]
+    assert [reply.status_code for reply in replies] == [401, 401]

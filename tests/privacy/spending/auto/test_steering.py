@@ -83,7 +83,8 @@ def test_the_interval_of_a_variance_allows_for_a_tail_that_no_profile_can_see():
     found = list(Simulated(1, stats=["variance"], value="value", range=[0, 1e5]).releases(days))
     truth = [day.value.var() for day in days]
     assert np.median(column(found, "variance") / truth) < 0.9
-    assert np.all(truth < column(found, "variance", "high"))
+    for each in (found, stream_dp.estimate(found)):
+        assert np.all(truth < column(each, "variance", "high"))
 
 
 def test_a_variance_has_a_tight_interval_where_the_bound_covers_the_range():
