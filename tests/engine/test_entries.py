@@ -196,11 +196,13 @@ def test_the_window_after_an_outage_calls_nobody_resurrected(site):
     spec = spec_with({"period": "2h"}, window="10m", by=["entry.status"], entry={})
     outage = [1000 * (START + at) for at in (700, 1800)]
     site.redis.client.zadd("stream-dp:stream:s:outages", {"{} {}".format(*outage): outage[1]})
-    with site.serve(spec) as served:
-        served.send(events(5, 5))
-        for window in range(1, 6):
-            site.seconds = 600 * window + 10
-            served.send(events(5 * (window > 2), site.seconds) or events(1, 0))
+    for window in range(6):
+        site.seconds = 600 * window + 10
+        # The test's restarts are no outages.
+        site.redis.client.hset("stream-dp:stream:s", "beat_at", 2**50) if window else None
+        with site.serve(spec) as served:
+            if window not in (1, 2):
+                served.send(events(5, site.seconds))
             releases = served.releases(window)
     assert users(releases) == [[5, 0, 0], [0, 0, 0], None, None, [0, 5, 0]]
     assert releases[3]["reason"] == "the window before was interrupted, so who is returning is unknown"

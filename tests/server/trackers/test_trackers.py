@@ -9,12 +9,12 @@ import zlib
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
 from stream_dp.spec.load import load_spec
+from stream_dp.spec.tracker_templates import Tracker, tracker_template
 from tests.support.served import live_spec, served
 from tests.support.services import START
 from tests.support.specs import make_spec
@@ -179,9 +179,9 @@ def test_with_no_stream_in_its_path_segments_key_must_reach_just_one(ledger, tmp
         assert (other.status_code, other.text) == (401, absent.text)
 
 
-def test_the_manuals_spec_counts_each_of_segments_ids_once(redis):
-    text = (Path(__file__).parents[3] / "docs/trackers.md").read_text().split("```toml\n")[1].partition("```")[0]
-    spec = tomllib.loads(text)
+def test_the_templates_spec_counts_each_of_segments_ids_once(redis):
+    spec = tomllib.loads(tracker_template(Tracker.SEGMENT))
+    spec["metrics"] = {"daily_users": spec["metrics"]["daily_users"]}
     spec["budget"]["start"], spec["stream"]["grace"] = datetime.fromtimestamp(START, UTC), "0s"
     ids = [{"userId": "ann", "anonymousId": "a1"}, {"userId": "ann", "anonymousId": "a2"}, {"anonymousId": "a3"}]
     batch = [{"event": "buy", "timestamp": at(0), "properties": {"region": "us"}} | each for each in ids]

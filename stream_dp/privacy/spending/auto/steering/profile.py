@@ -30,6 +30,8 @@ _STOPS = np.minimum(_STARTS + _RUN_LENGTHS[:, None], BUCKETS)
 _FAR, _BEYOND_DOUBT = 3, 6.2
 # Few runs are tried among the counts of ¼ to 128 events a window, so noise seldom reaches this there.
 _USUAL_COUNTS, _FAINT = slice(28, 47), 4.3
+# The heaviest users, as a part of all, who are too few to say where the users were.
+_RARE = 0.03
 # Users are forgotten once the log of the odds that they are still there has fallen by this much.
 _REFUTED = -2.5
 # Past the end of a run, users are taken to thin out by a factor a bucket. For counts it goes from the first figure to
@@ -96,6 +98,15 @@ def faint_counts(noisy: Floats, stddev: float) -> Floats:
     best, first = divmod(int(scores.argmax()), BUCKETS)
     is_in_run = (first <= _STARTS) & (_STOPS[best, first] > _STARTS) & (scores.max() > _FAINT * stddev)
     return np.where(is_in_run, np.maximum(usual, 0), 0)
+
+
+def without_a_faint_tail(users: Floats, stddev: float, before: Histogram) -> Floats:
+    """A run can reach on over a few buckets by chance. Past where users were before, it must stand out by itself."""
+    if not before:
+        return users
+    is_new = np.flatnonzero(np.cumsum(before[::-1])[::-1] >= _RARE * sum(before))[-1] < _STARTS
+    is_clear = users[is_new].sum() >= _FAINT * stddev * math.sqrt(np.count_nonzero(users[is_new]))
+    return users if is_clear or not users[~is_new].any() else users * ~is_new
 
 
 def unrefuted(before: Histogram, users: Floats, noisy: Floats, stddev: float) -> Floats:

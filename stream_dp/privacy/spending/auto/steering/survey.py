@@ -66,6 +66,8 @@ class Survey:
         drawn, before, counts = pooled(self._draws), self._before[number], self._blocks[number].counts
         if counts and not before and not users.any():
             users = profile.faint_counts(drawn.value[number], drawn.stddev)
+        if not counts:
+            users = profile.without_a_faint_tail(users, drawn.stddev, before)
         heavier = profile.unrefuted(before, users, drawn.value[number], drawn.stddev)
         filled = np.maximum(profile.with_tails(users, drawn.stddev, counts), heavier)
         return tuple(filled.tolist()) if users.any() else ()
