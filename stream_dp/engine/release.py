@@ -19,6 +19,7 @@ from stream_dp.privacy.noise.noisy import Caveat
 from stream_dp.privacy.noise.remembered import Remembered, remembered_keys
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending.state import Collected, StateLostError
+from stream_dp.spec.metric.entry import STATUS
 from stream_dp.store.ledger.accountant import Accountant, Outcome
 from stream_dp.store.ledger.freeing import free_ended_shares
 from stream_dp.store.ledger.group import Group, Price, Withheld
@@ -65,15 +66,7 @@ class Releaser:
                 with blamed_on(metric):
                     # 1. Price the window, from the spec and the ledger alone.
                     price = group.price(metric, window)
-                    # State is stored once a commit, so a window that starts from other state waits for the next.
-                    if metric in used and not used[metric].leads_to(price):
-                        break
-                    # What a metric leaves at its end changes the price of the windows after it.
-                    if group.ends_a_metric:
-                        break
-                    # A metric's first window here may follow one that leaves it to be withheld, above.
-                    is_later = len(group) and metric not in entered
-                    if is_later and why_status_is_unknown(self._accountant, self._outages, metric, window):
+                    if len(group) and self._waits_for_the_next_group(price, group, used, entered):
                         break
                     # 2. Note who enters. Collect the exact totals, in which the shards have bounded every user.
                     collected = self._enter(price, entered, shards) or self._collect(price, used, shards)
@@ -99,6 +92,17 @@ class Releaser:
                 self._free_ended_shares()
                 return outcomes
         return [stored]
+
+    def _waits_for_the_next_group(
+        self, price: Price, group: Group, used: dict[str, CarriedState], entered: dict[str, CarriedEntries]
+    ) -> bool:
+        # State is stored once a commit, and what a metric leaves at its end changes the price of later windows.
+        if (price.metric in used and not used[price.metric].leads_to(price)) or group.ends_a_metric:
+            return True
+        # `entry.status` goes by the release before. Only in `serve` can one in this group have been interrupted.
+        if price.metric in entered:
+            return self._outages is not None and STATUS in price.revision.definition.given_by
+        return why_status_is_unknown(self._accountant, self._outages, price.metric, price.window) is not None
 
     def _free_ended_shares(self) -> None:
         if self._may_have_ended:

@@ -194,16 +194,17 @@ def test_a_keys_file_may_span_the_entry_and_the_row_and_has_every_status(ledger,
 def test_the_window_after_an_outage_calls_nobody_resurrected(site):
     """Five users are there in every window, and an outage covers the second and third."""
     spec = spec_with({"period": "2h"}, window="10m", by=["entry.status"], entry={})
-    outage = [1000 * (START + at) for at in (700, 1800)]
-    site.redis.client.zadd("stream-dp:stream:s:outages", {"{} {}".format(*outage): outage[1]})
-    for window in range(6):
+    for window in (0, 3, 4):
         site.seconds = 600 * window + 10
-        # The test's restarts are no outages.
-        site.redis.client.hset("stream-dp:stream:s", "beat_at", 2**50) if window else None
-        with site.serve(spec) as served:
-            if window not in (1, 2):
-                served.send(events(5, site.seconds))
-            releases = served.releases(window)
+        with site.serve(spec, ingest_only=True) as served:
+            served.send(events(5, site.seconds))
+        # The test's own restarts are no outages.
+        site.redis.client.hset("stream-dp:stream:s", "beat_at", 2**50)
+    start, end = (1000 * (START + at) for at in (700, 1800))
+    site.redis.client.zadd("stream-dp:stream:s:outages", {f"{start} {end}": end})
+    site.seconds = 3010
+    with site.serve(spec) as served:
+        releases = served.releases(5)
     assert users(releases) == [[5, 0, 0], [0, 0, 0], None, None, [0, 5, 0]]
     assert releases[3]["reason"] == "the window before was interrupted, so who is returning is unknown"
 

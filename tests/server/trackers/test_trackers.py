@@ -189,8 +189,8 @@ def test_the_templates_spec_counts_each_of_segments_ids_once(redis):
         reply = http.post("/v1/streams/app/segment/v1/batch", json={"batch": batch}, auth=("any key", ""))
         assert fates(reply) == {"accepted": 3}
     with stepped(redis, load_spec(spec), seconds=2 * 86_400) as service:
-        [release] = service.served.releases(1)
-    assert release["stats"]["users"]["value"] == [0, 2]
+        release, *_ = service.served.releases(1)
+    assert release["stats"]["users"]["value"] == [2]
 
 
 def test_an_event_with_bytes_that_are_not_text_beside_a_nan_harms_no_other(service):
