@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from stream_dp.errors import (
     AccessError,
     BacklogError,
+    ComparisonError,
     DefinitionChangedError,
     InputError,
     InputTooLargeError,
@@ -24,7 +25,7 @@ from stream_dp.errors import (
 
 if TYPE_CHECKING:
     from stream_dp.analysis.plan import Plan
-    from stream_dp.api import estimate, plan, plot, retention, rollup, run, to_table
+    from stream_dp.api import compare, estimate, plan, plot, retention, rollup, run, to_table
     from stream_dp.client import Client, SendResult
     from stream_dp.release import Release
     from stream_dp.spec.load import load_spec
@@ -34,6 +35,7 @@ __all__ = [
     "AccessError",
     "BacklogError",
     "Client",
+    "ComparisonError",
     "DefinitionChangedError",
     "InputError",
     "InputTooLargeError",
@@ -50,6 +52,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedFormatError",
     "UsageError",
+    "compare",
     "estimate",
     "load_spec",
     "plan",
@@ -67,6 +70,7 @@ _HOMES = {
     "Release": "release",
     "SendResult": "client",
     "Spec": "spec.model",
+    "compare": "api",
     "estimate": "api",
     "load_spec": "spec.load",
     "plan": "api",

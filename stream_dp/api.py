@@ -102,6 +102,23 @@ def estimate(releases: Iterable[Release], *, hindsight: bool = False) -> list[Re
     return estimate_all(releases, hindsight)
 
 
+def compare(
+    release: Release, control: str | int | bool, *, field: str | None = None, step: int | None = None
+) -> pa.Table:
+    """A row for each key but the control, with its `difference` from that and its `relative` difference.
+
+    The 95% intervals cover both sampling and noise. `field` names the key field with the variants, if several have the
+    control. A funnel is compared on the users who reached its last step, or `step`. It costs nothing. Raises
+    ComparisonError, with the reason, for a release that does not have one value for each user.
+    """
+    from stream_dp.analysis.comparison.compare import comparison
+    from stream_dp.analysis.comparison.table import comparison_table
+
+    if not isinstance(release, Release):
+        raise UsageError(f"compare takes one release, such as releases[-1], and not a {type(release).__name__}")
+    return comparison_table(comparison(release, control, field, step))
+
+
 def retention(releases: Iterable[Release]) -> pa.Table:
     """A row for each cohort, key and age: the cohort's `size`, its `users` at that age, and their `rate`.
 

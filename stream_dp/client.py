@@ -20,6 +20,8 @@ from stream_dp.release import Release
 from stream_dp.user_state import shared_token
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from stream_dp.sending.delivery import Sender
 
 log = logging.getLogger(__name__)
@@ -207,6 +209,31 @@ class Client:
             for value in (values if isinstance(values, list | tuple) else [values])
         ]
         return Release(self._json("GET", _route(stream, "rollup"), params=params))
+
+    def compare(
+        self,
+        stream: str,
+        metric: str,
+        control: str | int | bool,
+        *,
+        field: str | None = None,
+        step: int | None = None,
+        end: str | date | None = None,
+    ) -> pa.Table:
+        """As `stream_dp.compare`, for the metric's latest window or the one that ends at `end`."""
+        from stream_dp.analysis.comparison.table import comparison_table
+
+        return comparison_table(self.comparison(stream, metric, control=control, field=field, step=step, end=end))
+
+    def comparison(self, stream: str, metric: str, *, end: str | date | None = None, **choices: Any) -> dict[str, Any]:
+        """What `compare` makes its table from, as the route sends it."""
+        params = _given(metric=metric, to=end, **choices)
+        try:
+            found: dict[str, Any] = self._json("GET", _route(stream, "compare"), params=params)
+        except errors.RollupError as refusal:
+            # Both have the status 409.
+            raise errors.ComparisonError(str(refusal)) from None
+        return found
 
     def _backoff(self) -> Backoff:
         return Backoff(self._retry_for if self._answered else min(self._retry_for, FIRST_CONTACT_SECONDS))

@@ -32,6 +32,10 @@ class RollupError(UsageError):
     """The releases do not add up to anything meaningful."""
 
 
+class ComparisonError(UsageError):
+    """The release's keys cannot be compared, or not with this control."""
+
+
 class InputError(StreamDPError):
     """Events cannot be read. Nothing was spent."""
 

@@ -48,6 +48,8 @@ class Release:
     each: str | None = None
     other: str | None = None
     per_user: str | None = None
+    # True for a mean without `per_user` whose bounds let no user count as more than one event.
+    by_user: bool = False
     dimensions: int | None = None
     remember: bool | int = False
     cumulative: bool = False

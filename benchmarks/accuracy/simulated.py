@@ -12,6 +12,7 @@ from stream_dp.analysis.release_fields import published_fields
 from stream_dp.privacy.accounting.cost import UNITS
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.open_windows import layouts_of
+from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import WindowState
 from stream_dp.privacy.noise.noiser import Noiser
 from stream_dp.privacy.spending import spending_for
@@ -31,21 +32,30 @@ class Events(NamedTuple):
 
 
 class Simulated:
-    """A daily metric by `keys` listed keys, with a `share` of (4, 1e-6) for each period of so many `windows`."""
+    """A daily metric by `keys` listed keys, with a `share` of (`epsilon`, 1e-6) for each period of `windows`."""
 
-    def __init__(self, keys: int, windows: int = 28, share: float = 1, seed: int = 0, **metric: Any) -> None:
+    def __init__(
+        self, keys: int, windows: int = 28, share: float = 1, seed: int = 0, epsilon: float = 4, **metric: Any
+    ) -> None:
         metric = {"window": "1d", "by": ["key"], "keys": {"key": list(range(keys))}, "stats": ["count"]} | metric
-        budget = {"epsilon": 4, "delta": 1e-6, "start": "2024-01-01", "period": f"{windows}d", "renew": True}
+        budget = {"epsilon": epsilon, "delta": 1e-6, "start": "2024-01-01", "period": f"{windows}d", "renew": True}
         spec = load_spec({"stream": {"name": "s", "user": "user"}, "budget": budget, "metrics": {"m": metric}})
         self.windows, self._layout = windows, layouts_of(spec)["m"]
         self._spending, self._sampler = spending_for(spec.metrics["m"], keys), SeededNoise(seed)
         self._noiser = Noiser(spec, "m", self._sampler)
-        self._share = partial(Share, spec.budget, windows, int(share * UNITS), 0)
+        self._share = partial(Share, spec.budget, windows, int(share * UNITS), int(share * UNITS) // windows)
         self.check_stddev = self._spending.check_stddev(self._share())
-        self._states = {each: self._spending.new_state(each, windows) for each in self._spending.carries}
+        self.forget()
 
     def visit(self, action: Callable[..., Any]) -> list[Any]:
         return [action(self._states, self._window.totals)]
+
+    def totals(self) -> list[Totals]:
+        return [self._window.totals()]
+
+    def forget(self) -> None:
+        """The next `releases` are those of a new metric."""
+        self._states = {each: self._spending.new_state(each, self.windows) for each in self._spending.carries}
 
     def releases(self, windows: Iterable[Events]) -> Iterator[Release]:
         spent = 0

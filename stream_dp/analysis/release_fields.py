@@ -27,6 +27,7 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
         "dimensions": metric.dimensions,
         "cumulative": spending_for(metric).accumulates,
         "per_user": metric.per_user,
+        "by_user": metric.is_mean_by_user,
     }
     stated |= {"remember": metric.remember, "each": metric.each, "other": metric.other}
     fields |= {"bounds": release.verdict.stated} if release.verdict else {}

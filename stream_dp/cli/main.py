@@ -10,7 +10,22 @@ from typing import Annotated
 
 import typer
 
-from stream_dp.cli import budget, demo, export, init, plan, report, rollup, run, send, serve, subscribe, terminal, tune
+from stream_dp.cli import (
+    budget,
+    compare,
+    demo,
+    export,
+    init,
+    plan,
+    report,
+    rollup,
+    run,
+    send,
+    serve,
+    subscribe,
+    terminal,
+    tune,
+)
 from stream_dp.cli.start_up import configure_libraries
 from stream_dp.errors import StreamDPError
 
@@ -34,6 +49,7 @@ for command in (
     subscribe.subscribe,
     export.export,
     rollup.rollup,
+    compare.compare,
     budget.budget,
 ):
     app.command()(command)

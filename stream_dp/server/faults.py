@@ -25,6 +25,7 @@ _STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (errors.FieldsChangedError, 412),
     (errors.InputError, 400),
     (errors.RollupError, 409),
+    (errors.ComparisonError, 409),
     (errors.UsageError, 422),
     (errors.BacklogError, 429),
     (errors.StreamDPError, 503),

@@ -163,5 +163,7 @@ def test_the_cookbook_shows_the_examples_own_spec():
     for block in re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "cookbook.md").read_text(), re.DOTALL):
         for table, entries in tomllib.loads(block).items():
             shown[table] = shown.get(table, {}) | entries
+    # The example has no experiment. The tests of `compare` run that recipe.
+    del shown["metrics"]["new_checkout"], shown["fields"]["bought"]
     alike = {name: SPEC["metrics"][name] for name in ("daily_users", "monthly_users")}
     assert shown | {"metrics": shown["metrics"] | alike} == SPEC

@@ -21,6 +21,7 @@ ROLES = {
     "/v1/streams/{stream}/releases": "read",
     "/v1/streams/{stream}/subscribe": "read",
     "/v1/streams/{stream}/rollup": "read",
+    "/v1/streams/{stream}/compare": "read",
     "/v1/streams/{stream}/recent": "read",
     "/v1/streams/{stream}/releases.csv": "read",
     "/v1/streams": "read",

@@ -5,13 +5,16 @@ import io
 import json
 import re
 
+from stream_dp import Release
+from stream_dp.analysis.comparison.compare import comparison
 from tests.support.processes import RedisProcess
 from tests.support.services import START, events, served_spec
 from tests.support.stepped import TOKENS, stepped
 
 NOISY = ("value", "low", "high")
 METRICS = {
-    "listed": {"by": ["k"], "keys": {"k": ["a", "b"]}, "value": "x", "range": [0, 9], "stats": ["sum", "mean", "p90"]},
+    "listed": {"by": ["k"], "keys": {"k": ["a", "b"]}, "value": "x", "range": [0, 9], "stats": ["sum", "mean", "p90"]}
+    | {"max_events": 1},
     "found": {"by": ["k"], "discover": True, "max_events": 1},
     "short": {"epsilon": 3, "delta": 1e-6, "share": 0.15},
 }
@@ -70,12 +73,23 @@ def everything(http, token):
     for path, methods in http.get("/openapi.json").json()["paths"].items():
         for method in methods:
             for metric in METRICS:
-                request = {"params": {"metric": metric}, "headers": {"Authorization": f"Bearer {token}"}}
+                request = {
+                    "params": {"metric": metric, "control": "b"},
+                    "headers": {"Authorization": f"Bearer {token}"},
+                }
                 with http.stream(method, path.format(stream="s", name="s"), **request) as reply:
                     # The length follows the digits of noisy values.
                     headers = {k: v for k, v in reply.headers.items() if k not in ("date", "content-length")}
                     seen[path, metric] = reply.status_code, headers, content(reply)
     return seen
+
+
+def without_comparison(seen, releases):
+    """Every number of a comparison is noisy. So it must be just what anyone can work out from the release."""
+    latest = Release([each for each in releases if each["metric"] == "listed"][-1])
+    *reply, document = seen[key := ("/v1/streams/{stream}/compare", "listed")]
+    assert document == comparison(latest, "b")
+    return seen | {key: (*reply, None)}
 
 
 def views(folder, sent, late):
@@ -87,7 +101,8 @@ def views(folder, sent, late):
         service.send(sent)
         releases = service.close_until(20, RELEASES)
         service.send(late)
-        return releases, everything(http, "read-token"), everything(http, "admin-token")
+        reader, admin = (everything(http, f"{role}-token") for role in ("read", "admin"))
+        return releases, without_comparison(reader, releases), admin
 
 
 def test_nothing_that_a_reader_can_reach_depends_on_exact_data(tmp_path):

@@ -90,7 +90,7 @@ def test_no_route_tells_a_streams_token_of_another_stream(ledger, tmp_path):
         for method, path in sorted(routes):
             urls = {re.sub(r"\{.*?\}", name, path) for name in ("ours", "company", "nothing")}
             queries = [{}, {"metric": "taps"}, {"metric": "nothing"}, {"stream": "nothing"}]
-            queries.append({"metric": "taps", "estimates": "true"})
+            queries.append({"metric": "taps", "estimates": "true", "control": "a"})
             for url, query in product(urls, queries):
                 for token in ("ours-read",) if query else ("ours-read", "ours-ingest", "wrong"):
                     status, text = ask(http, method, url, token, **query)
@@ -106,7 +106,7 @@ def test_no_route_tells_a_streams_token_of_another_stream(ledger, tmp_path):
                 replies = []
                 for asked in (name, "x" * len(name)):
                     url = re.sub(r"\{.*?\}", asked if place == "path" else "ours", path)
-                    query = {"metric": "taps"} | ({} if place == "path" else {place: asked})
+                    query = {"metric": "taps", "control": "a"} | ({} if place == "path" else {place: asked})
                     status, text = ask(http, method, url, token, **query)
                     assert not SECRET.search(text.replace(asked, "")), (method, url, query, token)
                     replies.append(status if status == 200 else (status, text.replace(asked, "")))

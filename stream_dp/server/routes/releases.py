@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from stream_dp.analysis.rollup import RollupChoice
 from stream_dp.errors import BacklogError, UsageError
+from stream_dp.reports.experiments import stored_comparison
 from stream_dp.reports.rollups import stored_rollup
 from stream_dp.server import release_reads
 from stream_dp.server.context import Context
@@ -109,5 +110,19 @@ def routes(context: Context) -> APIRouter:
         selection = RollupChoice.parse(by, stats, where)
         store = context.stream(stream).releases
         return context.heavy.response(partial(as_json, stored_rollup, store, metric, start, end, selection, trim))
+
+    @router.get("/compare")
+    def compare(
+        stream: str,
+        metric: str,
+        control: Annotated[str, Query(description="The key that the others are compared with.")],
+        field: Annotated[str | None, Query(description="The key field, if several have the control.")] = None,
+        step: Annotated[int | None, Query(description="The step of a funnel. Default: the last.")] = None,
+        end: Annotated[str | None, Query(alias="to", description="The window's end. Default: the latest.")] = None,
+    ) -> Response:
+        """Each key's difference from a control, with intervals that cover sampling and noise. It is free."""
+        context.check_metric(stream, metric)
+        store = context.stream(stream).releases
+        return context.heavy.response(partial(as_json, stored_comparison, store, metric, end, control, field, step))
 
     return router
