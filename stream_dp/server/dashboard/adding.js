@@ -18,6 +18,7 @@ export function stretch(windows, chosen) {
 function measure(level, stat) {
   const { columns, release } = level;
   if (stat === "histogram" || isQuantile(stat)) return columns.histogram?.edges.join();
+  if (release.steps) return undefined;
   if (stat === "count") return columns.count && "count";
   const isThere = stat in columns || (stat === "sum" && "centred_sum" in columns);
   return isThere ? `${release.range} ${release.dimensions} ${"bounds" in release}` : undefined;
@@ -41,6 +42,7 @@ export function obstacle(windows, stats) {
   if (windows.length === 0) return "Withheld windows have nothing to add up.";
   if (windows[0].release.every) return "These windows overlap, so they do not add up.";
   if (windows[0].release.cumulative) return "Running totals hold the earlier windows already.";
+  if (windows[0].release.steps) return "To add up a funnel over windows, use the command rollup.";
   if (stats.length > 0) return null;
   return windows[0].revision === windows.at(-1).revision
     ? "Only counts, sums and what is made from them add up over windows. A user may be in several."

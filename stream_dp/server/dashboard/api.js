@@ -15,6 +15,9 @@ export class Refusal extends Error {
   }
 }
 
+/** Whether a request that failed so is worth making again. */
+export const mayPass = (error) => !(error.status < 500) || [408, 429].includes(error.status);
+
 export const mayBeToken = (text) => /^[!-~]+$/.test(text);
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 

@@ -12,12 +12,27 @@ export const number = (value) => (isExtreme(value) ? scientific(value) : three(v
 export const compact = (value) => (isExtreme(value) ? scientific(value) : short(value));
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+const decimalsFor = (margin) => (margin > 0 ? Math.min(Math.max(1 - Math.floor(Math.log10(margin)), 0), 9) : 3);
+
 /** With as many decimals as the margin leaves meaningful. */
 export function measured(value, margin, roundingMode = "halfExpand") {
   if (Math.abs(value) >= 1e15) return scientific(value);
-  const decimals = margin > 0 ? Math.min(Math.max(1 - Math.floor(Math.log10(margin)), 0), 9) : 3;
-  return digits({ maximumFractionDigits: decimals, signDisplay: "negative", roundingMode })(value);
+  return digits({ maximumFractionDigits: decimalsFor(margin), signDisplay: "negative", roundingMode })(value);
 }
+
+/** As `measured`, but it keeps trailing zeros, so that numbers with one margin look alike. */
+export function fixed(value, margin, signDisplay = "negative") {
+  const decimals = decimalsFor(margin);
+  return digits({ minimumFractionDigits: decimals, maximumFractionDigits: decimals, signDisplay })(value).replace(
+    "-",
+    "−",
+  );
+}
+
+export const signed = (value, margin) => fixed(value, margin, "exceptZero");
+
+/** In percent, with one decimal if the margin is under ten points. */
+export const rate = (value, margin) => `${fixed(100 * value, Math.max(100 * margin, 1))}%`;
 
 /** A lower limit is rounded down, so that it still holds. */
 export const atLeast = (value, margin) => measured(value, margin, "floor");

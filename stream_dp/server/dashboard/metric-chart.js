@@ -4,15 +4,19 @@ import { showsEstimates } from "./address.js";
 import { barsOf, offerKeys, offerPages } from "./bars-view.js";
 import { fill, html, offer, refill } from "./dom.js";
 import { DrawnKeys, UNTICKED } from "./drawn-keys.js";
+import { FIGURES } from "./figures.js";
 import { History } from "./history.js";
 import { legend } from "./legend.js";
 import { Chart } from "./plot.js";
 import { absence, isQuantile, remarks, warnings } from "./readout.js";
 import { paintSeries } from "./series.js";
 
+// A funnel's figure has these, so they get no tabs.
+const IN_THE_FUNNEL = ["step_rate", "overall_rate"];
+
 /**
- * `choices` holds stat, level, filter, window, bars, first, and those of `DrawnKeys`. `onRender` is told what is shown,
- * or null.
+ * `choices` holds stat, level, filter, window, bars, first, and those of `DrawnKeys` and of the figures. `onRender` is
+ * told what is shown, or null.
  */
 export class MetricChart {
   #latest = null;
@@ -32,6 +36,8 @@ export class MetricChart {
   #fault = html("p", { class: "bad", role: "alert" });
   #notice = html("p", { class: "note notice" });
   #readout = html("div", { class: "readout" });
+  // The figure that stands in for the chart, if the chosen tab is one.
+  #figure = null;
 
   constructor(stream, metric, zone, choices, onRender) {
     Object.assign(this, { stream, metric, zone, choices, onRender, drawn: new DrawnKeys(choices) });
@@ -46,6 +52,17 @@ export class MetricChart {
     const controls = [this.#tabs, this.#level, this.#key, this.#first, this.#filter];
     const parts = [this.#fault, this.#notice, this.chart.element, this.#slider, this.#when, this.#readout];
     this.element = html("div", {}, html("div", { class: "controls" }, controls), parts);
+  }
+
+  #useFigure(Figure) {
+    if (this.#figure?.constructor === Figure) return;
+    this.#figure?.element.remove();
+    this.#figure?.control.remove();
+    this.#figure = Figure && new Figure(this);
+    this.chart.element.hidden = Boolean(Figure);
+    if (!Figure) return;
+    this.chart.element.before(this.#figure.element);
+    this.#filter.before(this.#figure.control);
   }
 
   #control(tag, label, changes, attributes = {}) {
@@ -130,8 +147,11 @@ export class MetricChart {
   #renderControls() {
     const { windows } = this.history;
     const named = [...this.metric.stats, ...windows.flatMap((window) => Object.keys(window.level(null).stats))];
-    const stats = [...new Set([...named, ...(named.some(isQuantile) ? ["histogram"] : [])])];
-    const own = this.definition.stats;
+    const figures = [...FIGURES.keys()].filter((each) => FIGURES.get(each).fits(this.metric, windows));
+    const leading = figures.filter((each) => FIGURES.get(each).leads(this.metric));
+    const tabs = new Set([...leading, ...named, ...(named.some(isQuantile) ? ["histogram"] : []), ...figures]);
+    const stats = [...tabs].filter((each) => !IN_THE_FUNNEL.includes(each));
+    const own = [...leading, ...this.definition.stats];
     const first = stats.find((each) => own.includes(each));
     const stat = stats.find((each) => each === this.choices.get("stat")) ?? first ?? stats[0];
     const levels = [...(this.#window?.levels.values() ?? [])];
@@ -161,6 +181,16 @@ export class MetricChart {
     if (this.#filter.value !== (this.choices.get("filter") ?? ""))
       this.#filter.value = this.choices.get("filter") ?? "";
     this.#slider.hidden = windows.length < 2;
+    this.#useFigure(this.#window && FIGURES.get(stat));
+    const uses = this.#figure?.constructor.uses;
+    for (const [control, use] of [
+      [this.#level, "level"],
+      [this.#filter, "filter"],
+      [this.#slider, "window"],
+    ]) {
+      control.hidden ||= Boolean(uses && !uses[use]);
+    }
+    this.#when.hidden = Boolean(uses && !uses.window);
     Object.assign(this.#slider, { max: windows.length - 1, value: windows.indexOf(this.#window) });
     return { stat, name, fields: fieldsOf(name) };
   }
@@ -196,14 +226,18 @@ export class MetricChart {
     const asBars = stat === "histogram" || (["sum", "mean"].includes(stat) && "dimensions" in window.release);
     const shown = { window, level: window.level(name), name, stat, fields, known, matching, asBars, drawn, definition };
     let numbers = null;
-    if (asBars && matching.length > 0) numbers = this.#drawBars(shown);
+    shown.isFigure = Boolean(this.#figure);
+    if (shown.isFigure) this.#figure.show(shown);
+    else if (asBars && matching.length > 0) numbers = this.#drawBars(shown);
     else if (!asBars && known.length > 0 && (matching.length > 0 || drawn.areTicked)) numbers = this.#drawSeries(shown);
     else if (known.length > 0) this.chart.say("No key matches this filter.");
     else this.chart.say(window.withheld ? "These windows were withheld." : "No key has passed the threshold lately.");
 
     const span = this.zone.span(window.start, window.end);
     this.#slider.setAttribute("aria-valuetext", span);
-    const kind = window.release.estimated && !window.release.note ? "estimated" : "as released";
+    // The other figures go by the releases themselves, and explain themselves.
+    const isOfLevel = !this.#figure || this.#figure.constructor.uses.level;
+    const kind = isOfLevel && window.release.estimated && !window.release.note ? "estimated" : "as released";
     const revision = (window.revision > 1 || definition !== this.metric) && `revision ${window.revision}`;
     const tags = [!window.withheld && kind, revision, window.release.trial && "trial"].filter(Boolean);
     fill(
@@ -212,7 +246,8 @@ export class MetricChart {
       tags.map((text) => html("span", { class: `tag ${["estimated", "trial"].includes(text) ? text : ""}` }, text)),
     );
     const reason = window.withheld && html("p", { class: "bad" }, `Withheld: ${window.release.reason}.`);
-    refill(this.#readout, reason, numbers, warnings(shown.level, [stat]), remarks(window, shown.level, stat));
+    const notes = isOfLevel && [warnings(shown.level, [stat]), remarks(window, shown.level, stat)];
+    refill(this.#readout, reason, numbers, notes);
     this.onRender(shown);
   }
 

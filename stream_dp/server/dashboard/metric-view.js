@@ -30,7 +30,7 @@ export class MetricView {
   constructor(stream, metric, zone, isRemoved) {
     this.chart = new MetricChart(stream, metric, zone, address, (shown) => {
       const name = [metric.name, isRemoved && html("span", { class: "tag" }, "removed")];
-      fill(this.#heading, heading(stream, this.chart.definition, name));
+      fill(this.#heading, heading(stream, this.chart.definition, name, zone));
       this.#show(shown);
     });
     this.picker = new RangePicker(metric, zone, () => this.render());
@@ -73,9 +73,10 @@ export class MetricView {
     this.picker.render(history);
     const cut = `Only the range's last ${format.plural(history.windows.length, "window")} fit in the chart.`;
     fill(this.#cut, history.earlier && history.query.from && cut);
-    this.rollUp.element.hidden = !shown;
-    this.#keys.hidden = !shown || shown.asBars || shown.matching.length === 0;
-    if (shown) this.rollUp.show(shown);
+    const isCharted = shown && !shown.isFigure;
+    this.rollUp.element.hidden = !isCharted;
+    this.#keys.hidden = !isCharted || shown.asBars || shown.matching.length === 0;
+    if (isCharted) this.rollUp.show(shown);
     if (!this.#keys.hidden) this.#table.show(this.#columns(shown), shown.matching);
   }
 

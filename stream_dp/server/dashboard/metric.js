@@ -3,14 +3,24 @@
 import * as address from "./address.js";
 import * as api from "./api.js";
 import { fill, html } from "./dom.js";
+import { milliseconds } from "./format.js";
 import { MetricChart } from "./metric-chart.js";
 import { explainMode } from "./modes.js";
 
+function ownDates(metric, zone) {
+  const [start, end] = [metric.start, metric.end].map(Date.parse);
+  if (metric.start && metric.end) return zone.span(start, end);
+  return metric.start ? `from ${zone.moment(start)}` : metric.end && `until ${zone.moment(end)}`;
+}
+
 /** What goes in a heading. `metric` is the definition of the window that is shown. */
-export function heading(stream, metric, name) {
+export function heading(stream, metric, name, zone) {
   const value = metric.per_user ? `each user's ${metric.per_user} ${metric.value ?? ""}` : metric.value;
   const windows = metric.every ? `the last ${metric.window}, every ${metric.every}` : `every ${metric.window}`;
-  const about = [value, metric.by.length > 0 && `by ${metric.by.join(", ")}`, windows].filter(Boolean).join(" · ");
+  const isOnce = Date.parse(metric.end) - Date.parse(metric.start) < 1.5 * milliseconds(metric.every ?? metric.window);
+  const by = metric.by.length > 0 && `by ${metric.by.join(", ")}`;
+  const parts = [value, by, !isOnce && windows, ownDates(metric, zone)];
+  const about = parts.filter(Boolean).join(" · ");
   return [html("span", { class: "quiet" }, `${stream}/`), name, " ", html("small", {}, about)];
 }
 
@@ -36,7 +46,7 @@ export class MetricCard {
     const [name, choices] = [`${stream}/${metric.name}`, new address.Choices()];
     const explore = html("a", { class: "button", "aria-label": `Explore ${metric.name}` }, "Explore");
     this.chart = new MetricChart(stream, metric, zone, choices, () => {
-      fill(this.#heading, heading(stream, this.chart.definition, metric.name));
+      fill(this.#heading, heading(stream, this.chart.definition, metric.name, zone));
       explore.href = address.link({ metric: name, ...choices.values });
     });
     this.element = html(

@@ -144,12 +144,7 @@ export class PipelineCard {
       html("p", { class: "warning" }, `No row has had the field “${field}”${advice ? `: ${advice}` : "."}`),
     );
     fill(this.#rows, table(["Rows so far", "Count", "Of all"], rows));
-    fill(
-      this.#details,
-      table(["Metric", "Used", "Left out"], metricRows(figures)),
-      faultTables(figures),
-      neverSeen,
-    );
+    fill(this.#details, table(["Metric", "Used", "Left out"], metricRows(figures)), faultTables(figures), neverSeen);
     if (this.#rates.length > 1) this.#chart.draw((width, height) => paintRate(this.#rates, zone, width, height));
     else this.#chart.say("Measuring the rate");
   }

@@ -16,6 +16,9 @@ export const isQuantile = (stat) => stat === "median" || /^p\d/.test(stat);
 export const quiet = (text) => html("span", { class: "quiet" }, text);
 export const remark = (text) => html("p", { class: "quiet" }, text);
 
+/** Stands where a figure would be. */
+export const placeholder = (text) => html("p", { class: "empty" }, text);
+
 /** A long key is cut short by the style sheet, and whole in its tooltip. */
 export function keyLabel(key, fields) {
   return html("bdi", { class: "key", title: keyText(key, fields) }, keyText(key, fields));
@@ -53,15 +56,18 @@ export function cells(number, window, level) {
   return number ? [valueCell(number), intervalText(number)] : [quiet(absence(window, level)), ""];
 }
 
+export const caveatWarnings = (caveats) =>
+  [...new Set(caveats)].map((name) => html("p", { class: "warning" }, html("strong", {}, `${name}: `), CAVEATS[name]));
+
 /** Why these statistics may be further from the truth than their noise. */
 export function warnings(level, stats) {
-  const caveats = [...new Set(stats.flatMap((stat) => level.caveats(stat)))];
+  const caveats = stats.flatMap((stat) => level.caveats(stat));
   const kept = level.kept !== null && `Bounding kept about ${format.percent(level.kept)} of events.`;
   const effect = level.release.estimated
     ? "Estimates put that back, but some keys lose more than others."
     : "So counts run low.";
   return [
-    caveats.map((name) => html("p", { class: "warning" }, html("strong", {}, `${name}: `), CAVEATS[name])),
+    caveatWarnings(caveats),
     kept &&
       html(
         "p",

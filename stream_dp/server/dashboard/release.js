@@ -5,15 +5,22 @@ import { SEPARATOR } from "./keys.js";
 
 // Half the width of a 95% interval, in standard deviations.
 const REACH = { gaussian: 1.96, laplace: 2.12 };
-const SIZES = ["count", "users", "histogram"];
+const SIZES = ["count", "users", "histogram", "furthest", "funnel"];
+
+/** A funnel's rate from its first step to its last, as a statistic with one number for each key. */
+function conversion({ overall_rate: rates }) {
+  if (!rates) return {};
+  const [value, low, high] = [rates.value, rates.low, rates.high].map((rows) => rows.map((row) => row.at(-1)));
+  return { conversion: { value, low, high, caveats: rates.caveats } };
+}
 
 /** The cells of a release, or one level of its totals. */
 class Level {
   constructor(release, level) {
     this.release = release;
     this.fields = Object.keys(level.keys ?? {});
-    this.stats = level.stats ?? {};
-    this.columns = { ...level.parts, ...level.stats };
+    this.stats = { ...level.stats, ...conversion(level.stats ?? {}) };
+    this.columns = { ...level.parts, ...this.stats };
     this.threshold = level.threshold ?? null;
     // The part that the threshold applies to.
     this.gate = "users" in this.columns ? "users" : "count";
@@ -73,7 +80,7 @@ class Level {
    * covers half of its range.
    */
   #isMostlyNoise(stat, low, high) {
-    const [least, most] = SIZES.includes(stat) ? [0, Infinity] : this.release.range;
+    const [least, most] = SIZES.includes(stat) ? [0, Infinity] : (this.release.range ?? [0, 1]);
     if ("stddev" in this.columns[stat]) return !((low > 0 && most > 0) || (high < 0 && least < 0));
     return high - low >= (stat === "variance" ? (most - least) ** 2 / 4 : most - least) / 2;
   }

@@ -12,7 +12,6 @@ import { Window } from "./release.js";
 import { SortedTable } from "./sorted-table.js";
 
 const KEYS_NAMED = 3;
-const mayPass = (error) => !(error.status < 500) || [408, 429].includes(error.status);
 const numberCell = (number) => number && [valueCell(number), html("small", {}, quiet(intervalText(number)))];
 
 /** Each of the ranges is tried in turn, until the service adds one up. */
@@ -97,7 +96,7 @@ export class RollUp {
 
   /** Asks again, if the last request failed for a reason that may pass. */
   retry() {
-    if (!(this.#answers instanceof Error && mayPass(this.#answers))) return;
+    if (!(this.#answers instanceof Error && api.mayPass(this.#answers))) return;
     this.#answered = null;
     this.#ask();
   }
@@ -122,7 +121,7 @@ export class RollUp {
     if (!answers) return fill(this.#about, remark("Adding up"));
     if (answers instanceof Error) {
       const cause = answers instanceof api.Refusal ? answers.message : "the service did not answer";
-      const text = mayPass(answers)
+      const text = api.mayPass(answers)
         ? `Not added up yet: ${cause}. Trying again.`
         : `This range cannot be added up: ${cause}.`;
       return fill(this.#about, remark(text));
