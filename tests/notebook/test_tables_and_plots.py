@@ -1,9 +1,12 @@
 """Releases in a notebook: as one table, as HTML and as charts."""
 
+from types import SimpleNamespace
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import stream_dp
 from stream_dp import Release
@@ -103,3 +106,16 @@ def test_a_funnel_is_bars_and_cohorts_are_a_table_of_rates(releases):
 def test_nothing_to_draw_is_an_error_that_says_so(releases, choice, said):
     with pytest.raises(stream_dp.UsageError, match=said):
         stream_dp.plot(releases["m"], **choice)
+
+
+def test_a_comparison_shows_as_a_table_and_other_arrow_tables_as_before():
+    table = {"window": "4w", "by": ["a"], "keys": {"a": ODD}, "value": "x", "per_user": "max", "range": [0, 1]}
+    spec = SPEC | {"metrics": {"m": table | {"stats": ["mean"], "max_keys": 1}}}
+    rows = [{"user": user, "time": "2024-01-01", "a": ODD[user % 3], "x": user % 2} for user in range(600)]
+    [release] = stream_dp.run(spec, rows, start="2024-01-01", end="2024-01-29", state="memory", ray="none")
+    shell = SimpleNamespace(display_formatter=DisplayFormatter())
+    with mock.patch("IPython.get_ipython", lambda: shell):
+        comparison = stream_dp.compare(release, control="_007")
+    shown, other = (shell.display_formatter.format(each)[0] for each in (comparison, release.to_arrow()))
+    assert [row[2].text for row in ElementTree.fromstring(shown["text/html"]).find("table/tbody")] == ODD[:2]
+    assert "text/html" not in other

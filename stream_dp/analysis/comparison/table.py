@@ -8,6 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from stream_dp.showing.arrow import shown_as
+
 UNEVEN = (
     "The groups' sizes differ more than an even split would explain. Unless that was planned, check how users are "
     "assigned and logged before trusting the result."
@@ -43,4 +45,5 @@ def comparison_table(comparison: Mapping[str, Any]) -> pa.Table:
         )
         for name in comparison["fields"]
     }
-    return pa.table(times | keys | columns)
+    title = f"{comparison['stream']}/{comparison['metric']}, with 95% intervals that cover sampling and noise"
+    return shown_as(title, pa.table(times | keys | columns))
