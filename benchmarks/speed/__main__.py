@@ -30,10 +30,19 @@ rates: dict[str, float] = {}
 
 
 def whole() -> None:
-    ours, duckdb = whole_run.median_seconds([whole_run.ours(FULL), whole_run.duckdb(FULL)], WHOLE_TURNS)
-    show("run, start to exit", f"{ours:.2f} s, {duckdb / ours:.2f} times DuckDB's rate ({duckdb:.2f} s)", "1, aim 1.3")
-    [tiny] = whole_run.median_seconds([whole_run.ours(Workload(events=1000, users=300, keys=10))], WHOLE_TURNS)
-    show("  on 1,000 rows", f"{tiny:.2f} s", "about 1 s")
+    programs = [whole_run.ours(replace(FULL, automatic=True)), whole_run.ours(FULL), whole_run.duckdb(FULL)]
+    automatic, fixed, duckdb = whole_run.median_seconds(programs, WHOLE_TURNS)
+    for name, ours in (("automatic", automatic), ("fixed", fixed)):
+        figure = f"{ours:.2f} s, {duckdb / ours:.2f} times DuckDB's rate ({duckdb:.2f} s)"
+        show(f"run, start to exit, {name} bounds", figure, "1, aim 1.3")
+
+
+def row() -> None:
+    tiny = whole_run.ours(Workload(events=1, users=1, keys=10, automatic=True))
+    ours, bare = whole_run.median_seconds([tiny, whole_run.libraries_alone], TURNS)
+    show(
+        "run on one row", f"{ours:.2f} s, {ours / bare:.2f} times importing its libraries ({bare:.2f} s)", "1 to 1.5 s"
+    )
 
 
 def windows() -> None:
@@ -137,7 +146,8 @@ def chart(path: str) -> None:
 
 
 SECTIONS = {
-    section.__name__: section for section in (whole, windows, peers, shapes, growth, memory, startup, serve, sampler)
+    section.__name__: section
+    for section in (whole, row, windows, peers, shapes, growth, memory, startup, serve, sampler)
 }
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """What `bounds = "auto"` costs beside fixed bounds: the time of a whole run, and the state for each user.
 
-python -m benchmarks.speed.auto_cost
+python -m benchmarks.speed.auto_cost [year]
 """
 
 from __future__ import annotations
 
 import logging
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ import tomlkit
 
 import stream_dp
 from benchmarks.accuracy.real_streams import Question, flights, groceries
+from benchmarks.speed.showing import show
 from stream_dp.privacy.spending.auto.terms import blocks_of
 from stream_dp.privacy.spending.auto.users import UserTable
 
@@ -78,10 +80,19 @@ def _bytes_a_user(blocks: int) -> tuple[float, int]:
     return most, table.rows.words[0].nbytes
 
 
-def main() -> None:
-    logging.getLogger("stream_dp").setLevel(logging.ERROR)
-    for way in _WAYS:
-        Question(flights(), "2013-01-01", 53 * 7, 1, "mean").run(**way, **_VALUES)
+def year() -> None:
+    """A year of daily windows from a table, where the work for each window outweighs that for its events."""
+    question = Question(flights(), "2013-01-01", 1, 366)
+    turns = [(_in_python(question, **_ONE_EACH), _in_python(question, bounds="auto")) for _ in range(5)]
+    fixed, auto = map(statistics.median, zip(*turns, strict=True))
+    show(
+        "366 daily windows, automatic",
+        f"{auto:.2f} s, {fixed / auto:.2f} times fixed bounds' rate ({fixed:.2f} s)",
+        "0.6",
+    )
+
+
+def tables() -> None:
     print("| | | bounds of 1 | allowance | auto | speed of auto, to each |\n|---|---|---|---|---|---|")
     for name, question, metric in (
         ("a million users, count", _many_users("count"), {}),
@@ -102,4 +113,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    logging.getLogger("stream_dp").setLevel(logging.ERROR)
+    for way in _WAYS:
+        Question(flights(), "2013-01-01", 53 * 7, 1, "mean").run(**way, **_VALUES)
+    year()
+    if sys.argv[1:] != ["year"]:
+        tables()

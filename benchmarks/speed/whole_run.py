@@ -61,6 +61,12 @@ def duckdb(workload: Workload) -> Callable[[], Process]:
     return lambda: measure(command)
 
 
+def libraries_alone() -> Process:
+    """Python importing what any `run` needs of other packages, and nothing of ours."""
+    libraries = "numba, opendp.measurements, pyarrow.compute, pyarrow.parquet, pydantic, redis, scipy.special, typer"
+    return measure([sys.executable, "-c", f"import {libraries}"])
+
+
 def median_seconds(programs: Sequence[Callable[[], Process]], turns: int) -> list[float]:
     """They run in turns, so that a machine whose speed drifts treats all alike."""
     # An installed package has its bytecode, and DuckDB's is installed.

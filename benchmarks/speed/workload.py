@@ -28,7 +28,7 @@ def names(prefix: str, numbers: np.ndarray) -> pa.Array:
 
 @dataclass(frozen=True)
 class Workload:
-    """One day of events. With `whale`, one user sends half of them."""
+    """One day of events. With `whale`, one user sends half of them. With `automatic`, the spec has no bounds."""
 
     events: int = 20_000_000
     users: int = 2_000_000
@@ -36,6 +36,7 @@ class Workload:
     window: str = "1d"
     discover: bool = False
     whale: bool = False
+    automatic: bool = False
 
     def table(self) -> pa.Table:
         random = np.random.default_rng(0)
@@ -64,8 +65,9 @@ class Workload:
     def spec(self, stream: dict[str, Any] | None = None, budget: dict[str, Any] | None = None) -> dict[str, Any]:
         keys = {"discover": True} if self.discover else {"keys": {"key": [f"key-{i}" for i in range(self.keys)]}}
         metric = {"window": self.window, "by": ["key"], "value": "value", "range": RANGE, "stats": ["count", "mean"]}
+        bounds = {} if self.automatic else {"max_keys": MAX_KEYS, "max_events": MAX_EVENTS}
         return {
             "stream": {"name": "s", "user": "user", "time": "time"} | (stream or {}),
             "budget": {"epsilon": 1, "delta": 1e-6, "start": START, "period": "1d"} | (budget or {}),
-            "metrics": {"m": metric | keys | {"max_keys": MAX_KEYS, "max_events": MAX_EVENTS}},
+            "metrics": {"m": metric | keys | bounds},
         }
