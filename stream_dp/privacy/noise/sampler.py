@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,13 +40,17 @@ class OpenDPSampler:
     def draw(self, noise: Noise, scale: float, size: int) -> NDArray[np.int64]:
         if size == 0:
             return np.zeros(0, np.int64)
-        # OpenDP takes a second to import, and planning never needs it.
-        from opendp import domains, measurements, metrics, mod
+        return np.asarray(_opendp_mechanism(noise)(scale)(np.zeros(size, np.int64)), dtype=np.int64)
 
-        mod.enable_features("contrib")
-        integers = domains.vector_domain(domains.atom_domain(T="i64"))
-        if noise == "gaussian":
-            measurement = measurements.make_gaussian(integers, metrics.l2_distance(T="i64"), scale)
-        else:
-            measurement = measurements.make_laplace(integers, metrics.l1_distance(T="i64"), scale)
-        return np.asarray(measurement(np.zeros(size, np.int64)), dtype=np.int64)
+
+@cache
+def _opendp_mechanism(noise: Noise) -> Callable[[float], Any]:
+    """Makes OpenDP's measurement for a scale. Its domain and metric are slow to make, and never change."""
+    # OpenDP takes a second to import, and planning never needs it.
+    from opendp import domains, measurements, metrics, mod
+
+    mod.enable_features("contrib")
+    integers = domains.vector_domain(domains.atom_domain(T="i64"))
+    if noise == "gaussian":
+        return partial(measurements.make_gaussian, integers, metrics.l2_distance(T="i64"))
+    return partial(measurements.make_laplace, integers, metrics.l1_distance(T="i64"))
