@@ -15,6 +15,7 @@ from benchmarks.speed.workload import Workload
 from tests.support import otlp
 
 EVENTS, LOGS = "/v1/streams/s/events", "/v1/streams/s/otlp/v1/logs"
+SEGMENT, POSTHOG = "/v1/streams/s/segment/v1/batch", "/v1/streams/s/posthog/batch/"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ def json_bodies(ahead: int = 0) -> list[bytes]:
     return [json.dumps(event).encode() for event in single_events(ahead)]
 
 
+def tracker_bodies() -> list[bytes]:
+    """Batches of one event, in a form that Segment's route and PostHog's both take."""
+    calls = ({"type": "track", "event": "viewed", "distinct_id": each["user"]} | each for each in single_events())
+    return [json.dumps({"batch": [call]}).encode() for call in calls]
+
+
 def otlp_bodies() -> list[bytes]:
     exports = (otlp.request([otlp.record(event)], {"service.name": "app"}) for event in single_events()[:2000])
     return [otlp.encoded(export, otlp.PROTOBUF) for export in exports]
@@ -58,11 +65,11 @@ def wrk(
     path: str = EVENTS,
     kind: str = "application/json",
 ) -> Load:
-    """OTLP has no idempotency keys. Every other request has its own."""
+    """A request to the events route has its own idempotency key. Clients of the other routes send none."""
     with tempfile.NamedTemporaryFile("w") as file:
         file.writelines(f"{body.hex()}\n" for body in bodies)
         file.flush()
-        script, prefix = Path(__file__).with_name("requests.lua"), "none" if path == LOGS else uuid.uuid4().hex
+        script, prefix = Path(__file__).with_name("requests.lua"), uuid.uuid4().hex if path == EVENTS else "none"
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
         command += [f"http://127.0.0.1:{port}{path}", "--", file.name, kind, prefix]
         output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=seconds + 60).stdout

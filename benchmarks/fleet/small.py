@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from benchmarks.fleet.load import LOGS, json_bodies, otlp_bodies, wrk
+from benchmarks.fleet.load import LOGS, POSTHOG, SEGMENT, json_bodies, otlp_bodies, tracker_bodies, wrk
 from benchmarks.speed import service
 from benchmarks.speed.showing import show, show_costs
 from benchmarks.speed.workload import WORK, Workload
@@ -62,6 +62,9 @@ def small() -> None:
         show_costs({role: seconds / requests for role, seconds in used.items()})
         exports = wrk(served.port, otlp_bodies(), _SECONDS, path=LOGS, kind=PROTOBUF)
         show("serve, one OTLP record a request", f"{exports}; {exports.rate / bare.rate:.2f} times")
+        for vendor, path in (("Segment", SEGMENT), ("PostHog", POSTHOG)):
+            calls = wrk(served.port, tracker_bodies(), _SECONDS, path=path)
+            show(f"serve, one {vendor} event a request", f"{calls}; {calls.rate / bare.rate:.2f} times", "0.41")
         hundreds = [b"\n".join(bodies[first : first + 100]) for first in range(0, len(bodies), 100)]
         batches = wrk(served.port, hundreds, _SECONDS, 16, kind=service.NDJSON)
         show("serve, 100 events a request, 16 connections", f"{batches}; {100 * batches.rate:,.0f} events/s")

@@ -6,6 +6,7 @@ python -m benchmarks.speed.catching_up [--windows N]
 from __future__ import annotations
 
 import argparse
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -50,6 +51,7 @@ def seconds_a_release(bounds: dict[str, Any], windows: int, group: int) -> float
 
 
 def main(windows: int) -> None:
+    logging.getLogger("stream_dp").setLevel(logging.ERROR)
     WORK.mkdir(exist_ok=True)
     with Cluster(LOCAL_RAY, _SHARDS).session():
         for name, bounds in (("automatic", {}), ("fixed", {"max_keys": 1, "max_events": 1})):

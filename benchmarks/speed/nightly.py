@@ -20,7 +20,7 @@ from benchmarks.accuracy.real_streams import Question, flights
 from benchmarks.speed.showing import show
 from benchmarks.speed.whole_run import Process, measure, median_seconds
 from benchmarks.speed.workload import WORK
-from tests.support.specs import write_spec
+from tests.support.specs import UNSTATED, write_spec
 
 _START = date(2013, 1, 1)
 _TURNS = 3
@@ -50,7 +50,7 @@ def main() -> None:
     question = Question(flights(), str(_START), 1, 366, "mean")
     with tempfile.TemporaryDirectory(dir=WORK) as name:
         folder, os.environ["XDG_STATE_HOME"] = Path(name), name
-        write_spec(folder / "spec.toml", **question.spec(stats=["count", "mean"], range=[0, 1000]))
+        write_spec(folder / "spec.toml", **question.spec(stats=["count", "mean"], range=[0, 1000], **UNSTATED))
         pq.write_table(question.used, folder / "events.parquet")
         nights = [_nights(folder, day) for day in (4, 300)]
         early, late = median_seconds(nights, _TURNS)

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tests.support.specs import UNSTATED
+
 WORK = Path(__file__).parents[1] / ".work"
 START, END = "2024-01-01", "2024-01-02"
 RANGE = (0, 100)
@@ -28,7 +30,7 @@ def names(prefix: str, numbers: np.ndarray) -> pa.Array:
 
 @dataclass(frozen=True)
 class Workload:
-    """One day of events. With `whale`, one user sends half of them. With `automatic`, the spec has no bounds."""
+    """One day of events. With `whale`, one user sends half of them. Bounds are fixed unless `automatic`."""
 
     events: int = 20_000_000
     users: int = 2_000_000
@@ -65,7 +67,7 @@ class Workload:
     def spec(self, stream: dict[str, Any] | None = None, budget: dict[str, Any] | None = None) -> dict[str, Any]:
         keys = {"discover": True} if self.discover else {"keys": {"key": [f"key-{i}" for i in range(self.keys)]}}
         metric = {"window": self.window, "by": ["key"], "value": "value", "range": RANGE, "stats": ["count", "mean"]}
-        bounds = {} if self.automatic else {"max_keys": MAX_KEYS, "max_events": MAX_EVENTS}
+        bounds = UNSTATED if self.automatic else {"max_keys": MAX_KEYS, "max_events": MAX_EVENTS}
         return {
             "stream": {"name": "s", "user": "user", "time": "time"} | (stream or {}),
             "budget": {"epsilon": 1, "delta": 1e-6, "start": START, "period": "1d"} | (budget or {}),
