@@ -53,6 +53,8 @@ class Release:
     dimensions: int | None = None
     remember: bool | int = False
     cumulative: bool = False
+    # Stated only beside `per_user` or `steps`.
+    max_windows: int | None = None
     steps: list[str] | None = None
     within: str | None = None
     entry: dict[str, Any] | None = None

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from stream_dp.analysis.estimates.cadence import Cadence
 from stream_dp.analysis.statistics.rates import rate_limits
 from stream_dp.errors import UsageError
 from stream_dp.release import Release
@@ -70,8 +72,11 @@ def _by_window(releases: Iterable[Release]) -> dict[int, Release]:
     if len(metrics) > 1:
         raise UsageError(f"{' and '.join(name for _, name in metrics)} each have {AGE}; pass the releases of one")
     own = [each for each in given if (each.stream, each.metric) == metrics[0]]
-    # Months, and days on which the clocks change, differ in length. Their mean numbers them all the same.
-    step = np.mean([parse_instant(each.end_text) - parse_instant(each.start_text) for each in own], dtype=float)
+    # Windows that all begin and end on a month's first day, in some zone, are months. Others have one length.
+    edges = (edge + timedelta(hours=15) for each in own for edge in (each.start, each.end))
+    lengths = [parse_instant(each.end_text) - parse_instant(each.start_text) for each in own]
+    is_monthly = all(edge.day <= 2 for edge in edges)
+    step = Cadence.of(own[0]).step if is_monthly else np.mean(lengths, dtype=float)
     origin, found = parse_instant(own[0].start_text), {}
     for release in own:
         if (release.windows or 1) > 1 or release.cumulative:

@@ -55,7 +55,7 @@ class Releaser:
         self._free_ended_shares()
         while (stored := self._accountant.stored(*windows[0])) is None:
             if reason := why_status_is_unknown(self._accountant, self._outages, *windows[0]):
-                self.withhold(*windows[0], reason, shards)
+                self.withhold(*windows[0], reason, shards, at_any_cost=False)
                 continue
             windows = self._up_to_a_released_one(windows)
             group, used, exact, numbers = Group(self._accountant), dict[str, CarriedState](), [], 0.0
@@ -109,8 +109,8 @@ class Releaser:
             free_ended_shares(self._accountant.ledger, self._accountant.registration.spec)
             self._may_have_ended = False
 
-    def withhold(self, metric: str, window: int, reason: str, shards: Shards) -> None:
-        """Give the window a release without numbers, unless it has one."""
+    def withhold(self, metric: str, window: int, reason: str, shards: Shards, at_any_cost: bool = True) -> None:
+        """Give the window a release without numbers, unless it has one. The cost may be that its entries are lost."""
         while self._accountant.stored(metric, window) is None:
             group = Group(self._accountant)
             group.add(price := group.price(metric, window, with_noise=False), Withheld(reason))
@@ -120,6 +120,8 @@ class Releaser:
                 self._enter(price, entered, shards)
                 steps = [step for entries in entered.values() for step in entries.stage()]
             except MetricFaultError as fault:
+                if not at_any_cost:
+                    raise
                 log.warning("%s. The window's entries are lost, so all later windows are withheld too", fault)
                 entered, steps = {}, []
             if group.commit([*steps, *skipping_steps(self._accountant, price)]):

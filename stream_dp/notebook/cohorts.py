@@ -23,13 +23,14 @@ def _rows_of_one_key(releases: Sequence[Release], wanted: Sequence[str] | None) 
     """The first wanted key's, or else those of the largest, which is the total if the metric has one."""
     table = retention_table(releases)
     fields = table.column_names[1 : table.column_names.index("age")]
-    by_key: dict[str, list[dict[str, Any]]] = {}
+    by_key: dict[tuple[tuple[str, str], ...], list[dict[str, Any]]] = {}
     for row in table.to_pylist():
-        by_key.setdefault(name_of(tuple(row[name] for name in fields if row[name] is not None)), []).append(row)
-    if not by_key or (wanted and wanted[0] not in by_key):
+        by_key.setdefault(tuple((name, row[name]) for name in fields if row[name] is not None), []).append(row)
+    offered = [key for key in by_key if not wanted or name_of(tuple(value for _, value in key)) == wanted[0]]
+    if not offered:
         raise UsageError(f"{releases[-1].metric} has no cohort{f' with the key {wanted[0]!r}' if wanted else ''}")
-    name = wanted[0] if wanted else max(by_key, key=lambda name: sum(row["users"] or 0 for row in by_key[name]))
-    return name, by_key[name]
+    key = max(offered, key=lambda key: sum(row["users"] or 0 for row in by_key[key]))
+    return name_of(tuple(f"{name} {value}" for name, value in key)), by_key[key]
 
 
 def _text(row: dict[str, Any]) -> str:
@@ -55,6 +56,7 @@ def draw(releases: Sequence[Release], wanted: Sequence[str] | None, axes: Axes) 
     # The scale ends well past 1, so that black text stays readable.
     axes.imshow(rates, cmap="Blues", vmin=0, vmax=1.7, aspect="auto")
     axes.set_xticks(range(rates.shape[1]), ["size", *map(str, range(1, rates.shape[1]))])
-    has_hours = releases[-1].end - releases[-1].start < np.timedelta64(23, "h").item()
-    axes.set_yticks(range(len(cohorts)), [f"{each:%Y-%m-%d{' %H:%M' * has_hours}}" for each in cohorts], fontsize=8)
+    # A release does not name its stream's zone, so a midnight elsewhere is shown as the time in UTC.
+    has_hours = any(each.hour or each.minute for each in cohorts)
+    axes.set_yticks(range(len(cohorts)), [f"{each:%Y-%m-%d{' %H:%M UTC' * has_hours}}" for each in cohorts], fontsize=8)
     axes.set_xlabel(f"windows since entry ({printable(name)})")

@@ -12,7 +12,11 @@ from stream_dp.release import Release
 _TIME = pa.timestamp("us", "UTC")
 _FIRST = {"stream": pa.string(), "metric": pa.string(), "start": _TIME, "end": _TIME, "status": pa.string()}
 _FIRST |= {"revision": pa.int64(), "level": pa.string()}
-_LAST = {"kept": pa.float64(), "caveats": pa.string(), "estimated": pa.bool_(), "trial": pa.bool_()}
+_LAST = {
+    "kept": pa.float64(),
+    "caveats": pa.string(),
+}
+_LAST |= dict.fromkeys(("cumulative", "estimated", "trial"), pa.bool_())
 _ENDS = {"value": "", "low": "_low", "high": "_high", "change": "_change"}
 
 

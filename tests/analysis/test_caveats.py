@@ -162,7 +162,7 @@ def test_the_parquet_of_a_run_carries_caveats_what_was_kept_and_being_a_trial(ca
     ]
 
 
-@pytest.mark.parametrize(("per_user", "has_low"), [("sum", True), ("min", False)])
+@pytest.mark.parametrize(("per_user", "has_low"), [("max", True), ("sum", False), ("min", False)])
 def test_an_outage_leaves_nothing_known_of_a_users_own_value(per_user, has_low):
     noisy = replace(read_content(caveated("interrupted")), per_user=per_user)
     release = release_from(noisy, ["sum", "mean", "histogram"])

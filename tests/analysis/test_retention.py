@@ -78,3 +78,17 @@ def test_the_privacy_report_says_that_entries_outlast_periods():
     report = privacy_report(spec)
     for said in ("first event where `x = 1`", "`0`, `1`, `2+`", "entry, its `k`, and", "grows with those periods"):
         assert said in report
+
+
+@pytest.mark.parametrize(
+    ("starts", "days", "age"),
+    [(["2023-02-01", "2024-02-01"], [28, 29], 12), (["2024-01-03", "2025-01-01"], [28, 28], 13)],
+)
+def test_months_and_windows_of_four_weeks_are_each_numbered_by_their_own_length(starts, days, age):
+    def dated(start, length):
+        parts = NoisyParts({Kind.USERS: Noisy(np.full(15, 100.0), 1.0)}, "gaussian")
+        times = {"start": f"{start}T00:00:00Z", "end": f"{np.datetime64(start) + length}T00:00:00Z"}
+        stated = {"status": "published", "entry": {"ages": 14}, "keys": {"entry.age": [*map(str, range(14)), "14+"]}}
+        return Release({"stream": "s", "metric": "m", **times, **stated, **write_content(["users"], parts)})
+
+    assert max(stream_dp.retention(map(dated, starts, days))["age"].to_pylist()) == age

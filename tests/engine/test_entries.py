@@ -230,3 +230,15 @@ def test_a_run_stops_at_a_missing_file_of_entries_and_goes_on_once_it_is_back(re
         run(ledger, 2, 3)
     (tmp_path / "away").rename(file)
     assert users(run(ledger, 2, 3)) == [[1, 1, 1, 0]]
+
+
+def test_a_window_whose_status_is_unknown_also_waits_for_a_missing_file(redis, tmp_path, monkeypatch):
+    ledger = Ledger(Server(redis.url), storage=StorageChoice(str(tmp_path / "storage")))
+    run(ledger, 0, 2)
+    file = min((tmp_path / "storage").rglob("*.-2.*"))
+    file.rename(tmp_path / "away")
+    with monkeypatch.context() as patch, pytest.raises(MetricFaultError, match="restore it"):
+        patch.setattr("stream_dp.engine.release.why_status_is_unknown", lambda *_: "it is unknown")
+        run(ledger, 2, 3)
+    (tmp_path / "away").rename(file)
+    assert users(run(ledger, 2, 3)) == [[1, 1, 1, 0]]

@@ -56,6 +56,10 @@ def refuse_unless_comparable(release: Release) -> None:
         )
     if release.cumulative:
         raise ComparisonError(f"{name} has running totals, in which a user counts again in each window")
+    if release.max_windows:
+        raise ComparisonError(
+            f"{name} has max_windows, so regular users drop out, and an effect in them would be hidden"
+        )
     if not release.keys:
         raise ComparisonError(f"{name} has no keys to compare; add the field with a user's variant to its `by`")
     if not (release.steps or release.per_user or release.by_user):

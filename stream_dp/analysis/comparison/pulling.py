@@ -25,9 +25,20 @@ def most_pulled(parts: NoisyParts, bounds: Mapping[str, Any] | None) -> tuple[fl
         return 0, 0
     # Where the window's bounds were widened, the last check is of those that it was released with.
     checks = [check for check in bounds.get("checks", ()) if check["of"] == "all"]
-    users = max(checks[-1]["users"], 0) + checks[-1]["stddev"] if checks else math.inf
+    users = _users_taken(checks[-1], parts) if checks else math.inf
     below, above = parts.centre - parts.bounds[0], parts.bounds[1] - parts.centre
-    return users * below if _is_pulled(parts, below) else 0, users * above if _is_pulled(parts, above) else 0
+    # After a period's first release, regular users may have run out of credit, whatever their values.
+    lower, higher = (
+        users * each if not bounds.get("is_first") or _is_pulled(parts, each) else 0 for each in (below, above)
+    )
+    return lower, higher
+
+
+def _users_taken(check: Mapping[str, Any], parts: NoisyParts) -> float:
+    """At most, the sum of 1 − w. The check has that of a power of it, and Hölder's inequality leads back."""
+    found, power = max(check["users"], 0) + 2 * check["stddev"], check["power"]
+    everyone = max(float(parts.parts[Kind.COUNT].value.sum()), 0) + found
+    return float(found ** (1 / power) * everyone ** (1 - 1 / power))
 
 
 def _is_pulled(parts: NoisyParts, distance: float) -> bool:

@@ -61,7 +61,7 @@ def widened(stat: str, estimate: Estimate, parts: NoisyParts) -> Estimate:
         ends = {"high": None}
     elif stat == "sum":
         # Missing events can only have lowered a sum of values that are never negative. Bounding pulls either way.
-        is_lowered = only_interrupted and parts.bounds[0] >= 0 and parts.per_user in (None, "sum", "count", "max")
+        is_lowered = only_interrupted and parts.bounds[0] >= 0 and parts.per_user in (None, "count", "max")
         ends = {"high": None} if is_lowered else {"low": None, "high": None}
     elif stat in FUNNEL_STATS:
         ends = {"low": 0.0, "high": 1.0}

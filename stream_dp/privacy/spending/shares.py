@@ -12,6 +12,8 @@ from stream_dp.privacy.schedule import Schedule, check_dates, period_grid
 from stream_dp.spec.model import Spec
 from stream_dp.spec.times import format_instant
 
+_MOST_KEPT = 0.9
+
 
 @dataclass(frozen=True)
 class Reservation:
@@ -61,9 +63,9 @@ def reserve(
     asked = sum(wanted.values())
     if asked > unspent:
         wanted = {name: units * unspent // asked for name, units in wanted.items()}
-    if any(used.values()):
+    if any(used.values()) and kept > (rest := max(unspent - asked, 0)) * _MOST_KEPT:
         # Late in a period, a reserve must not take all that the running metrics have left.
-        kept = min(kept, max(unspent - asked, 0) // 2)
+        kept = int(rest * _MOST_KEPT)
     equal = max(unspent - asked - kept, 0) // max(len(shares) - len(wanted), 1)
     return {name: used[name] + wanted.get(name, equal) for name in shares}
 

@@ -51,7 +51,7 @@ class Metric(WayOfSpending, Measure, Rows, Funnel, Keys, Windows):
     def is_mean_by_user(self) -> bool:
         """Whether the bounds scale all of a user's events down to one, so that keys' means can be compared."""
         is_mean = "mean" in self.stats and bool(self.by) and not (self.per_user or self.dimensions)
-        return is_mean and self.mode in (None, "allowance") and self.max_keys == self.max_events == 1
+        return is_mean and self.mode is None and self.max_keys == self.max_events == 1
 
     @property
     def finest(self) -> Level:

@@ -131,7 +131,11 @@ class Accounts:
             last := self.schedule(account).own_periods[-1], account
         ):
             return self.reservation(account).but_in(last, self.spent(last, account).largest)
-        return self.reservation(account)
+        held = self.reservation(account)
+        # What an ended metric left has gone to others, in that period alone.
+        for period in (each for each in self.periods if any(self.has_ended(each, other) for other in self.terms)):
+            held = held.but_in(period, max(held.at(period), self.reserved(period, account)))
+        return held
 
     def window_units(self, period: int, account: str, scheduled: int) -> int:
         replanned = self._period(period).get(f"units:{account}")

@@ -173,6 +173,7 @@ def test_under_a_caveat_there_are_no_limits():
         (RATE | {"stats": ["median"]}, 'add "mean"'),
         (RATE | {"by": None, "keys": None}, "no keys to compare"),
         (RATE | {"cumulative": True}, "running totals"),
+        (RATE | {"max_windows": 3}, "regular users drop out"),
         (RATE | {"keys": {"variant": ["b", "c"]}}, "no key 'a'; variant has 'b', 'c'"),
         (RATE | {"keys": {"variant": ["a"]}}, "no other key"),
     ],

@@ -17,6 +17,8 @@ from benchmarks.accuracy.experiments import (
     spent,
     widening,
 )
+from benchmarks.accuracy.simulated import Events, Simulated
+from stream_dp.analysis.comparison.compare import comparison
 
 
 def most_misses(count):
@@ -57,3 +59,15 @@ def test_where_automatic_bounds_hide_that_effect_the_interval_still_holds_it():
     assert seen < truth / 2
     assert misses(outcomes, truth) <= most_misses(80)
     assert all("toward one centre" in each.notes[0] for each in outcomes)
+
+
+def test_an_effect_in_regular_users_who_run_out_of_credit_stays_within_the_interval():
+    """A tenth of the users come daily, and in the second group those convert. The others come once."""
+    simulated = Simulated(2, epsilon=2, value="x", per_user="max", range=[0, 1], stats=["mean"])
+    user = np.arange(4000)
+    days = (
+        Events(np.where(user < 400, user, user + 4000 * day), user % 2, (user < 400) * (user % 2.0))
+        for day in range(28)
+    )
+    rows = [comparison(release, "0")["rows"][0] for release in simulated.releases(days)]
+    assert sum(not row["difference_low"] <= 0.1 <= row["difference_high"] for row in rows) <= 1

@@ -106,7 +106,9 @@ class AutoBounds(Spending):
 
         def review(levels: Sequence[NoisyParts]) -> Verdict:
             kept, caveats = advisor.review(levels)
-            stated = looks.statement() | ({"afresh": True} if share.spent and not counters.step else {})
+            # With no earlier release in the counters, nobody has spent any credit.
+            place = {"afresh" if share.spent else "is_first": True} if not counters.step else {}
+            stated = looks.statement() | place
             counters.move_on(purse, share.spent + purse.charge)
             return Verdict(replace(mechanism.cost, loss=purse.charge), stated, kept, caveats)
 
