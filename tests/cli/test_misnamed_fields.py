@@ -24,7 +24,8 @@ def test_a_field_that_no_row_has_stops_a_first_run_and_is_a_warning_later(cli, f
     assert (first.code, message in first.err, first.out) == (2, True, "")
     assert run(cli, 1, "--allow-empty").code == 0
     later = run(cli, 2)
-    assert (later.code, message in later.err) == (0, True)
+    # An unattended run quotes nothing from the input, where a field's name may be a user's text.
+    assert (later.code, f"no row has the field '{field}'" in later.err, meant in later.err) == (0, True, False)
 
 
 @pytest.mark.parametrize(

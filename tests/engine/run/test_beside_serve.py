@@ -107,6 +107,8 @@ def test_windows_that_ended_before_the_first_serve_are_left_for_run_however_long
     spec, site.seconds = served_spec(grace="100s"), 415
     with site.serve(spec) as service:
         assert service.send(events(3, at=405))["late"] == 3
+        # Taking the lease extends deadlines from that moment.
+        service.reach("leading")
         site.seconds = 520
         assert [each["start"] for each in service.releases(1)] == ["2024-01-01T00:06:50Z"]
     times = {"start": "2024-01-01T00:06:40", "end": "2024-01-01T00:06:50"}
