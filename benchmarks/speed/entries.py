@@ -38,7 +38,7 @@ def _seconds_a_window(users: int, active: int) -> np.ndarray:
     start = np.datetime64("2024-01-01")
     events = pa.table({"user": user, "time": (start + day).astype("datetime64[s]"), "channel": user % 3})
     times = str(start), str(start + _DAYS + 1)
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(releasing, "_GROUP_WINDOWS", 1):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(releasing, "GROUP_WINDOWS", 1):
         location = Location(folder, None, True, None, False)
         releases = job.run(load_spec(_SPEC), events, times, location, Cluster(NO_RAY, 2), job.Checks())
         return np.diff([time.process_time() for _ in releases])
