@@ -15,7 +15,7 @@ from stream_dp.analysis.statistics.rates import rate_limits
 from stream_dp.errors import UsageError
 from stream_dp.release import Release
 from stream_dp.spec.metric.entry import AGE, STATUS
-from stream_dp.spec.times import parse_instant
+from stream_dp.spec.times import SECOND, parse_instant
 
 # The values of a metric's other key fields. None stands for a field that a level of `totals` adds up.
 Key = tuple[str | None, ...]
@@ -72,10 +72,10 @@ def _by_window(releases: Iterable[Release]) -> dict[int, Release]:
     if len(metrics) > 1:
         raise UsageError(f"{' and '.join(name for _, name in metrics)} each have {AGE}; pass the releases of one")
     own = [each for each in given if (each.stream, each.metric) == metrics[0]]
-    # Windows that all begin and end on a month's first day, in some zone, are months. Others have one length.
-    edges = (edge + timedelta(hours=15) for each in own for edge in (each.start, each.end))
+    # Months differ in length, or all begin and end on one day of the month in some zone. Other windows have one length.
+    days = [(edge + timedelta(hours=15)).day for each in own for edge in (each.start, each.end)]
     lengths = [parse_instant(each.end_text) - parse_instant(each.start_text) for each in own]
-    is_monthly = all(edge.day <= 2 for edge in edges)
+    is_monthly = np.ptp(days) <= 1 or np.ptp(lengths) > 20 * 3600 * SECOND
     step = Cadence.of(own[0]).step if is_monthly else np.mean(lengths, dtype=float)
     origin, found = parse_instant(own[0].start_text), {}
     for release in own:

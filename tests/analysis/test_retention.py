@@ -82,7 +82,11 @@ def test_the_privacy_report_says_that_entries_outlast_periods():
 
 @pytest.mark.parametrize(
     ("starts", "days", "age"),
-    [(["2023-02-01", "2024-02-01"], [28, 29], 12), (["2024-01-03", "2025-01-01"], [28, 28], 13)],
+    [
+        (["2023-02-01", "2024-02-01"], [28, 29], 12),
+        (["2023-02-15", "2024-02-15"], [28, 29], 12),
+        (["2024-01-03", "2025-01-01"], [28, 28], 13),
+    ],
 )
 def test_months_and_windows_of_four_weeks_are_each_numbered_by_their_own_length(starts, days, age):
     def dated(start, length):

@@ -60,6 +60,10 @@ def refuse_unless_comparable(release: Release) -> None:
         raise ComparisonError(
             f"{name} has max_windows, so regular users drop out, and an effect in them would be hidden"
         )
+    if release.steps and release.bounds and not release.bounds.get("is_first"):
+        raise ComparisonError(
+            f'regular users of {name} can run out of credit and drop out; remove bounds = "auto", as a funnel needs none'
+        )
     if not release.keys:
         raise ComparisonError(f"{name} has no keys to compare; add the field with a user's variant to its `by`")
     if not (release.steps or release.per_user or release.by_user):

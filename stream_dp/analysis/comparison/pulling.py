@@ -29,7 +29,8 @@ def most_pulled(parts: NoisyParts, bounds: Mapping[str, Any] | None) -> tuple[fl
     below, above = parts.centre - parts.bounds[0], parts.bounds[1] - parts.centre
     # After a period's first release, regular users may have run out of credit, whatever their values.
     lower, higher = (
-        users * each if not bounds.get("is_first") or _is_pulled(parts, each) else 0 for each in (below, above)
+        users * each if each and (not bounds.get("is_first") or _is_pulled(parts, each)) else 0
+        for each in (below, above)
     )
     return lower, higher
 
@@ -37,8 +38,11 @@ def most_pulled(parts: NoisyParts, bounds: Mapping[str, Any] | None) -> tuple[fl
 def _users_taken(check: Mapping[str, Any], parts: NoisyParts) -> float:
     """At most, the sum of 1 − w. The check has that of a power of it, and Hölder's inequality leads back."""
     found, power = max(check["users"], 0) + 2 * check["stddev"], check["power"]
-    everyone = max(float(parts.parts[Kind.COUNT].value.sum()), 0) + found
-    return float(found ** (1 / power) * everyone ** (1 - 1 / power))
+    counted, taken = max(float(parts.parts[Kind.COUNT].value.sum()), 0), found
+    # All users are those who are counted and those who are taken, so the answer is on both sides.
+    for _ in range(50):
+        taken = found ** (1 / power) * (counted + taken) ** (1 - 1 / power)
+    return float(taken)
 
 
 def _is_pulled(parts: NoisyParts, distance: float) -> bool:

@@ -123,6 +123,7 @@ export class Comparison {
       ({ release }) =>
         Object.keys(release.keys ?? {}).length > 0 &&
         !release.cumulative &&
+        !release.max_windows &&
         (release.steps || ((release.per_user || release.by_user) && "mean" in release.stats)),
     );
   // A metric with an end is most likely an experiment.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import stream_dp
 from benchmarks.accuracy.experiments import (
     AUTOMATIC,
     CASES,
@@ -19,6 +20,7 @@ from benchmarks.accuracy.experiments import (
 )
 from benchmarks.accuracy.simulated import Events, Simulated
 from stream_dp.analysis.comparison.compare import comparison
+from tests.support.specs import document
 
 
 def most_misses(count):
@@ -71,3 +73,12 @@ def test_an_effect_in_regular_users_who_run_out_of_credit_stays_within_the_inter
     )
     rows = [comparison(release, "0")["rows"][0] for release in simulated.releases(days)]
     assert sum(not row["difference_low"] <= 0.1 <= row["difference_high"] for row in rows) <= 1
+
+
+def test_a_funnel_whose_regular_users_may_have_run_out_of_credit_is_refused():
+    spec = document(steps=["x = 1", "x = 1"], stats=["funnel"], by=["v"], keys={"v": ["a", "b"]}, bounds="auto")
+    rows = [{"user": 1, "time": f"2024-01-0{day}", "x": 1, "v": "a"} for day in (1, 2)]
+    first, second = stream_dp.run(spec, rows, start="2024-01-01", end="2024-01-03", state="memory", ray="none")
+    assert len(stream_dp.compare(first, control="a")) == 1
+    with pytest.raises(stream_dp.ComparisonError, match="run out of credit"):
+        stream_dp.compare(second, control="a")
