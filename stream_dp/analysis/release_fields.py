@@ -33,7 +33,7 @@ def published_fields(release: NoisyRelease) -> dict[str, Any]:
     fields |= {"bounds": release.verdict.stated} if release.verdict else {}
     if metric.per_user or metric.funnel:
         # For `compare`, which must know if regular users can drop out.
-        stated["max_windows"] = metric.max_windows
+        stated["max_windows"] = spending_for(metric).allowance
     stated["every"] = str(metric.every or "")
     stated |= {"steps": list(map(str, metric.funnel or ())), "within": str(metric.within or "")}
     if entry := metric.entry:

@@ -62,7 +62,7 @@ def refuse_unless_comparable(release: Release) -> None:
         )
     if release.steps and release.bounds and not release.bounds.get("is_first"):
         raise ComparisonError(
-            f'regular users of {name} can run out of credit and drop out; remove bounds = "auto", as a funnel needs none'
+            f'regular users of {name} can run out of credit and drop out; a funnel needs no bounds = "auto"'
         )
     if not release.keys:
         raise ComparisonError(f"{name} has no keys to compare; add the field with a user's variant to its `by`")
