@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmarks.speed.workload import Workload
@@ -46,10 +47,20 @@ def json_bodies(ahead: int = 0) -> list[bytes]:
     return [json.dumps(event).encode() for event in single_events(ahead)]
 
 
-def tracker_bodies() -> list[bytes]:
-    """Batches of one event, in a form that Segment's route and PostHog's both take."""
-    calls = ({"type": "track", "event": "viewed", "distinct_id": each["user"]} | each for each in single_events())
-    return [json.dumps({"batch": [call]}).encode() for call in calls]
+def segment_bodies() -> list[bytes]:
+    """Batches of one event, with what Segment's server clients put around it."""
+    now, library = datetime.now(UTC).isoformat(), {"library": {"name": "analytics-python", "version": "2.4.0"}}
+    call = {"type": "track", "event": "viewed", "timestamp": now, "properties": {}, "context": library}
+    calls = (call | {"userId": each["user"], "messageId": str(uuid.uuid4())} | each for each in single_events())
+    return [json.dumps({"batch": [each], "sentAt": now, "writeKey": "key"}).encode() for each in calls]
+
+
+def posthog_bodies() -> list[bytes]:
+    """The same for PostHog's, whose reply names each event by its `uuid`."""
+    now, library = datetime.now(UTC).isoformat(), {"$lib": "posthog-python", "$lib_version": "6.0.0"}
+    call = {"event": "viewed", "timestamp": now, "properties": library}
+    calls = (call | {"distinct_id": each["user"], "uuid": str(uuid.uuid4())} | each for each in single_events())
+    return [json.dumps({"batch": [each], "sent_at": now, "api_key": "key"}).encode() for each in calls]
 
 
 def otlp_bodies() -> list[bytes]:

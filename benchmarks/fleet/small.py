@@ -12,7 +12,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from benchmarks.fleet.load import LOGS, POSTHOG, SEGMENT, json_bodies, otlp_bodies, tracker_bodies, wrk
+from benchmarks.fleet.load import (
+    EVENTS,
+    LOGS,
+    POSTHOG,
+    SEGMENT,
+    Load,
+    json_bodies,
+    otlp_bodies,
+    posthog_bodies,
+    segment_bodies,
+    wrk,
+)
 from benchmarks.speed import service
 from benchmarks.speed.showing import show, show_costs
 from benchmarks.speed.workload import WORK, Workload
@@ -48,23 +59,27 @@ def bare_handler() -> Iterator[int]:
             process.kill()
 
 
+def _beside_bare(served: service.Service, bare_port: int, name: str, path: str, bodies: list[bytes]) -> Load:
+    """The two take turns at the same requests, and each one's median is shown. Returns the bare handler's."""
+    before = served.processor_seconds()
+    pairs = [[wrk(port, bodies, _SECONDS, path=path) for port in (served.port, bare_port)] for _ in range(_TURNS)]
+    used, requests = served.processor_seconds() - before, sum(ours.requests for ours, _ in pairs)
+    ours, bare = (sorted(loads, key=lambda load: load.rate)[_TURNS // 2] for loads in zip(*pairs, strict=True))
+    show(f"serve, {name}", f"{ours}; {ours.rate / bare.rate:.2f} times", "0.41, 100 ms")
+    show("  a bare handler, 200 connections", str(bare))
+    show_costs({role: seconds / requests for role, seconds in used.items()})
+    return bare
+
+
 def small() -> None:
     bodies = json_bodies()
     with bare_handler() as bare_port, service.serving(Workload(), "time") as served:
         wrk(served.port, bodies, 1)
-        before, pairs = served.processor_seconds(), []
-        for _ in range(_TURNS):
-            pairs.append((wrk(served.port, bodies, _SECONDS), wrk(bare_port, bodies, _SECONDS)))
-        used, requests = served.processor_seconds() - before, sum(ours.requests for ours, _ in pairs)
-        ours, bare = (sorted(loads, key=lambda load: load.rate)[_TURNS // 2] for loads in zip(*pairs, strict=True))
-        show("a bare handler, 200 connections", str(bare))
-        show("serve, one event and a key a request", f"{ours}; {ours.rate / bare.rate:.2f} times", "0.25, 100 ms")
-        show_costs({role: seconds / requests for role, seconds in used.items()})
+        bare = _beside_bare(served, bare_port, "one event and a key a request", EVENTS, bodies)
+        _beside_bare(served, bare_port, "one Segment event a request", SEGMENT, segment_bodies())
+        _beside_bare(served, bare_port, "one PostHog event a request", POSTHOG, posthog_bodies())
         exports = wrk(served.port, otlp_bodies(), _SECONDS, path=LOGS, kind=PROTOBUF)
         show("serve, one OTLP record a request", f"{exports}; {exports.rate / bare.rate:.2f} times")
-        for vendor, path in (("Segment", SEGMENT), ("PostHog", POSTHOG)):
-            calls = wrk(served.port, tracker_bodies(), _SECONDS, path=path)
-            show(f"serve, one {vendor} event a request", f"{calls}; {calls.rate / bare.rate:.2f} times", "0.41")
         hundreds = [b"\n".join(bodies[first : first + 100]) for first in range(0, len(bodies), 100)]
         batches = wrk(served.port, hundreds, _SECONDS, 16, kind=service.NDJSON)
         show("serve, 100 events a request, 16 connections", f"{batches}; {100 * batches.rate:,.0f} events/s")

@@ -16,7 +16,7 @@ from stream_dp.ingest.formats.json import pieces_of_lines
 from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.server import faults
-from stream_dp.server.admission import Arrival
+from stream_dp.server.admission import Arrival, Headers, header
 from stream_dp.server.context import Context
 from stream_dp.server.trackers import posthog, segment
 from stream_dp.server.trackers.device_clock import corrected_events
@@ -35,8 +35,8 @@ def _wrong_key() -> HTTPException:
     return HTTPException(401, "the write key must be an ingest token of the stream in the host, and have no other role")
 
 
-def _key_in_header(request: Request) -> str | None:
-    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+def _key_in_header(headers: Headers) -> str | None:
+    scheme, _, credentials = (header(headers, b"authorization") or "").partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
             return base64.b64decode(credentials).decode().removesuffix(":")
@@ -49,9 +49,10 @@ def _check_key(context: Context, stream: ServedStream, key: object) -> None:
 
 
 async def _take(context: Context, stream: ServedStream, tracker: Tracker, call: str, request: Request) -> Response:
-    if key := _key_in_header(request):
+    sent = dict(request.scope["headers"])
+    if key := _key_in_header(sent):
         _check_key(context, stream, key)
-    compression = request.headers.get("content-encoding")
+    compression = header(sent, b"content-encoding")
     limit = min(context.service.limits.body_bytes, _LARGEST_BODY)
     events: list[Event] = []
 
@@ -77,7 +78,7 @@ async def _take(context: Context, stream: ServedStream, tracker: Tracker, call: 
         content = small.gunzipped(arrival.body, limit) if is_gzip else None if compression else arrival.body
         return small.line_rows(lines(content, arrival.time)) if content else None
 
-    headers = {b"content-length": request.headers.get("content-length", "").encode("latin-1")}
+    headers = {b"content-length": sent.get(b"content-length", b"")}
     if (retry_key := tracker.retry_key(request)) is not None:
         headers[b"idempotency-key"] = retry_key.encode("latin-1")
     return tracker.reply(await context.admission.admit(stream, headers, request.receive, read, cut), events)
@@ -120,7 +121,7 @@ def routes(context: Context) -> APIRouter:
     @router.post("/v1/batch")
     async def take_by_key(request: Request) -> Response:
         """Segment's Node client drops the path from its host, so the key has to say which stream is meant."""
-        key, reached = _key_in_header(request), list(streams.values())
+        key, reached = _key_in_header(dict(request.scope["headers"])), list(streams.values())
         if len(reached) > 1:
             reached = [each for each in reached if context.access.is_write_key(key or "", each.registration.name)]
         if len(reached) == 1:

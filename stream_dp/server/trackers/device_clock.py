@@ -7,10 +7,12 @@ its arrival would add the request's latency, which depends on the other users' e
 
 from __future__ import annotations
 
-from contextlib import suppress
+import re
+from functools import lru_cache
 
 import numpy as np
 
+from stream_dp.ingest.fields.time_text import parse_time
 from stream_dp.ingest.fields.times import Time
 from stream_dp.ingest.fields.values import CellError
 from stream_dp.server.trackers.upload import Event, Upload, as_json, value_of
@@ -19,12 +21,23 @@ from stream_dp.spec.times import SECOND
 
 _MINUTE = 60 * SECOND
 _TIME_FIELD = "timestamp"
+# How the clients write a time: a second in UTC, and its fraction.
+_USUAL_TIME = re.compile(r"(20\d\d-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d:\d\d)(?:\.(\d{1,9}))?(?:Z|\+00:00)", re.ASCII)
 
 
 def instant_of(value: object, timezone: str = "UTC") -> int | None:
-    with suppress(CellError):
-        return Time(None, timezone).one(value)
-    return None
+    try:
+        if isinstance(value, str) and (usual := _USUAL_TIME.fullmatch(value)):
+            return _start_of(usual[1]) + int((usual[2] or "").ljust(9, "0"))
+        return None if value is None else Time(None, timezone).one(value)
+    except CellError:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _start_of(second: str) -> int:
+    """Requests that come together were mostly sent in the same few seconds, so each second is read once."""
+    return parse_time(second, None).nanoseconds
 
 
 def set_time(event: Event, instant: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -95,7 +96,7 @@ def reply(counts: Reply, events: list[Any]) -> Response:
         for line, event in enumerate(events, 1)
         if isinstance(uuid := value_of(event, "uuid"), str) and uuid.isascii()
     }
-    return JSONResponse({"status": "Ok", "results": results, **counts})
+    return Response(msgspec.json.encode({"status": "Ok", "results": results, **counts}), media_type="application/json")
 
 
 def refusal(status: int, message: str, headers: dict[str, str], request: Request) -> Response:

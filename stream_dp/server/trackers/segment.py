@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -34,7 +35,7 @@ def retry_key(request: Request) -> None:
 
 
 def reply(counts: Reply, events: list[Any]) -> Response:
-    return JSONResponse({"success": True, **counts})
+    return Response(msgspec.json.encode({"success": True, **counts}), media_type="application/json")
 
 
 def refusal(status: int, message: str, headers: dict[str, str], request: Request) -> Response:

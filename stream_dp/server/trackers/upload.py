@@ -11,13 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.formats.envelopes import elements_of, members_of
 
 _MOST_EVENTS = 100_000
+_TEXT = msgspec.json.Decoder(str)
 
 # An object's fields, each as JSON text. Anything else stays one text, and becomes a rejected row.
-Event = dict[str, Any] | bytes
+Event = dict[str, msgspec.Raw] | bytes
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,10 @@ class Upload:
     is_batch: bool = True
 
 
-def fields_of(text: Any) -> dict[str, Any]:
+def fields_of(text: Any) -> dict[str, msgspec.Raw]:
     """Raises ValueError unless the text is a JSON object."""
-    return dict(members_of(text))
+    members = members_of(text).items()
+    return {name: value if isinstance(value, msgspec.Raw) else msgspec.Raw(value) for name, value in members}
 
 
 def events_in(array: Any) -> Iterator[Event]:
@@ -46,24 +50,36 @@ def events_in(array: Any) -> Iterator[Event]:
 
 
 def as_event(text: Any) -> Event:
-    with suppress(ValueError, InputError):
+    try:
         return fields_of(text)
-    return bytes(text)
+    except (ValueError, InputError):
+        return bytes(text)
 
 
 def value_of(event: Event, name: str) -> object:
     """None if the field is missing or unreadable."""
-    if isinstance(event, dict) and name in event:
+    if not isinstance(event, dict) or name not in event:
+        return None
+    try:
+        # Nearly all are text. The standard library is several times slower, but refuses less.
+        return _TEXT.decode(event[name])
+    except (msgspec.DecodeError, ValueError):
         with suppress(ValueError, RecursionError):
             return json.loads(bytes(event[name]))
     return None
 
 
-def as_json(value: object) -> bytes:
-    return json.dumps(value).encode()
+def as_json(value: object) -> msgspec.Raw:
+    return msgspec.Raw(json.dumps(value).encode())
 
 
 def as_line(event: Event) -> bytes:
-    if isinstance(event, dict):
-        event = b"{%s}" % b",".join(b"%s:%s" % (as_json(name), value) for name, value in event.items())
-    return event.replace(b"\n", b"\t")
+    return (_as_object(event) if isinstance(event, dict) else event).replace(b"\n", b"\t")
+
+
+def _as_object(fields: dict[str, msgspec.Raw]) -> bytes:
+    try:
+        return msgspec.json.encode(fields)
+    except UnicodeEncodeError:
+        # A name has half a surrogate pair, which only an escape can write.
+        return b"{%s}" % b",".join(b"%s:%s" % (as_json(name), value) for name, value in fields.items())
