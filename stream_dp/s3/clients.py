@@ -23,8 +23,8 @@ def arrow_filesystem(bucket: str) -> Any:
 
     _keep_off_metadata_address()
     return pyarrow.fs.S3FileSystem(
-        region=_region_of(bucket, _endpoint()),
-        endpoint_override=_endpoint(),
+        region=_region_of(bucket, configured_endpoint()),
+        endpoint_override=configured_endpoint(),
         connect_timeout=_CONNECT_SECONDS,
         request_timeout=_REQUEST_SECONDS,
     )
@@ -33,7 +33,7 @@ def arrow_filesystem(bucket: str) -> Any:
 def boto_client(bucket: str) -> Any:
     """Raises `OSError` if the server cannot be reached."""
     with as_os_errors():
-        return _boto_client(_endpoint(), _region_of(bucket, _endpoint()))
+        return _boto_client(configured_endpoint(), _region_of(bucket, configured_endpoint()))
 
 
 def _keep_off_metadata_address() -> None:
@@ -42,7 +42,7 @@ def _keep_off_metadata_address() -> None:
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
-def _endpoint() -> str | None:
+def configured_endpoint() -> str | None:
     given = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
     return f"https://{given}" if given and "://" not in given else given
 

@@ -10,14 +10,16 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 
 from stream_dp.analysis.plan import make_plan
-from stream_dp.engine.cluster.actors import NO_RAY, Cluster, result
+from stream_dp.engine.cluster.actors import Cluster, result
 from stream_dp.engine.cluster.same_code import installed_code
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
 from stream_dp.engine.run.input_check import BadRows, check_input, may_quote
+from stream_dp.engine.run.input_files import InputFiles
 from stream_dp.engine.run.placement import cluster_for
+from stream_dp.engine.run.reach import ProbedShard, on_each, shards_reach_ledger
 from stream_dp.engine.run.releasing import release_all
 from stream_dp.engine.run.time_range import parse_range, windows_in
 from stream_dp.engine.run.window_check import check_windows
@@ -25,7 +27,7 @@ from stream_dp.engine.warm_up import warm_up_samplers
 from stream_dp.errors import InputError, LeaseError
 from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.pieces import Piece
-from stream_dp.ingest.sources.inputs import file_pieces, paths_in, table_pieces
+from stream_dp.ingest.sources.inputs import paths_in, table_pieces
 from stream_dp.ingest.streams import File
 from stream_dp.ingest.timing import Admission
 from stream_dp.ingest.wanted import Wanted
@@ -87,12 +89,12 @@ def run(
     cluster = cluster_for(cluster, paths or ())
     with location.open() as ledger:
         job = Job(spec, ledger, start, end, metrics=metrics, amend=checks.amend)
+        pieces: Iterable[Piece]
         if paths is None:
             pieces = table_pieces(data, job.wanted)
             pieces = _at_least_one(pieces) if checks.require_input else pieces
         else:
-            options = {"portable": not cluster.is_local, "required": checks.require_input}
-            pieces = (piece for path in paths for piece in file_pieces(path, job.wanted, **options))
+            pieces = InputFiles(paths, job.wanted, cluster.is_local, checks.require_input)
         with closing(job.run(pieces, cluster, checks, progress(paths or ()) if progress else None)) as documents:
             yield from map(_estimator(location, ledger, spec.stream.name), documents) if estimates else documents
 
@@ -160,22 +162,25 @@ class Job:
     ) -> Generator[bytes, None, None]:
         """Yields each release as it is stored."""
         # A file that cannot be opened, or lacks a field, is refused before Ray is started.
-        pieces = iter(pieces)
+        given, pieces = pieces, iter(pieces)
         pieces = itertools.chain(list(itertools.islice(pieces, 1)), pieces)
-        # Shards that may be on other machines are given no way in to the ledger, which may be on this one alone.
-        reach_ledger = cluster.ray == NO_RAY or (cluster.is_local and not self._ledger.server.in_memory)
+        is_local = cluster.is_local
         with ExitStack() as stack:
             stack.enter_context(cluster.session())
             actors = []
             for index in range(cluster.size):
                 place, secret = (index, cluster.size), self._preview.secret
-                actors.append(cluster.start(FileShard, self._read, secret, self._admission, place, checks.limits.cells))
+                actors.append(
+                    cluster.start(ProbedShard, self._read, secret, self._admission, place, checks.limits.cells)
+                )
                 stack.callback(actors[-1].stop)
             ready = [(actor, actor.call(FileShard.prepare)) for actor in actors]
             warm_up_samplers([self._read], self._opendp_largest)
             for call in ready:
                 result(*call)
-            shards = FileShards(actors, self._read, reach_ledger)
+            shards = FileShards(actors, self._read, reach_ledger=False)
+            if isinstance(given, InputFiles) and given.turn_out_shared(on_each(shards)):
+                pieces = given
             is_first = not ReleaseStore(self._ledger, self._spec.stream.name).latest()
             quote = may_quote(checks.allow_empty, checks.dry_run, is_first)
             with progress or nullcontext(lambda size: None) as advance:
@@ -197,6 +202,7 @@ class Job:
                 registration.secret != self._preview.secret and carries
             ):
                 raise LeaseError("another process registered the stream meanwhile; run again. Nothing was spent")
+            shards.reach_ledger = shards_reach_ledger(shards, cluster, is_local, self._ledger, self._read, lease.epoch)
             stack.enter_context(storage_upkeep(self._ledger, [registration.name], finish=True))
             yield from release_all(Releaser(accountant, self._sampler), registration, self._windows, shards)
 
