@@ -7,8 +7,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from stream_dp.compiled import frozen
 from stream_dp.engine.serve.pulse import Pulse
 from stream_dp.engine.warm_up import warm_up, warm_up_samplers
+from stream_dp.ingest.formats.parquet_dictionary import entries_fit
 from stream_dp.privacy.bounding.open_windows import layouts_of
 from stream_dp.spec.load import load_spec
 
@@ -17,6 +21,8 @@ _MEAN = {"stats": ["mean"], "value": "value", "range": [0, 1]}
 # Between them, these use each kind of kernel.
 _METRICS: dict[str, dict[str, Any]] = {
     "automatic": _MEAN,
+    "users": {"stats": ["users", "count"], "by": ["key"], "keys": {"key": ["a"]}, "totals": [[]]},
+    "vector": {"stats": ["sum"], "value": "vector", "dimensions": 2, "max_norm": 1, "bounds": "auto"},
     "fixed": _MEAN | _FIXED,
     "allowance": _FIXED | {"max_windows": 1},
     "running": _FIXED | {"cumulative": True},
@@ -36,6 +42,7 @@ def precompile() -> None:
         }
     )
     warm_up()
+    entries_fit(frozen(np.empty(0, np.uint8)), 0, 0)
     warm_up(layouts_of(spec))
     warm_up_samplers([spec])
     with Pulse():

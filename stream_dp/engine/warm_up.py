@@ -15,11 +15,12 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.funnels import furthest_steps
+from stream_dp.privacy.bounding.kernels.grouping import Owners
 from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.sightings import Sightings, telling_rows
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.timed_rows import TimedRows
-from stream_dp.privacy.bounding.window_state import Layout, WindowState
+from stream_dp.privacy.bounding.window_state import Layout, WindowState, moved_cells
 from stream_dp.privacy.entries.state import Entries, Moment
 from stream_dp.privacy.noise.sampler import OPENDP_LARGEST, ExactSampler
 from stream_dp.privacy.spending import spending_for
@@ -46,12 +47,15 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
         read_flat(b'{"a":1}\n', np.array([0, 8]), ["a"])
     texts = Texts.of(bytes(16), ["key"])
     TextIndex().add(texts)
-    pair = Batch.concatenate([_batch(1, texts)] * 2)
+    pair = Batch.concatenate([_batch(2, texts)] * 2)
     list(EventTable.of("", pair).by_partition(2))
     for layout in (layouts or {}).values():
         CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
         if layout.metric.every:
             CellTable(0).numbers(np.zeros(1, np.int64), np.zeros(1, np.int64))
+        if layout.coarser or layout.bounds.buckets > 1:
+            nothing = np.empty((0, 3), np.int64)
+            moved_cells(nothing, Owners.of(nothing), np.zeros(1, np.int64))
         if layout.keying:
             _warm_up_timed_rows(layout)
         # The key above has no fields, so it belongs to no coarser level.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
 from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.bounding.kernels.grouping import group_users
+from stream_dp.privacy.bounding.kernels.grouping import Owners
 from stream_dp.privacy.bounding.parts import total_width
 from stream_dp.privacy.bounding.texts import TextIndex
 from stream_dp.privacy.bounding.window_state import Layout, Tally, UserCells, WindowState
@@ -76,7 +76,7 @@ class Sample:
         # For each window that is scored, its keys in the order of their rows.
         self._scored: dict[int, Integers] = {}
         self.rows = self._running_rows() if self._accumulates else [self._window_rows()]
-        self._cells: tuple[object, list[tuple[Integers, Integers, Integers]]] = None, []
+        self._cells: tuple[object, list[tuple[Integers, Owners]]] = None, []
 
     def _rows(self, step: int, pairs: int, events: Batch, row: Integers) -> ScoredRows:
         counts = np.bincount(row)
@@ -128,7 +128,7 @@ class Sample:
                         sums[keys] = 0
         return totals if self._accumulates else [np.concatenate(totals)]
 
-    def _cells_for(self, layout: Layout) -> list[tuple[Integers, Integers, Integers]]:
+    def _cells_for(self, layout: Layout) -> list[tuple[Integers, Owners]]:
         """Cells depend on how values are clamped, and on no other bound."""
         clamp = layout.metric.range, layout.level.max_norm
         if self._cells[0] != clamp:
@@ -138,7 +138,7 @@ class Sample:
                 state = WindowState(layout)
                 state.add(batch)
                 rows = state.snapshot().cells
-                cells.append((rows, *group_users(rows)))
+                cells.append((rows, Owners.of(rows)))
             self._cells = clamp, cells
         return self._cells[1]
 

@@ -38,10 +38,11 @@ def test_rows_that_share_a_long_entry_are_read_in_slices_of_bounded_size(metric,
     assert (max(sizes) - 1) * len(LONG) * (2 if metric.get("each") == "tags" else 1) <= 2**22
 
 
-def test_a_column_with_a_long_entry_stays_a_dictionary_though_its_writer_gave_that_up(tmp_path):
-    texts = [LONG] * 50 + [f"text {number}" for number in range(5000)]
+@pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "brotli", "lz4", "zstd"])
+def test_a_column_with_a_long_entry_stays_a_dictionary_though_its_writer_gave_that_up(codec, tmp_path):
+    texts = ["first", "second"] + [LONG] * 50 + [f"text {number}" for number in range(5000)]
     table = pa.table({"user": texts, "a": [text[:9] for text in texts]})
-    (path := tmp_path / "a.parquet").write_bytes(as_parquet(table, dictionary_pagesize_limit=20_000))
+    (path := tmp_path / "a.parquet").write_bytes(as_parquet(table, dictionary_pagesize_limit=20_000, compression=codec))
     wanted = fields_of(make_spec(stream={"time": None}, by=["a"], discover=True)).wanted
     [piece] = file_pieces(path, wanted)
     assert [pa.types.is_dictionary(cells.type) for cells in piece.rows(wanted).columns.values()] == [True, False]

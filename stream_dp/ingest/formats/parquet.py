@@ -12,7 +12,6 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_dp.ingest.fields import sizes
 from stream_dp.ingest.formats.arrow_size import within
 from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, RowGroup, check_pages, largest_values, read_groups
 from stream_dp.ingest.formats.record_batches import (
@@ -80,28 +79,22 @@ class _Run:
             rows = min(rows, int(BATCH_BYTES * len(self.leaves) * self.rows / max(largest * self.values, 1)))
         return max(rows, 1)
 
-    def _encoded(self, file: Any, metadata: pq.FileMetaData | None) -> list[int]:
+    def _encoded(self, file: Any) -> list[int]:
         """The leaves to read as dictionaries."""
         leaves = {leaf for leaf, _ in self.chunks} - {leaf for leaf, c in self.chunks if not c.can_be_dictionary}
         # Where a writer gave up its dictionary, Arrow would hash each value to go on with it, which is slow.
         # Such values take four bytes for their length alone.
         given_up = {leaf for leaf, chunk in self.chunks if chunk.size >= 5 * chunk.values and not self.always_encoded}
-        doubtful = given_up & leaves & {leaf for leaf, chunk in self.chunks if chunk.has_dictionary}
-        return sorted(leaves - given_up | {leaf for leaf in doubtful if self._has_long_entry(file, metadata, leaf)})
+        return sorted(leaves - given_up | {leaf for leaf in given_up & leaves if self._has_long_entry(file, leaf)})
 
-    def _has_long_entry(self, file: Any, metadata: pq.FileMetaData | None, leaf: int) -> bool:
-        """The first row of a group comes with the group's whole dictionary. In doubt, the answer is yes."""
-        buffer = 1 << 20 if self.is_buffered else 0
-        reader = _open(file, metadata=metadata, read_dictionary=[leaf], buffer_size=buffer).reader
-        for group in self.groups:
-            first = next(reader.iter_batches(1, [group], [leaf], use_threads=False), None)
-            entries = getattr(first.column(0), "dictionary", None) if first else None
-            if not entries or sizes.by_row(entries).max() > _LONG_ENTRY:
-                return True
-        return False
+    def _has_long_entry(self, file: Any, leaf: int) -> bool:
+        from stream_dp.ingest.formats.parquet_dictionary import has_entry_longer_than
+
+        own = (chunk for number, chunk in self.chunks if number == leaf and chunk.has_dictionary)
+        return any(has_entry_longer_than(file, chunk, _LONG_ENTRY) for chunk in own)
 
     def batches(self, file: Any, metadata: pq.FileMetaData | None, rows: int) -> Iterator[pa.RecordBatch]:
-        buffer, encoded = 1 << 20 if self.is_buffered else 0, self._encoded(file, metadata)
+        buffer, encoded = 1 << 20 if self.is_buffered else 0, self._encoded(file)
         reader = _open(file, metadata=metadata, read_dictionary=encoded, buffer_size=buffer).reader
         columns = (reader.metadata.schema.column(leaf) for leaf in self.leaves)
         instants = {column.path for column in columns if column.physical_type == "INT96"}

@@ -50,6 +50,16 @@ class Chunk:
     has_dictionary: bool
     shares_prefixes: bool
     width: int
+    codec: int
+
+
+@dataclass(frozen=True)
+class DictionaryPage:
+    """Its bytes as they are `stored`, and their `size` once decompressed."""
+
+    stored: bytes
+    size: int
+    entries: int
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,7 @@ def _chunk(column: Struct, width: int) -> Chunk:
         has_dictionary=_PLAIN_DICTIONARY in column[2, LIST] or _RLE_DICTIONARY in column[2, LIST],
         shares_prefixes=_DELTA_BYTE_ARRAY in column[2, LIST],
         width=width if column[1, I32] == _FIXED_LEN_BYTE_ARRAY else 0,
+        codec=column[4, I32],
     )
 
 
@@ -142,6 +153,19 @@ def largest_values(file: IO[bytes], chunks: Iterable[Chunk]) -> float:
     """The largest mean size of a page's values, from the headers alone. Refuses a page that reaches past its chunk."""
     data = _OnDisk(file, file.seek(0, os.SEEK_END))
     return max((size / values for chunk in chunks for size, values, _ in _pages(data, chunk) if values), default=0)
+
+
+def first_dictionary(file: IO[bytes], chunk: Chunk) -> DictionaryPage | None:
+    """None unless the chunk starts with a dictionary that is no larger than the chunk."""
+    try:
+        header, at = read_struct(_OnDisk(file, file.seek(0, os.SEEK_END)), chunk.start, _HEADER_VALUES)
+        size, stored, entries = map(_count, (header[2, I32], header[3, I32], header[7, STRUCT][1, I32]))
+        if header[1, I32] != _DICTIONARY_PAGE or stored > chunk.stored or size > chunk.size:
+            return None
+    except (LookupError, pa.ArrowInvalid):
+        return None
+    file.seek(at)
+    return DictionaryPage(file.read(stored), size, entries)
 
 
 def _pages(data: Bytes, chunk: Chunk) -> Iterator[tuple[int, int, int]]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.bounding.kernels.grouping import group
+from stream_dp.privacy.bounding.kernels.grouping import group, remainders
 from stream_dp.privacy.bounding.labels import first_windows
 from stream_dp.privacy.bounding.texts import Texts
 
@@ -106,7 +106,7 @@ class EventTable:
         if partitions == 1 or len(self) == 1:
             yield int(self.user[0]) % partitions, self.compact()
             return
-        labels = (self.user % np.uint64(partitions)).view(np.int64)
+        labels = remainders(self.user, partitions)
         # Most often all rows have the same windows, which then need not be moved.
         in_one_window = bool((self.windows == self.windows[0]).all())
         columns = self.user, self.windows[:, : 0 if in_one_window else None], self.keys, self.values

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_dp.privacy.bounding.cell_table import Integers
 from stream_dp.privacy.bounding.kernels import chains, ordering
-from stream_dp.privacy.bounding.kernels.grouping import group_users
+from stream_dp.privacy.bounding.kernels.grouping import Owners
 from stream_dp.privacy.bounding.timed_rows import Flags, texts_for_kernel
 from stream_dp.privacy.bounding.window_state import Snapshot
 from stream_dp.spec.metric import Metric
@@ -18,7 +18,7 @@ _NO_LIMIT = np.iinfo(np.int64).max
 
 
 def _in_order(window: Snapshot) -> tuple[Integers, Integers]:
-    order, starts = group_users(window.cells)
+    order, starts = Owners.of(window.cells).grouped
     ordering.sort_each_user(window.cells, texts_for_kernel(window), order, starts)
     return order, starts
 

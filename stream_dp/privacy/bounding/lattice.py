@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_dp.compiled import frozen
+from stream_dp.privacy.bounding.kernels.halves import split_values
 from stream_dp.privacy.bounding.parts import STEP, Kind, Part, centre, value_scale
 from stream_dp.spec.metric import Metric
 
 # One event's vector is shortened, in its own direction, until no entry passes this many times `max_norm`.
 _LARGEST_ENTRY = 2.0**16
-# Where the range may be far too wide, a number is summed in two halves of this many bits.
-_HALF_BITS = 30
 
 
 def measure_count(metric: Metric, parts: dict[Kind, Part]) -> int:
@@ -28,9 +28,10 @@ def measures(metric: Metric, parts: dict[Kind, Part], value: NDArray[np.float64]
     if metric.value_range is None or not (Kind.SUM in parts or Kind.CENTRED_SUM in parts):
         return np.empty((len(value), 0), np.int64)
     if metric.range_may_be_far_too_wide:
-        origin, unit = value_scale(metric)
-        scaled = (np.clip(value, *metric.value_range) - origin) / unit
-        return _halves(np.hstack([scaled, scaled**2]) if Kind.CENTRED_SQUARES in parts else scaled)
+        halves = np.empty((len(value), 4 if Kind.CENTRED_SQUARES in parts else 2), np.int64)
+        low, high, origin, unit = map(float, (*metric.value_range, *value_scale(metric)))
+        split_values(frozen(value[:, 0]), low, high, origin, unit, halves)
+        return halves
     middle, unit = (0.0, parts[Kind.SUM].unit) if Kind.SUM in parts else centre(metric.value_range)
     scaled = np.clip(value, *metric.value_range)
     scaled -= middle
@@ -40,18 +41,6 @@ def measures(metric: Metric, parts: dict[Kind, Part], value: NDArray[np.float64]
         scaled = np.hstack([scaled, 2 * scaled**2 - 1])
     scaled *= STEP
     return np.rint(scaled, out=scaled).astype(np.int64)
-
-
-def _halves(scaled: NDArray[np.float64]) -> NDArray[np.int64]:
-    """Each column as its high and its low half. Neither is larger than 2³⁰, so sums of 2³² events are exact."""
-    fine = np.rint(scaled * 4.0**_HALF_BITS).astype(np.int64)
-    return np.stack([fine >> _HALF_BITS, fine & (2**_HALF_BITS - 1)], axis=2).reshape(len(fine), 2 * fine.shape[1])
-
-
-def fine_sums(halves: NDArray[np.int64]) -> NDArray[np.float64]:
-    """What sums of halves stand for, in the unit of `value_scale` or its square."""
-    sums: NDArray[np.float64] = (halves[:, ::2] * 2.0**_HALF_BITS + halves[:, 1::2]) / 4.0**_HALF_BITS
-    return sums
 
 
 def buckets(edges: NDArray[np.float64], value: NDArray[np.float64]) -> NDArray[np.int64]:

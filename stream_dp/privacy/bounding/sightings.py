@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_dp.privacy.bounding.cell_table import Integers
-from stream_dp.privacy.bounding.kernels.grouping import group_users
+from stream_dp.privacy.bounding.kernels.grouping import Owners
 from stream_dp.privacy.bounding.kernels.ordering import ENTRY, FIRST, KEY, LAST, READ, TIME, USER, pick_sightings
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.timed_rows import Flags, texts_for_kernel
@@ -15,7 +15,7 @@ from stream_dp.privacy.bounding.window_state import Snapshot
 
 
 def _picked(window: Snapshot) -> Integers:
-    order, starts = group_users(window.cells)
+    order, starts = Owners.of(window.cells).grouped
     picked = np.empty((len(starts) - 1, READ + 1), np.int64)
     pick_sightings(window.cells, texts_for_kernel(window), order, starts, picked)
     return picked

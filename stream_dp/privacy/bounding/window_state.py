@@ -15,7 +15,7 @@ from stream_dp.privacy.bounding.accumulators import Accumulator, accumulator_for
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels import bounding, cells
-from stream_dp.privacy.bounding.kernels.grouping import group_users
+from stream_dp.privacy.bounding.kernels.grouping import Owners
 from stream_dp.privacy.bounding.keying import Keying
 from stream_dp.privacy.bounding.parts import STEP, Gate, Kind, Part, old_cap, parts_of, total_width
 from stream_dp.privacy.bounding.projection import Projection
@@ -138,28 +138,25 @@ class Snapshot:
 
 @dataclass(frozen=True, repr=False)
 class UserCells:
-    """A closing window: user u has the cells order[starts[u]:starts[u + 1]]. A hash stands for each key."""
+    """A closing window. A hash stands for each key."""
 
     layout: Layout
     cells: NDArray[np.int64]
-    order: NDArray[np.int64]
-    starts: NDArray[np.int64]
+    owners: Owners
     key_hashes: NDArray[np.uint64]
 
     @classmethod
-    def of(cls, layout: Layout, rows: Integers, texts: Texts | None) -> UserCells:
-        """Users are numbered in the order in which they first come in `rows`."""
+    def of(cls, layout: Layout, rows: Integers, texts: Texts | None, owners: Owners | None = None) -> UserCells:
         hashes = np.empty(0, np.uint64) if texts is None else texts.hashes
-        return cls(layout, frozen(rows), *group_users(rows), frozen(hashes))
+        return cls(layout, frozen(rows), owners or Owners.of(rows), frozen(hashes))
 
     @property
     def for_kernel(self) -> tuple[Any, Any, Any, Any, bounding.Bounds]:
-        return self.cells, self.order, self.starts, self.key_hashes, self.layout.bounds
+        return self.cells, *self.owners.grouped, self.key_hashes, self.layout.bounds
 
     @property
     def users(self) -> NDArray[np.int64]:
-        users: NDArray[np.int64] = self.cells[self.order[self.starts[:-1]], cells.USER]
-        return users
+        return self.owners.users
 
     def within_cap(self) -> NDArray[np.bool_]:
         kept = np.ones(len(self.cells), np.bool_)
@@ -293,11 +290,15 @@ def tallies_of(layout: Layout, window: Snapshot) -> list[Tally]:
     if layout.marks_first:
         places, own, first = np.hsplit(rows, [cells.EVENTS, rows.shape[1] // 2 + 1])
         rows, firsts = np.hstack([places, own]), np.hstack([places, first])
-    levels = [(layout, rows, found)]
+    owners = Owners.of(rows)
+    levels = [(layout, rows, owners, found)]
     for level, projection in layout.coarser:
         keys, texts = projection(found)
-        levels.append((level, _coarsened(level, firsts if level.by_row else rows, keys), texts))
-    return [Tally.empty(UserCells.of(level, _as_events(level, held), texts), texts) for level, held, texts in levels]
+        levels.append((level, *_coarsened(level, firsts if level.by_row else rows, owners, keys), texts))
+    return [
+        Tally.empty(UserCells.of(level, _as_events(level, held), texts, whose), texts)
+        for level, held, whose, texts in levels
+    ]
 
 
 def only_cells(layout: Layout, window: Snapshot, kept: NDArray[np.bool_]) -> tuple[Integers, Texts]:
@@ -309,17 +310,23 @@ def only_cells(layout: Layout, window: Snapshot, kept: NDArray[np.bool_]) -> tup
     return rows, texts
 
 
-def _coarsened(layout: Layout, rows: Integers, keys: NDArray[np.int32]) -> Integers:
-    """A user's cells, merged where their keys are one at this level. Users first come in the same order."""
-    level, bounds = layout.level, layout.while_open.bounds
-    key, bucket = np.divmod(rows[:, cells.SLOT], bounds.buckets)
-    table, slots = CellTable(bounds.measures), keys[key].astype(np.int64) * bounds.buckets + bucket
-    table.merge(rows[:, cells.USER], slots, rows[:, cells.EVENTS :], layout.accumulator.merging)
-    merged = table.rows.copy()
+def moved_cells(rows: Integers, owners: Owners, slots: Integers, merging: np.ufunc = np.add) -> tuple[Integers, Owners]:
+    """Each cell goes to slots[its slot], where it merges with any of the same user. Users keep their numbers."""
+    merged, numbers = np.empty(rows.shape, np.int64), np.empty(len(rows), np.uint32)
+    latest, largest = np.zeros(slots.max(initial=0) + 1, np.uint32), merging is np.maximum
+    size = cells.coarsen(frozen(rows), *owners.grouped, frozen(slots), largest, latest, merged, numbers)
+    return merged[:size], Owners(owners.users, frozen(numbers[:size]))
+
+
+def _coarsened(layout: Layout, rows: Integers, owners: Owners, keys: NDArray[np.int32]) -> tuple[Integers, Owners]:
+    """A user's cells, merged where their keys are one at this level."""
+    level, buckets = layout.level, layout.while_open.bounds.buckets
+    slots = (keys.astype(np.int64)[:, None] * buckets + np.arange(buckets)).ravel()
+    merged, owners = moved_cells(rows, owners, slots, layout.accumulator.merging)
     if level.max_norm and level.metric.max_norm:
         # A vector is counted in steps of its level's own `max_norm`.
         merged[:, cells.MEASURES :] = merged[:, cells.MEASURES :] * (level.metric.max_norm / level.max_norm)
-    return merged
+    return merged, owners
 
 
 def _as_events(layout: Layout, rows: Integers) -> Integers:

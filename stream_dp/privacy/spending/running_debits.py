@@ -48,8 +48,9 @@ class RunningDebits(Debits):
     def _bound_level(self, level: int, tally: Tally) -> None:
         window, sums, touched = tally.window, tally.sums, tally.touched
         bounds, users, kept = window.layout.bounds, window.users, window.within_cap()
-        owner = np.repeat(np.arange(len(users)), np.diff(window.starts))[kept[window.order]]
-        cells = window.cells[window.order[kept[window.order]]]
+        order, starts = window.owners.grouped
+        owner = np.repeat(np.arange(len(users)), np.diff(starts))[kept[order]]
+        cells = window.cells[order[kept[order]]]
         keys = cells[:, SLOT]
         slots = (window.key_hashes[keys].view(np.int64) if bounds.cap else keys) << self._level_bits | level
         _, held, length = self._users.find(users, np.full(len(users), level)).T

@@ -1,6 +1,7 @@
 """Adds events to cells. A cell is one row of integers: user, slot, events, then its summed measures.
 
-`table` is open-addressed, at most half full, and holds one more than each cell's row.
+`table` is open-addressed and at most half full. An entry's low bits hold one more than a cell's row. The bits that no
+row needs hold some of the cell's hash, so a search seldom has to fetch any cell but the one that it wants.
 """
 
 from __future__ import annotations
@@ -9,38 +10,43 @@ from typing import Any
 
 import numpy as np
 
-from stream_dp.compiled import inline, kernel, mix, plain_kernel, prefetch
+from stream_dp.compiled import inline, mix, plain_kernel, prefetch
 
 USER, SLOT, EVENTS, MEASURES = range(4)
 _AHEAD = 16
 
 
 @inline
-def _home(user: Any, slot: Any, mask: Any) -> Any:
-    return mix(np.uint64(user) + np.uint64(slot) * np.uint64(0x9E3779B97F4A7C15)) & mask
+def _home_and_tag(user: Any, slot: Any, mask: Any) -> Any:
+    """Where the search for a cell starts, and the high bits of the cell's entry."""
+    hashed = mix(np.uint64(user) + np.uint64(slot) * np.uint64(0x9E3779B97F4A7C15))
+    return hashed & mask, (hashed >> np.uint64(32)) & ~mask
 
 
 @inline
 def _seek(table: Any, cells: Any, users: Any, slots: Any, event: int) -> Any:
-    """(row, place in the table) of an event's cell. The row is -1 if there is none yet."""
+    """(row, place in the table, tag) of an event's cell. The row is -1 if there is none yet."""
     mask = np.uint64(len(table) - 1)
     if event + 2 * _AHEAD < len(users):
-        far, near = event + 2 * _AHEAD, event + _AHEAD
-        prefetch(table, np.int64(_home(users[far], slots[far], mask)))
-        prefetch(cells, np.int64(table[_home(users[near], slots[near], mask)]) - 1)
+        far, near = np.uint64(event + 2 * _AHEAD), np.uint64(event + _AHEAD)
+        prefetch(table, np.int64(_home_and_tag(users[far], slots[far], mask)[0]))
+        at, tag = _home_and_tag(users[near], slots[near], mask)
+        likely = min(table[at] ^ tag, table[(at + np.uint64(1)) & mask] ^ tag)
+        prefetch(cells, np.int64(likely) - 1 if likely <= mask else 0)
     user, slot = users[event], slots[event]
-    at = _home(user, slot, mask)
-    row = np.int64(table[at]) - 1
-    while row >= 0 and (cells[row, USER] != user or cells[row, SLOT] != slot):
+    at, tag = _home_and_tag(user, slot, mask)
+    while table[at]:
+        row = (table[at] ^ tag) - np.uint64(1)
+        if row < mask and cells[row, USER] == user and cells[row, SLOT] == slot:
+            return np.int64(row), at, tag
         at = (at + np.uint64(1)) & mask
-        row = np.int64(table[at]) - 1
-    return row, at
+    return np.int64(-1), at, tag
 
 
 @plain_kernel
 def find_cells(table: Any, cells: Any, users: Any, slots: Any, found: Any) -> None:
     for event in range(len(users)):
-        row, _ = _seek(table, cells, users, slots, event)
+        row, _, _ = _seek(table, cells, users, slots, event)
         for i in range(found.shape[1] if row >= 0 else 0):
             found[event, i] = cells[row, EVENTS + i]
 
@@ -48,7 +54,7 @@ def find_cells(table: Any, cells: Any, users: Any, slots: Any, found: Any) -> No
 @plain_kernel
 def find_rows(table: Any, cells: Any, users: Any, slots: Any, rows: Any) -> None:
     for event in range(len(users)):
-        rows[event], _ = _seek(table, cells, users, slots, event)
+        rows[event], _, _ = _seek(table, cells, users, slots, event)
 
 
 @plain_kernel
@@ -56,13 +62,13 @@ def add_events(table: Any, cells: Any, size: int, users: Any, slots: Any, measur
     """Add the events from `first` on, until a new cell would not fit. Returns (size, next event)."""
     room = min(len(cells), len(table) // 2)
     for event in range(first, len(users)):
-        row, at = _seek(table, cells, users, slots, event)
+        row, at, tag = _seek(table, cells, users, slots, event)
         if row < 0:
             if size == room:
                 return size, event
             row = np.int64(size)
             size += 1
-            table[at] = size
+            table[at] = tag | np.uint64(size)
             cells[row, USER], cells[row, SLOT], cells[row, EVENTS] = users[event], slots[event], 1
             for i in range(measures.shape[1]):
                 cells[row, MEASURES + i] = measures[event, i]
@@ -77,10 +83,10 @@ def add_events(table: Any, cells: Any, size: int, users: Any, slots: Any, measur
 def merge_cells(table: Any, cells: Any, size: int, users: Any, slots: Any, amounts: Any, largest: bool) -> int:
     """Add whole cells, for which there is room. `amounts` has their events and measures. Returns the size."""
     for other in range(len(users)):
-        row, at = _seek(table, cells, users, slots, other)
+        row, at, tag = _seek(table, cells, users, slots, other)
         if row < 0:
             size += 1
-            table[at] = size
+            table[at] = tag | np.uint64(size)
             cells[size - 1, USER], cells[size - 1, SLOT] = users[other], slots[other]
             for i in range(amounts.shape[1]):
                 cells[size - 1, EVENTS + i] = amounts[other, i]
@@ -91,14 +97,51 @@ def merge_cells(table: Any, cells: Any, size: int, users: Any, slots: Any, amoun
     return size
 
 
-@kernel
+@plain_kernel
 def index_cells(table: Any, cells: Any, size: int) -> None:
     """Fill an empty table with the first `size` cells."""
     mask = np.uint64(len(table) - 1)
     for row in range(size):
-        if row + _AHEAD < size:
-            prefetch(table, np.int64(_home(cells[row + _AHEAD, USER], cells[row + _AHEAD, SLOT], mask)))
-        at = _home(cells[row, USER], cells[row, SLOT], mask)
+        ahead = min(row + _AHEAD, size - 1)
+        prefetch(table, np.int64(_home_and_tag(cells[ahead, USER], cells[ahead, SLOT], mask)[0]))
+        at, tag = _home_and_tag(cells[row, USER], cells[row, SLOT], mask)
         while table[at]:
             at = (at + np.uint64(1)) & mask
-        table[at] = row + 1
+        table[at] = tag | np.uint64(row + 1)
+
+
+@plain_kernel
+def coarsen(
+    cells: Any, order: Any, starts: Any, slots: Any, largest: bool, latest: Any, merged: Any, owners: Any
+) -> int:
+    """Move each cell to slots[its slot], and merge a user's cells that meet there. Returns how many are left.
+
+    Users are taken in turn, and `owners` gets the number of each merged cell's user. `latest` starts as zeros, and has
+    for each new slot one more than the last row of `merged` with that slot.
+    """
+    size = 0
+    for user in range(len(starts) - 1):
+        first = size
+        for i in range(starts[user], starts[user + 1]):
+            prefetch(cells, order[min(i + _AHEAD, len(order) - 1)])
+            row = np.uint64(order[i])
+            slot = np.uint64(slots[np.uint64(cells[row, SLOT])])
+            if latest[slot] > first:
+                into = np.uint64(latest[slot] - 1)
+                merged[into, EVENTS] += cells[row, EVENTS]
+                for j in range(MEASURES, cells.shape[1]):
+                    merged[into, j] = (
+                        max(merged[into, j], cells[row, j]) if largest else merged[into, j] + cells[row, j]
+                    )
+            else:
+                merged[size, USER], merged[size, SLOT], merged[size, EVENTS] = (
+                    cells[row, USER],
+                    slot,
+                    cells[row, EVENTS],
+                )
+                for j in range(MEASURES, cells.shape[1]):
+                    merged[size, j] = cells[row, j]
+                owners[size] = user
+                size += 1
+                latest[slot] = size
+    return size

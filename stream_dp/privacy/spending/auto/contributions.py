@@ -3,94 +3,109 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
-from stream_dp.privacy.bounding import lattice
-from stream_dp.privacy.bounding.cell_table import CellTable, Integers
-from stream_dp.privacy.bounding.kernels.cells import EVENTS, MEASURES, SLOT, USER
-from stream_dp.privacy.bounding.parts import STEP, Kind, value_scale
-from stream_dp.privacy.bounding.window_state import Tally
+from stream_dp.privacy.bounding.cell_table import Integers
+from stream_dp.privacy.bounding.kernels.cells import MEASURES
+from stream_dp.privacy.bounding.kernels.grouping import Owners
+from stream_dp.privacy.bounding.parts import Kind, value_scale
+from stream_dp.privacy.bounding.window_state import Layout, Tally, moved_cells
 from stream_dp.privacy.noise.noisy import Floats
 from stream_dp.privacy.spending.auto import kernels
+
+_SCALARS = {
+    Kind.COUNT: kernels.COUNT,
+    Kind.SUM: kernels.SUM,
+    Kind.CENTRED_SUM: kernels.SUM,
+    Kind.CENTRED_SQUARES: kernels.SQUARES,
+}
+_FORMULAS = _SCALARS | {
+    Kind.HISTOGRAM: kernels.COUNT,
+    Kind.FURTHEST: kernels.COUNT,
+    Kind.USERS: kernels.ONE,
+    Kind.VECTOR: kernels.VECTOR,
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Contributions:
-    """One block's entries: user owners[i] adds values[i] to the row keys[i] of `tally`, from columns[i] on.
+    """One block: the values that `formula` makes of each cell go to the cell's key in `tally`.
 
-    No user has two entries for one number, so `lengths` has the squared length of all that each user adds. A
+    No user has two cells for one number, so `lengths` has the squared length of all that each user adds. A
     profile goes by `profiled`, which leaves out the users whose values are all zero: a few buyers among many visitors
     must set the bound, or else be too few to find, so that `range` sets it.
     """
 
     tally: Tally
-    owners: Integers
-    keys: Integers
-    columns: Integers
-    values: Floats
+    cells: Integers
+    owners: Owners
+    formula: kernels.Formula
+    # What each user's vectors are divided by. For other parts it is empty.
+    divisors: Floats
     lengths: Floats
     profiled: Floats
-    # For the operator: what each entry counts as, if it is kept whole.
-    events: Integers
 
-    def events_kept(self, weights: Floats) -> float:
-        return float(weights[self.owners] @ self.events)
-
-    def add(self, scales: Floats, spent: Integers) -> None:
-        kernels.add_scaled(self.owners, self.keys, self.columns, self.values, scales, self.tally.sums, spent)
-        self.tally.touched[self.keys] = True
+    def add(self, weights: Floats, steps: float, spent: Integers) -> float:
+        """A value of 1 adds so many `steps`, times its user's weight. Returns the events kept, for the operator."""
+        values, tally = (self.cells, self.owners.numbers, self.formula, self.divisors), self.tally
+        return kernels.add_scaled(*values, weights, float(steps), (tally.sums, tally.touched), spent)
 
 
 def contributions_to(tally: Tally, centre: float) -> Iterator[Contributions]:
     """For each part of one level, in the units of its `Block`."""
     window, layout = tally.window, tally.window.layout
-    users, buckets = len(window.starts) - 1, layout.bounds.buckets
-    owners = np.empty(len(window.cells), np.int64)
-    owners[window.order] = np.repeat(np.arange(users), np.diff(window.starts))
-    cells = window.cells
-    if layout.bounds.cap:
-        kept = window.within_cap()
-        cells, owners = cells[kept], owners[kept]
-    by_key, key_owners = cells, owners
-    if buckets > 1:
-        table = CellTable(layout.bounds.measures)
-        table.merge(owners, cells[:, SLOT] // buckets, cells[:, EVENTS:])
-        by_key, key_owners = table.rows, table.rows[:, USER]
+    by_bucket = window.cells, window.owners
+    if layout.bounds.cap and not (kept := window.within_cap()).all():
+        by_bucket = frozen(window.cells[kept]), replace(window.owners, numbers=frozen(window.owners.numbers[kept]))
+    by_key = by_bucket
+    if layout.bounds.buckets > 1 and len(layout.parts) > 1:
+        merged, owners = moved_cells(*by_bucket, np.arange(len(tally.sums)).repeat(layout.bounds.buckets))
+        by_key = frozen(merged), owners
 
-    whose, keys = frozen(key_owners), frozen(by_key[:, SLOT])
-    for name, part in layout.parts.items():
-        if name.has_buckets:
-            key, bucket = np.divmod(cells[:, SLOT], buckets)
-            place, values = (frozen(owners), frozen(key), part.offset + bucket), cells[:, EVENTS, None].astype(float)
-        else:
-            place, values = (whose, keys, np.full(len(keys), part.offset)), _values(tally, name, by_key, centre)
-        if name == Kind.VECTOR:
+    about, summed = _centre(layout, centre), [_FORMULAS[kind] for kind in layout.parts if kind in _SCALARS]
+    scalars, has_value = _scalar_lengths(*by_key, about, max(summed, default=-1) + 1)
+    for kind, part in layout.parts.items():
+        (cells, owners), divisors = by_bucket if kind.has_buckets else by_key, np.empty(0)
+        formula = kernels.Formula(_FORMULAS[kind], part.offset, part.width if kind.has_buckets else 1, about)
+        if kind.has_buckets:
+            lengths = _scalar_lengths(cells, owners, about, 1)[0][:, kernels.COUNT]
+        elif kind == Kind.USERS:
+            kernels.count_cells(owners.numbers, lengths := np.zeros(len(owners.users)))
+        elif kind == Kind.VECTOR:
             # `max_norm` stays the outer limit of a user's vectors.
-            values /= np.sqrt(np.maximum(kernels.squared_lengths(whose, frozen(values), users), 1))[whose, None]
-        values = frozen(values)
-        profiled = lengths = kernels.squared_lengths(place[0], values, users)
-        if name == Kind.CENTRED_SUM:
-            has_value = np.zeros(users, np.bool_)
-            has_value[whose[(by_key[:, MEASURES] | by_key[:, MEASURES + 1]) != 0]] = True
-            profiled = lengths * has_value
-        events = (cells if name.has_buckets else by_key)[:, EVENTS]
-        yield Contributions(tally, *place, values, lengths, profiled, events)
+            divisors = np.sqrt(np.maximum(_vector_lengths(cells, owners, np.ones(len(owners.users))), 1))
+            lengths = _vector_lengths(cells, owners, divisors)
+        else:
+            lengths = scalars[:, formula.kind]
+        profiled = lengths * has_value if kind == Kind.CENTRED_SUM else lengths
+        yield Contributions(tally, cells, owners, formula, divisors, frozen(lengths), frozen(profiled))
 
 
-def _values(tally: Tally, part: Kind, cells: Integers, centre: float) -> Floats:
-    events = cells[:, EVENTS, None].astype(np.float64)
-    if part in (Kind.COUNT, Kind.USERS):
-        return events if part == Kind.COUNT else np.ones_like(events)
-    if part == Kind.VECTOR:
-        return cells[:, MEASURES:] / STEP
-    sums = lattice.fine_sums(cells[:, MEASURES:])
-    if part == Kind.SUM:
-        return sums
-    origin, unit = value_scale(tally.window.layout.metric)
-    shift = (centre - origin) / unit
-    if part == Kind.CENTRED_SUM:
-        return sums[:, :1] - shift * events
-    return sums[:, 1:] - 2 * shift * sums[:, :1] + shift**2 * events
+def _centre(layout: Layout, centre: float) -> kernels.Centre:
+    if Kind.CENTRED_SUM not in layout.parts:
+        return kernels.Centre(0.0, 0.0)
+    origin, unit = value_scale(layout.metric)
+    shift = float(centre - origin) / unit
+    return kernels.Centre(shift, shift**2)
+
+
+def _scalar_lengths(
+    cells: Integers, owners: Owners, centre: kernels.Centre, kinds: int
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """A column for each of the first so many kinds of value, and whether each user has a value that is not zero."""
+    # The kernel does not check its indices. Each kind after the count has two columns.
+    assert cells.shape[1] >= MEASURES + 2 * (kinds - 1)
+    lengths, has_value = np.zeros((len(owners.users), kinds)), np.zeros(len(owners.users), np.bool_)
+    if kinds:
+        kernels.scalar_lengths(cells, owners.numbers, centre, lengths, np.zeros(lengths.shape, np.int64), has_value)
+    return lengths, has_value
+
+
+def _vector_lengths(cells: Integers, owners: Owners, divisors: Floats) -> Floats:
+    lengths = np.zeros(len(owners.users))
+    kernels.vector_lengths(cells, owners.numbers, divisors, lengths, np.zeros(len(lengths), np.int64))
+    return lengths

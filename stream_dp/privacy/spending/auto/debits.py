@@ -21,6 +21,7 @@ from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Tally
 from stream_dp.privacy.noise.noisy import Floats, Record
 from stream_dp.privacy.spending.auto.contributions import Contributions, contributions_to
+from stream_dp.privacy.spending.auto.kernels import note_activity
 from stream_dp.privacy.spending.auto.terms import (
     BUCKETS,
     SQUARED_STEPS_A_UNIT,
@@ -73,11 +74,8 @@ class AutoDebits:
         blocks = [each for tally in tallies for each in contributions_to(tally, yardstick.centre)]
         places = self._users.places(tallies[0].window.users)
         rows = self._users.read(places)
-        last = rows.last_step.copy()
         for number, block in enumerate(blocks):
-            activity = rows.activity(number)
-            activity[last < yardstick.since] = 0
-            activity += block.profiled * (last < yardstick.step)
+            note_activity(rows.activity(number), rows.last_step, block.profiled, yardstick.since, yardstick.step)
         rows.last_step[:], self._changed_from = yardstick.step, min(self._changed_from, yardstick.step)
         return places, rows, blocks
 
@@ -131,18 +129,16 @@ class AutoDebits:
         if self._counting and self._summing:
             part = len(self._counting) / len(blocks)
             first = np.maximum(first, _weights(left() * min(_FOR_COUNTS * part, 1), counts))
-        for number in self._counting:
-            blocks[number].add(first * terms.steps[number], spent)
+        kept = {number: blocks[number].add(first, terms.steps[number], spent) for number in self._counting}
         if self._counting and self._summing:
             in_proportion = first**2 * counts * (1 / part - 1)
             both = first * _weights(np.clip(in_proportion, _FOR_UNUSUAL_VALUES * left(), left()), first**2 * values)
-        for number in self._summing:
-            blocks[number].add(both * terms.steps[number], spent)
+        kept |= {number: blocks[number].add(both, terms.steps[number], spent) for number in self._summing}
         rows.spent[:] = spent
         self._users.write(places, rows)
         for row, weights in enumerate((both, first)):
             scaled_down[row] += ((1 - weights[weights < 1]) ** terms.power * STEPS_A_USER).astype(np.int64).sum()
-        tallies[0].kept = blocks[0].events_kept(first)
+        tallies[0].kept = kept[min(self._counting, default=0)]
         for block, steps in zip(self._blocks, terms.steps, strict=True):
             if block.part.kind == Kind.USERS:
                 tallies[block.level].steps_a_user = steps
