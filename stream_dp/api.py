@@ -70,6 +70,7 @@ def run(
     assume_durable: bool = False,
     ray: str | None = None,
     shards: int | None = None,
+    memory: str | int | None = None,
     skip_bad_rows: bool = False,
     allow_empty: bool = False,
     require_input: bool = False,
@@ -82,11 +83,12 @@ def run(
     status "withheld".
     """
     from stream_dp.engine.cluster.actors import Cluster
+    from stream_dp.engine.limits import Limits, memory_size
     from stream_dp.engine.run import job
     from stream_dp.store.location import Location
 
     location = Location(state, redis, new_budget, storage, assume_durable)
-    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, require_input=require_input, amend=amend)
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(memory=memory_size(memory)), require_input, amend)
     names = None if metrics is None else list(map(str, listed(metrics)))
     documents = job.run(_spec(spec), data, (start, end), location, Cluster(ray, shards), checks, metrics=names)
     return [Release.from_json(document) for document in documents]

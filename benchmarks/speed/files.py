@@ -81,6 +81,7 @@ def bytes_a_cell(workload: Workload, times: int) -> float:
 
 def _bytes_a_cell(fields: dict, times: int) -> dict[str, float]:
     from stream_dp import load_spec
+    from stream_dp.engine.memory.limit import MemoryLimit
     from stream_dp.engine.run.file_shard import FileShard
     from stream_dp.engine.run.time_range import parse_range
     from stream_dp.ingest.from_spec import fields_of
@@ -89,7 +90,9 @@ def _bytes_a_cell(fields: dict, times: int) -> dict[str, float]:
 
     workload = Workload(**fields)
     spec = load_spec(workload.spec())
-    shard = FileShard(spec, bytes(16), Admission(*parse_range(spec, START, END)), (0, 1), 10**9)
+    shard = FileShard(
+        spec, bytes(16), Admission(*parse_range(spec, START, END)), (0, 1), 10**9, MemoryLimit(None, 1, 0)
+    )
     shard.prepare()
     before = resident("self")
     for piece in list(file_pieces(workload.parquet(), fields_of(spec).wanted)) * times:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import compileall
+import os
 import statistics
 import subprocess
 import sys
@@ -29,11 +30,15 @@ class Process:
     code: int
 
 
-def measure(command: Sequence[object], folder: str | None = None, watch_memory: bool = False) -> Process:
+def measure(
+    command: Sequence[object], folder: str | None = None, watch_memory: bool = False, output: Path = Path(os.devnull)
+) -> Process:
     began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     memory = 0
-    with subprocess.Popen(list(map(str, command)), cwd=folder, **quiet) as process:
+    with (
+        output.open("wb") as printed,
+        subprocess.Popen(list(map(str, command)), cwd=folder, stdout=printed, stderr=subprocess.DEVNULL) as process,
+    ):
         # The peak that the system reports at exit would include this process's own.
         while watch_memory and process.poll() is None:
             with suppress(OSError, IndexError):

@@ -80,9 +80,19 @@ Shards = Annotated[
     int | None,
     typer.Option(metavar="N", help="How many shards. Default: one a core, up to 8.", rich_help_panel=_WORKERS),
 ]
+Memory = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE",
+        help="For the command and its shards on one machine, such as 2GiB. Default: 3/4 of the machine or container.",
+        rich_help_panel=_WORKERS,
+    ),
+]
 MaxCells = Annotated[
     int,
-    typer.Option(metavar="N", help="The most (user, key) cells that a shard holds.", rich_help_panel=_WORKERS),
+    typer.Option(
+        metavar="N", help="The most (user, key) cells that a shard holds in memory.", rich_help_panel=_WORKERS
+    ),
 ]
 Url = Annotated[
     str | None,

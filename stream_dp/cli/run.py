@@ -13,7 +13,7 @@ import typer
 from stream_dp.cli import options, terminal
 from stream_dp.cli.output import OutputFormat, Printer
 from stream_dp.cli.start_up import importing_the_engine
-from stream_dp.engine.limits import Limits
+from stream_dp.engine.limits import Limits, memory_size
 
 if TYPE_CHECKING:
     from stream_dp.cli.parquet_output import ParquetPrinter
@@ -59,6 +59,7 @@ def run(
     amend: options.Amend = False,
     ray: options.Ray = None,
     shards: options.Shards = None,
+    memory: options.Memory = None,
     max_cells: options.MaxCells = Limits.cells,
 ) -> None:
     """Release the windows within a range of time, from files. A window is paid for once, however often you run."""
@@ -69,7 +70,8 @@ def run(
         from stream_dp.store.ledger.releases import summary_of
 
     checked, location = load_spec(spec), options.location(state, redis, new_budget, storage, assume_durable)
-    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, Limits(cells=max_cells), require_input, amend)
+    limits = Limits(cells=max_cells, memory=memory_size(memory))
+    checks = job.Checks(skip_bad_rows, allow_empty, dry_run, limits, require_input, amend)
     printer = _printer(form, [name for metric in checked.metrics.values() for name in metric.by])
     progress, withheld = partial(terminal.progress, "reading"), False
     documents = job.run(

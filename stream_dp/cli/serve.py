@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from stream_dp.cli import options, terminal
-from stream_dp.engine.limits import Limits
+from stream_dp.engine.limits import Limits, memory_size
 
 _HTTP, _LOG = "HTTP", "The event log"
 
@@ -66,6 +66,7 @@ def serve(
     ] = False,
     ray: options.Ray = None,
     shards: options.Shards = None,
+    memory: options.Memory = None,
     max_cells: options.MaxCells = Limits.cells,
 ) -> None:
     """Take events over HTTP, and publish each window's release when it closes."""
@@ -84,7 +85,7 @@ def serve(
     for spec in loaded:
         for warning in make_plan(spec).warnings:
             terminal.say(f"warning: {spec.source}: {warning}", "yellow")
-    limits = Limits(max_body, max_backlog, max_cells, max_subscribers)
+    limits = Limits(max_body, max_backlog, max_cells, max_subscribers, memory=memory_size(memory))
     chosen = Options(Settings(Cluster(ray, shards), limits), logs or (), forget_logs, ingest_only, amend)
     location = options.location(state, redis, new_budget, storage, assume_durable)
     if register_only:

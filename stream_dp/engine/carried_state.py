@@ -15,7 +15,7 @@ from stream_dp.engine.cluster.shard import Shard
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.shard_copies import ShardCopies
 from stream_dp.errors import blamed_on
-from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.bounding.totals import ShardTotals
 from stream_dp.privacy.noise.sampler import Sampler
 from stream_dp.privacy.spending.state import (
     Carried,
@@ -113,12 +113,14 @@ class CarriedState:
         self._windows.append(price.window)
         return self._spending.collect(price.share, price.mechanism, self._own, self, sampler)
 
-    def totals(self) -> Sequence[Totals]:
+    def totals(self) -> Sequence[ShardTotals]:
         """This and `visit` are for the way of spending, while it collects a window."""
         return self._copies.shards.totals(self._label, self._price.window)
 
     def visit(self, action: Callable[[States, Close], R]) -> Sequence[R]:
-        return self._copies.change(Shard.visit, self._price.window, action)
+        return [
+            answer for answers in self._copies.change(Shard.visit, self._price.window, action) for answer in answers
+        ]
 
     def stage(self) -> list[JournalStep]:
         """Store what the collected windows changed. It takes effect only when their releases commit."""

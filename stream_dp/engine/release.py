@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from stream_dp.engine.carried_entries import CarriedEntries, why_status_is_unknown
 from stream_dp.engine.carried_state import CarriedState, skipping_steps
-from stream_dp.engine.cluster.shards import Shards
+from stream_dp.engine.cluster.shards import Shards, in_full
 from stream_dp.engine.cut_off import CutOff
 from stream_dp.errors import MetricFaultError, blamed_on
 from stream_dp.privacy.bounding.totals import Totals
@@ -73,7 +73,7 @@ class Releaser:
                     if isinstance(collected, Withheld):
                         group.add(price, collected)
                         continue
-                    totals = Totals.merge(collected.totals)
+                    totals = Totals.merge(in_full(shards, metric, collected.totals))
                     # 3. Add the noise that the price pays for.
                     group.add(price, noisy := self._add_noise(price, totals, collected, group))
                 exact.append((price.revision, totals.offered, totals.kept))

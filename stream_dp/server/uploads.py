@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive
 
+from stream_dp.engine.limits import BODIES_IN_MEMORY
 from stream_dp.errors import BacklogError, InputTooLargeError
 
 # A body must keep this pace, and one at which its bytes so far would have come within `BODY_SECONDS`. It may fall
@@ -17,8 +18,6 @@ LAG_SECONDS = 30.0
 BODY_SECONDS = 600.0
 # When room is short, a body may fall only this far behind.
 _CROWDED_LAG_SECONDS = 2.0
-# Larger bodies in memory may together be this many times the largest one. Small ones have room of their own.
-_BODIES_IN_MEMORY = 4
 SMALL_BYTES = 64 * 2**10
 _SMALL_ROOM = 64 * 2**20
 
@@ -98,7 +97,7 @@ class Uploads:
         self._large += size - upload.held
         upload.held = size
         self._arriving.add(upload)
-        room = _BODIES_IN_MEMORY * self._limit
+        room = BODIES_IN_MEMORY * self._limit
         for other in sorted(self._arriving, key=lambda each: each.paid_until) if self._large > room else ():
             if self._large > room and other is not upload and now - other.paid_until > _CROWDED_LAG_SECONDS:
                 self._arriving.discard(other)

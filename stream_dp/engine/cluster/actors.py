@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import os
 import threading
 import time
@@ -198,6 +199,16 @@ class Cluster:
     def is_local(self) -> bool:
         """Whether shards surely see this machine's files. A Ray that the caller started may be anywhere."""
         return self.ray == NO_RAY or not (self.is_remote or is_running())
+
+    def shards_a_machine(self) -> int:
+        """Within the session. Shards are spread evenly over the nodes that offer a CPU."""
+        if self.is_local:
+            return self.size
+        import ray
+
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        machines = {node["NodeManagerAddress"] for node in nodes if node["Alive"] and node["Resources"].get("CPU")}
+        return math.ceil(self.size / max(len(machines), 1))
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:

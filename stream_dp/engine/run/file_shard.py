@@ -8,6 +8,10 @@ from dataclasses import replace
 
 from stream_dp.engine.cluster.actors import Parcel
 from stream_dp.engine.cluster.shard import Shard
+from stream_dp.engine.memory.key_sample import KeySample
+from stream_dp.engine.memory.limit import MemoryLimit
+from stream_dp.engine.memory.room import Room
+from stream_dp.engine.memory.windows import SpillingWindows
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import InputTooLargeError
 from stream_dp.ingest.census import Census
@@ -22,6 +26,9 @@ from stream_dp.privacy.bounding.parts import total_width
 from stream_dp.privacy.bounding.window_state import Layout
 from stream_dp.privacy.schedule import Schedule
 from stream_dp.spec.model import Spec
+
+# Unless shedding frees this much of the room, it would soon be needed again.
+_FULL_AFTER_SHEDDING = 0.75
 
 # Tables, each with its partition.
 Events = list[tuple[int, EventTable]]
@@ -53,7 +60,9 @@ def _span(spec: Spec, name: str, admission: Admission) -> tuple[int, int]:
 
 
 class FileShard(Shard):
-    def __init__(self, spec: Spec, secret: bytes, admission: Admission, place: tuple[int, int], cells: int) -> None:
+    def __init__(
+        self, spec: Spec, secret: bytes, admission: Admission, place: tuple[int, int], cells: int, memory: MemoryLimit
+    ) -> None:
         """`place` is (this shard, how many there are)."""
         self._reader = EventReader(spec, secret)
         self._admission = replace(admission, spans={name: _span(spec, name, admission) for name in spec.metrics})
@@ -63,11 +72,13 @@ class FileShard(Shard):
         self._layouts = layouts_of(spec, secret)
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
+        room, self._keys, self._has_spilled = Room(memory.bytes_a_shard()), KeySample(), False
+        file = room.new_file()
         self._windows = {
-            partition: OpenWindows(self._layouts, most_waiting=WAITING_NUMBERS // each, on_growth=self._check_size)
+            partition: SpillingWindows(self._layouts, file, WAITING_NUMBERS // each, self._check_size)
             for partition in range(self._index, self._partitions, self._shards)
         }
-        super().__init__(self._layouts, self._windows, self._partitions)
+        super().__init__(self._layouts, self._windows, self._partitions, room)
 
     def prepare(self) -> None:
         warm_up(self._layouts)
@@ -93,25 +104,49 @@ class FileShard(Shard):
             self._windows[partition].add_table(table)
         self._check_size()
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
+        """After the last event. Returns whether cells were spilled, in which case `spill_the_rest` must follow."""
         for windows in self._windows.values():
             windows.settle()
         self._check_size()
+        return self._has_spilled
+
+    def spill_the_rest(self) -> KeySample:
+        self._shed()
+        self._spill()
+        # The memory that the cells leave goes to carried state, unless a release needs it for discovered keys.
+        if not any(layout.metric.discover for layout in self._layouts.values()):
+            self._room.carried.size += self._room.windows.size
+        return self._keys
 
     @property
     def cells(self) -> int:
         return sum(windows.cells for windows in self._windows.values())
 
-    def _check_size(self) -> None:
-        if self.cells <= self._max_cells:
-            return
+    @property
+    def _fullness(self) -> float:
+        return sum(windows.held_bytes for windows in self._windows.values()) / self._room.windows.size
+
+    def _shed(self) -> None:
         for windows in self._windows.values():
             windows.shed()
+
+    def _spill(self) -> None:
+        self._has_spilled = True
+        for windows in self._windows.values():
+            windows.spill(self._room.slice_bytes, self._keys)
+
+    def _check_size(self) -> None:
+        if self.cells <= self._max_cells and self._fullness <= 1:
+            return
+        self._shed()
         if self.cells > self._max_cells:
             raise InputTooLargeError(
                 f"a shard would hold more than {self._max_cells:,} cells. Run a shorter range, add --shards, "
                 "or raise --max-cells. Nothing was spent"
             )
+        if self._fullness > _FULL_AFTER_SHEDDING:
+            self._spill()
 
     def _open_windows(self, metric: str, window: int) -> list[OpenWindows]:
         return list(self._windows.values())
@@ -121,4 +156,4 @@ class FileShard(Shard):
             windows.forget(metric, window)
 
     def stop(self) -> None:
-        self._windows = {}
+        self._windows, self._copies = {}, {}

@@ -10,27 +10,32 @@ from typing import Any
 
 from stream_dp.engine.cluster.actors import Actor, first_done, result
 from stream_dp.engine.cluster.shards import Shards
+from stream_dp.engine.memory.key_sample import KeySample
+from stream_dp.engine.memory.limit import MIB, MemoryLimit
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.input_check import BadRows, check_unreadable_share, describe
-from stream_dp.errors import InputError
+from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.causes import without_quotes
 from stream_dp.ingest.census import Census
 from stream_dp.ingest.columns import MAX_ERRORS
 from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import Report
 from stream_dp.privacy.bounding.parts import parts_of, total_width
-from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.bounding.totals import ShardTotals
 from stream_dp.privacy.spending import spending_for
 from stream_dp.spec.model import Spec
+from stream_dp.spec.revisions import metric_of
 
 log = logging.getLogger(__name__)
 
 _PIECES_IN_FLIGHT = 2
+# Once the cells are on disk, a release may take this much of the shards' memory for its keys.
+_ROOM_FOR_KEYS = 0.75
 # Totals are fetched for several windows at once, up to about this many numbers.
 _FETCH_NUMBERS = 2**20
 
 # Some windows, and each shard's answer to come.
-_Asked = tuple[list[tuple[str, int]], list[Future[list[Totals]]]]
+_Asked = tuple[list[tuple[str, int]], list[Future[list[ShardTotals]]]]
 
 
 class FileShards(Shards):
@@ -52,10 +57,10 @@ class FileShards(Shards):
         self._at_once = self._most_at_once if ahead else 1
         self._order = [each for each in order if each[0] in self._alone]
         self._places = {each: place for place, each in enumerate(self._order)}
-        self._fetched: dict[tuple[str, int], Sequence[Totals]] = {}
+        self._fetched: dict[tuple[str, int], Sequence[ShardTotals]] = {}
         self._coming: _Asked = [], []
 
-    def totals(self, metric: str, window: int) -> Sequence[Totals]:
+    def totals(self, metric: str, window: int) -> Sequence[ShardTotals]:
         if metric not in self._alone:
             return super().totals(metric, window)
         if (wanted := (metric, window)) not in self._fetched:
@@ -64,7 +69,8 @@ class FileShards(Shards):
             self._fetched = dict(zip(windows, zip(*answers, strict=True), strict=True))
             # Shards bound the next windows while these are released.
             self._coming = self._ask_from(self._places[windows[-1]] + 1) if self._at_once > 1 else ([], [])
-        return self._fetched[wanted]
+        # Totals that a shard held back can be fetched only once.
+        return self._fetched.pop(wanted)
 
     def _ask_from(self, place: int) -> _Asked:
         windows = self._order[place : place + self._at_once]
@@ -84,8 +90,10 @@ class FileShards(Shards):
         calls: dict[Future[Any], Actor[FileShard]] = {}
         reading: dict[Future[Any], tuple[int, str, int]] = {}
         bad: list[tuple[int, int, str]] = []
+        at_once, stops = _PIECES_IN_FLIGHT * len(self.actors), bad_rows is BadRows.STOP
         while True:
-            while len(reading) < _PIECES_IN_FLIGHT * len(self.actors) and not (bad and bad_rows is BadRows.STOP):
+            # While one shard writes to disk, events that the others read for it must not pile up.
+            while len(reading) < at_once and len(calls) < 2 * at_once * len(self.actors) and not (bad and stops):
                 if (item := next(queue, None)) is None:
                     break
                 busy = Counter(calls[call] for call in reading)
@@ -104,7 +112,7 @@ class FileShards(Shards):
                     if parcel is not None:
                         calls[shard.call(FileShard.add, parcel.content)] = shard
                 progress(size)
-        if bad and bad_rows is BadRows.STOP:
+        if bad and stops:
             raise InputError(f"{bad[0][2]}. Nothing was spent. Mend the row, or pass --skip-bad-rows")
         messages = [message if quote else without_quotes(message) for *_, message in bad]
         if bad and bad_rows is BadRows.SKIP_A_FEW:
@@ -114,5 +122,18 @@ class FileShards(Shards):
             check_unreadable_share(census, messages[0])
         for message in messages:
             log.warning("skipped %s", message)
-        self.ask(FileShard.finish)
         return report
+
+    def finish(self, memory: MemoryLimit) -> None:
+        """After `read`. If any cells were spilled, a window's keys may be too many to release."""
+        if not any(self.ask(FileShard.finish)):
+            return
+        keys = KeySample()
+        for sample in self.ask(FileShard.spill_the_rest):
+            keys.merge(sample)
+        (size, label), room = keys.largest(), int(_ROOM_FOR_KEYS * memory.shards * memory.bytes_a_shard())
+        if size > room:
+            raise InputTooLargeError(
+                f"the distinct keys of a window of {metric_of(label)} take about {size // MIB:,} MiB, and there are "
+                f"{room // MIB:,} for them. Raise --memory, or use fewer or shorter keys. Nothing was spent"
+            )

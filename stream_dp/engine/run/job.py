@@ -13,6 +13,7 @@ from stream_dp.analysis.plan import make_plan
 from stream_dp.engine.cluster.actors import Cluster, result
 from stream_dp.engine.cluster.same_code import installed_code
 from stream_dp.engine.limits import Limits
+from stream_dp.engine.memory.limit import MemoryLimit, with_shards_that_fit
 from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
@@ -86,7 +87,7 @@ def run(
         log.warning("%s", warning)
     start, end = parse_range(spec, *times)
     paths = paths_in(data)
-    cluster = cluster_for(cluster, paths or ())
+    cluster = with_shards_that_fit(cluster_for(cluster, paths or ()), checks.limits.memory)
     with location.open() as ledger:
         job = Job(spec, ledger, start, end, metrics=metrics, amend=checks.amend)
         pieces: Iterable[Piece]
@@ -167,12 +168,11 @@ class Job:
         is_local = cluster.is_local
         with ExitStack() as stack:
             stack.enter_context(cluster.session())
-            actors = []
+            memory, actors = MemoryLimit.on(cluster, checks.limits.memory), []
+            memory.check()
             for index in range(cluster.size):
-                place, secret = (index, cluster.size), self._preview.secret
-                actors.append(
-                    cluster.start(ProbedShard, self._read, secret, self._admission, place, checks.limits.cells)
-                )
+                place, secret, cells = (index, cluster.size), self._preview.secret, checks.limits.cells
+                actors.append(cluster.start(ProbedShard, self._read, secret, self._admission, place, cells, memory))
                 stack.callback(actors[-1].stop)
             ready = [(actor, actor.call(FileShard.prepare)) for actor in actors]
             warm_up_samplers([self._read], self._opendp_largest)
@@ -185,6 +185,7 @@ class Job:
             quote = may_quote(checks.allow_empty, checks.dry_run, is_first)
             with progress or nullcontext(lambda size: None) as advance:
                 report = shards.read(pieces, checks.bad_rows(is_first), quote, advance)
+                shards.finish(memory)
             chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
             check_input(chosen, self.wanted, report, checks.allow_empty, checks.dry_run, is_first)
             if checks.dry_run:

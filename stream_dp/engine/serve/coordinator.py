@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from stream_dp.engine.cluster.actors import Cluster
 from stream_dp.engine.limits import Limits
+from stream_dp.engine.memory.limit import MemoryLimit
 from stream_dp.engine.release import GROUP_WINDOWS, Releaser
 from stream_dp.engine.serve.clock import steady
 from stream_dp.engine.serve.lineup import Lineup
@@ -20,6 +21,7 @@ from stream_dp.engine.serve.log_shards import LogShards
 from stream_dp.engine.serve.partition import Assignment
 from stream_dp.engine.serve.sealer import IDLE_SECONDS, SEAL_MARGIN, TICK, ClockJumpError, Sealer
 from stream_dp.engine.serve.shard_pool import ShardPool
+from stream_dp.engine.serve.valve import Valve
 from stream_dp.engine.serve.watch import waking_on_events
 from stream_dp.errors import LeaseError, MetricFaultError, ShardsRecoveringError, UnavailableError
 from stream_dp.privacy.noise.sampler import ExactSampler, Sampler
@@ -36,8 +38,6 @@ from stream_dp.store.log.opening import next_windows, record_shards
 
 log = logging.getLogger(__name__)
 
-# An event takes at least its user's hash in the log.
-_LEAST_EVENT_BYTES = 8
 _REPORT_SECONDS = 2
 _LONG_WAIT = 60 * SECOND
 # While catching up, a group takes no more windows after this long, so that the shards are still watched.
@@ -57,13 +57,16 @@ class Settings:
     # For so many seconds a metric whose release fails is tried again, while the others wait.
     fault_patience: float = 60
 
+    def memory(self) -> MemoryLimit:
+        return MemoryLimit.on(self.cluster, self.limits.memory, self.limits.bytes_in_progress)
+
 
 class Team:
     """What the coordinators of one process share: their actors, and the order of their releases."""
 
     def __init__(self, settings: Settings, streams: int) -> None:
         self.settings = settings
-        self.pool = ShardPool(settings.cluster, streams)
+        self.pool = ShardPool(settings.cluster, streams, settings.memory)
         self.lineup = Lineup()
 
 
@@ -82,7 +85,6 @@ class Coordinator:
         self._sealer = sealer
         self._stopping = threading.Event()
         self._lease: Lease | None = None
-        self._full: bool | None = None
         self._reported = 0.0
         self._busy_until = 0.0
         self._failing_since: dict[str, float] = {}
@@ -132,7 +134,7 @@ class Coordinator:
         assignment = Assignment(self._registration, self._ledger, self._logs, lease.epoch, self._settings.limits)
         accountant = Accountant(self._ledger, self._registration, lease.epoch, serving=True)
         releaser = Releaser(accountant, self._settings.sampler, Outages(accountant.ledger))
-        self._full = None
+        valve = Valve(self._logs, lease.epoch, self._settings.limits, len(self._schedules))
         with contextlib.ExitStack() as stack:
             stack.callback(self._sealer.lead, None)
             self._sealer.lead(lease.epoch)
@@ -149,7 +151,7 @@ class Coordinator:
                 lease.check()
                 try:
                     upcoming = next_windows(self._ledger, self._registration)
-                    self._watch(lease.epoch, shards.ask(LogShard.status, upcoming))
+                    self._watch(valve, shards.ask(LogShard.status, upcoming))
                     if self.state != "leading":
                         # Redis may have come back with other settings.
                         self._ledger.server.check_durable()
@@ -171,26 +173,12 @@ class Coordinator:
         """After any change, look once a tick until the shards have caught up and their figures are recorded."""
         self._busy_until = time.monotonic() + _REPORT_SECONDS + 2 * TICK
 
-    def _watch(self, epoch: int, statuses: list[ShardStatus]) -> None:
-        """A full shard refuses senders. It never drops events: one user could then crowd out another."""
-        full = any(map(self._is_full, statuses))
-        if full or any(status.lag for status in statuses):
+    def _watch(self, valve: Valve, statuses: list[ShardStatus]) -> None:
+        if valve.set_by(statuses) or any(status.lag for status in statuses):
             self._stay_busy()
-        if full != self._full:
-            # A fault halfway through leaves it unknown which logs were told.
-            self._full = None
-            for each in self._logs:
-                each.mark_full(epoch, full)
-            self._full = full
         if time.monotonic() - self._reported > _REPORT_SECONDS:
-            record_shards(self._ledger, self._registration, [vars(status) for status in statuses])
+            record_shards(self._ledger, self._registration, [status.for_the_operator() for status in statuses])
             self._reported = time.monotonic()
-
-    def _is_full(self, status: ShardStatus) -> bool:
-        """An event is logged once, but may make a cell in every metric. So log that is still unread counts too."""
-        limits, metrics = self._settings.limits, len(self._registration.spec.metrics)
-        coming = max(status.lag * metrics - limits.backlog_bytes, 0) // _LEAST_EVENT_BYTES
-        return status.cells + coming >= limits.cells
 
     def _release_next(self, releaser: Releaser, shards: LogShards, upcoming: dict[str, int]) -> bool:
         """Release the next window in the public order, if it is sealed. Returns whether there was one."""

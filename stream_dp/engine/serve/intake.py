@@ -282,8 +282,8 @@ class Intake:
     def _events(self, columns: list[Columns], admission: Admission) -> tuple[Append, Report]:
         report = Report(lines=None if admission.arrivals is None else defaultdict(list))
         tables = (table for each in columns for table in self._reader.tables(each, admission, report))
-        envelopes, earliest = pack_events(tables, self._registration.partitions)
-        return Append(envelopes, earliest, report.counters()), report
+        envelopes, earliest, weight = pack_events(tables, self._registration.partitions)
+        return Append(envelopes, earliest, report.counters(), weight), report
 
 
 def _answer_repeats(group: list[_Member], earlier: dict[bytes, Earlier]) -> list[_Member]:

@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from stream_dp.engine.cluster.shard import Shard
+from stream_dp.engine.memory.room import Room
 from stream_dp.engine.serve.partition import Assignment, Partition
 from stream_dp.engine.serve.sealer import IDLE_SECONDS
 from stream_dp.engine.serve.watch import waking_on_events
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import UnavailableError
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
+from stream_dp.store.log.log import LogState
 
 # Events gather for this long between readings. With none, the follower sleeps until it is woken.
 _GATHER_SECONDS = 0.05
@@ -23,18 +25,31 @@ _RETRY_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class ShardStatus:
-    """`lag` is the bytes of log not yet read."""
+    """`lag` is the bytes of log not yet read. Open windows take `held_bytes`, and may take `free_bytes` more.
+
+    Those figures cover each log at least up to its `weight` in `weighed`, which is empty until the shard has caught up.
+    """
 
     cells: int
     lag: int
+    held_bytes: int
+    free_bytes: int
+    weighed: tuple[int, ...]
+
+    def for_the_operator(self) -> dict[str, int]:
+        return {name: figure for name, figure in vars(self).items() if name != "weighed"}
 
 
 class LogShard(Shard):
-    def __init__(self, assignment: Assignment, partitions: Sequence[int]) -> None:
+    def __init__(self, assignment: Assignment, partitions: Sequence[int], room: Room) -> None:
         self._logs = assignment.logs
         self._max_cells = assignment.limits.cells
         layouts = layouts_of(assignment.registration.counted, assignment.registration.secret)
-        super().__init__(layouts, partitions, assignment.registration.partitions)
+        super().__init__(layouts, partitions, assignment.registration.partitions, room)
+        self._claim = room.windows.claim()
+        # The logs as they were at some moment, which the shard is reading up to; and their weights at the last such.
+        self._goal: list[LogState] = []
+        self._weighed: tuple[int, ...] = ()
         warm_up(layouts)
         self._partitions = [Partition(assignment, index, layouts) for index in partitions]
         self._first_unreleased: Mapping[str, int] = {}
@@ -62,12 +77,12 @@ class LogShard(Shard):
                 if not self._lag and not self._stopped.wait(_GATHER_SECONDS):
                     self._wake.wait(_RETRY_SECONDS if time.monotonic() < self._next_save else IDLE_SECONDS)
 
-    def _heads(self) -> list[dict[int, int]]:
-        return [log.heads({each.index: each.offset(log) for each in self._partitions}) for log in self._logs]
+    def _log_states(self) -> list[LogState]:
+        return [log.state_after({each.index: each.offset(log) for each in self._partitions}) for log in self._logs]
 
     def _step(self) -> None:
-        heads = self._heads()
-        lag = 0
+        states, lag = self._log_states(), 0
+        heads = [state.heads for state in states]
         for partition in self._partitions:
             with self._turn:
                 pass
@@ -79,6 +94,17 @@ class LogShard(Shard):
                 partition.forget_before(self._first_unreleased)
                 self._maintain(partition)
         self._lag = lag
+        self._weigh()
+        self._goal = states if not (lag and self._goal) else self._goal
+        if self._has_reached(self._goal):
+            self._weighed, self._goal = tuple(state.weight for state in self._goal), []
+
+    def _weigh(self) -> None:
+        self._claim.size = sum(partition.windows.held_bytes for partition in self._partitions)
+
+    def _has_reached(self, states: Sequence[LogState]) -> bool:
+        logs = zip(self._logs, states, strict=True)
+        return all(each.offset(log) >= state.heads[each.index] for log, state in logs for each in self._partitions)
 
     def _maintain(self, partition: Partition) -> None:
         """Storage can be away while Redis is not. The shard then goes on reading, so that windows close on time."""
@@ -110,12 +136,14 @@ class LogShard(Shard):
         if first_unreleased != self._first_unreleased:
             self._first_unreleased = first_unreleased
             self._wake.set()
-        if (held := self._cells()) >= self._max_cells:
+        weighed = self._weighed
+        self._weigh()
+        if self._cells() >= self._max_cells or self._room.free_for(self._claim) <= 0:
             with self._turn, self._state:
                 for partition in self._partitions:
                     partition.windows.shed()
-                held = self._cells()
-        return ShardStatus(held, self._lag)
+                self._weigh()
+        return ShardStatus(self._cells(), self._lag, self._claim.size, self._room.free_for(self._claim), weighed)
 
     def _cells(self) -> int:
         return sum(partition.windows.cells for partition in self._partitions)
@@ -132,7 +160,7 @@ class LogShard(Shard):
             yield
 
     def _read_to_seal(self, metric: str, window: int) -> None:
-        heads = self._heads()
+        heads = [state.heads for state in self._log_states()]
         for partition in self._partitions:
             while behind := [
                 (log, head[partition.index])
@@ -148,3 +176,4 @@ class LogShard(Shard):
         self._stopped.set()
         self._wake.set()
         self._follower.join()
+        self._copies, self._claim.size = {}, 0

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from stream_dp.engine.cluster.actors import NO_RAY
+from stream_dp.engine.memory.limit import with_shards_that_fit
 from stream_dp.engine.serve.clock import Clock
 from stream_dp.engine.serve.coordinator import Coordinator, Settings, Team
 from stream_dp.engine.serve.deadlines import Deadlines
@@ -153,6 +154,7 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
             _refuse_if_never_served_and_over(preview, ledger)
         if not options.ingest_only:
             stack.enter_context(settings.cluster.session())
+            settings.memory().check()
             warm_up_samplers(specs)
             stack.enter_context(storage_upkeep(ledger, [spec.stream.name for spec in specs]))
         warm_up()
@@ -197,12 +199,12 @@ def open_service(specs: Sequence[Spec], ledger: Ledger, options: Options) -> Ite
 
 def _placed(options: Options, ledger: Ledger) -> Settings:
     """Shards read the log themselves, and one in memory can be read only from this process."""
-    settings = options.settings
-    if not ledger.server.in_memory:
-        return settings
-    if settings.cluster.is_remote or options.logs:
-        raise UsageError("--state memory keeps everything in this process; leave out --ray and --log")
-    return replace(settings, cluster=replace(settings.cluster, ray=NO_RAY))
+    cluster, limits = options.settings.cluster, options.settings.limits
+    if ledger.server.in_memory:
+        if cluster.is_remote or options.logs:
+            raise UsageError("--state memory keeps everything in this process; leave out --ray and --log")
+        cluster = replace(cluster, ray=NO_RAY)
+    return replace(options.settings, cluster=with_shards_that_fit(cluster, limits.memory, limits.bytes_in_progress))
 
 
 def _refuse_if_never_served_and_over(preview: Registration, ledger: Ledger) -> None:

@@ -8,9 +8,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from stream_dp.engine.cluster.actors import Actor, Cluster, ShardLostError
+from stream_dp.engine.memory.limit import MemoryLimit
+from stream_dp.engine.memory.room import Room
 from stream_dp.engine.serve.log_shard import LogShard
 from stream_dp.errors import StreamDPError
 
@@ -47,12 +50,13 @@ class _Guest:
 class ShardHost:
     """What runs in an actor. A shard is known by a name that no other has had."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: MemoryLimit, streams: int) -> None:
+        self._room = Room(memory.bytes_a_shard(), streams)
         self._guests: dict[str, _Guest] = {}
 
-    def add(self, name: str, build: Callable[[], LogShard]) -> None:
+    def add(self, name: str, build: Callable[[Room], LogShard]) -> None:
         """It costs nothing until its first call."""
-        self._guests[name] = _Guest(build)
+        self._guests[name] = _Guest(partial(build, self._room))
 
     def forward(self, name: str, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -75,7 +79,7 @@ class ShardHost:
 class PooledShard:
     """One stream's shard, as an `Actor`. Wait for `added` before the first call."""
 
-    def __init__(self, pool: ShardPool, host: Actor[ShardHost], name: str, build: Callable[[], LogShard]) -> None:
+    def __init__(self, pool: ShardPool, host: Actor[ShardHost], name: str, build: Callable[[Room], LogShard]) -> None:
         self._pool, self.host, self._name = pool, host, name
         self.added = host.call(ShardHost.add, name, build)
 
@@ -90,8 +94,9 @@ class PooledShard:
 
 
 class ShardPool:
-    def __init__(self, cluster: Cluster, streams: int) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, streams: int, memory: Callable[[], MemoryLimit]) -> None:
+        """`memory` is asked for each new actor, since the cluster's machines come and go."""
+        self._cluster, self._streams, self._memory = cluster, streams, memory
         self._threads = min(streams, _MAX_THREADS)
         self._hosts: dict[int, Actor[ShardHost]] = {}
         self._guests: dict[str, Actor[ShardHost]] = {}
@@ -102,11 +107,12 @@ class ShardPool:
     def size(self) -> int:
         return self._cluster.size
 
-    def start(self, index: int, build: Callable[[], LogShard]) -> PooledShard:
+    def start(self, index: int, build: Callable[[Room], LogShard]) -> PooledShard:
         """A shard in the actor of that number, which is started if need be."""
         with self._lock:
             if index not in self._hosts:
-                self._hosts[index] = self._cluster.start_shared(ShardHost, self._threads)
+                host = partial(ShardHost, self._memory(), self._streams)
+                self._hosts[index] = self._cluster.start_shared(host, self._threads)
             self._made += 1
             name = str(self._made)
             self._guests[name] = self._hosts[index]

@@ -8,5 +8,6 @@ Three things only change which cells a closing window has. `rolling_state` adds 
 `projection` says how they merge at each level of `totals`, and `per_user` turns each into a single event.
 
 Where the order of events matters, a window holds `timed_rows` instead. `funnels` makes one cell of each user's, and
-`sightings` tells who can enter a metric. `keying` then gives those cells their keys. Each step reads one user alone.
+`sightings` tells who can enter a metric. `keying` then gives those cells their keys. Each step reads one user alone,
+so a large window can be closed in `slices` of its users.
 """

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import mmap
-from contextlib import suppress
-
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
+from stream_dp.privacy.bounding.growing import Growing
 from stream_dp.privacy.bounding.kernels import cells
 
 Integers = NDArray[np.int64]
 
-_MAPPED_BYTES = 2**18
-_HUGE_PAGE_BYTES = 2**23
 _MERGED_AT_ONCE = 2**14
 # The ways of merging two measures that the kernel has.
 _KEEPS_LARGEST: dict[np.ufunc, bool] = {np.add: False, np.maximum: True}
@@ -23,11 +19,18 @@ _KEEPS_LARGEST: dict[np.ufunc, bool] = {np.add: False, np.maximum: True}
 class CellTable:
     def __init__(self, measures: int, rows: Integers | None = None) -> None:
         """`rows` are cells to start with. The table takes them over."""
-        self._cells = np.empty((0, cells.MEASURES + measures), np.int64) if rows is None else rows
-        self._pages: mmap.mmap | None = None
+        self._memory = Growing(np.empty((0, cells.MEASURES + measures), np.int64) if rows is None else rows)
         self._index = np.zeros(2, np.uint32)
         self.size = len(self._cells)
         self._make_room(0)
+
+    @property
+    def _cells(self) -> Integers:
+        return self._memory.array
+
+    @property
+    def held_bytes(self) -> int:
+        return self._cells[: self.size].nbytes + self._index.nbytes
 
     @property
     def rows(self) -> Integers:
@@ -47,7 +50,7 @@ class CellTable:
             if done == len(users):
                 return
             # A small table doubles, so that one batch does not make it grow many times.
-            step = max(4096 // self._cells.shape[1], self.size if self._pages is None else 0, 1)
+            step = max(4096 // self._cells.shape[1], 0 if self._memory.is_mapped else self.size, 1)
             self._make_room(min(len(users) - done, step))
 
     def merge(self, users: Integers, slots: Integers, amounts: Integers, merging: np.ufunc = np.add) -> None:
@@ -74,30 +77,7 @@ class CellTable:
 
     def _make_room(self, more: int) -> None:
         needed = self.size + more
-        if needed > len(self._cells):
-            self._grow(max(needed, self.size + self.size // 4))
+        self._memory.make_room(self.size, needed)
         if 2 * needed > len(self._index):
             self._index = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
             cells.index_cells(self._index, self._cells, self.size)
-
-    def _grow(self, rows: int) -> None:
-        """A large table is mapped memory: rows cost nothing until they are written, and leave no hole in the heap."""
-        width = self._cells.shape[1]
-        mapped = 8 * rows * width >= _MAPPED_BYTES
-        size = 8 * width * max(rows, 2 * self.size if mapped else 0)
-        if self._pages is not None:
-            del self._cells
-            try:
-                # Moves pages without copying them, unless something holds a view or the system lacks mremap.
-                with suppress(BufferError, SystemError, AttributeError):
-                    self._pages.resize(size)
-            finally:
-                self._cells = np.frombuffer(self._pages, np.int64).reshape(-1, width)
-        if len(self._cells) < rows:
-            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE) if mapped else None
-            grown = np.frombuffer(pages or bytearray(size), np.int64).reshape(-1, width)
-            grown[: self.size] = self._cells[: self.size]
-            self._pages, self._cells = pages, grown
-        if self._pages is not None and size >= _HUGE_PAGE_BYTES:
-            with suppress(AttributeError, OSError):
-                self._pages.madvise(mmap.MADV_HUGEPAGE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,12 +23,31 @@ OpenState = WindowState | TimedRows | RollingState
 
 def open_state(layout: Layout, snapshot: Snapshot | None = None) -> OpenState:
     metric = layout.metric
+    if not metric.every:
+        return _one_window(layout, snapshot)
+    if metric.funnel:
+        return RollingRows(partial(earliest_rows, len(metric.funnel)), metric.steps, snapshot)
+    return RollingState(layout.before_keying, snapshot)
+
+
+def _one_window(layout: Layout, snapshot: Snapshot | None = None) -> WindowState | TimedRows:
     if layout.of_sightings:
         return TimedRows(telling_rows, snapshot, sheds_often=True)
-    if metric.funnel:
-        needed = partial(earliest_rows, len(metric.funnel))
-        return RollingRows(needed, metric.steps, snapshot) if metric.every else TimedRows(needed, snapshot)
-    return (RollingState if metric.every else WindowState)(layout.before_keying, snapshot)
+    if layout.metric.funnel:
+        return TimedRows(partial(earliest_rows, len(layout.metric.funnel)), snapshot)
+    return WindowState(layout.before_keying, snapshot)
+
+
+def joined(layout: Layout, parts: Sequence[Callable[[], Snapshot]], shed_past_bytes: int) -> Snapshot:
+    """What one state would hold of a window whose events went to several. Each part is fetched only in its turn."""
+    if len(parts) == 1:
+        return parts[0]()
+    state = _one_window(layout)
+    for fetch in parts:
+        state.absorb(fetch())
+        if state.held_bytes > shed_past_bytes:
+            state.shed()
+    return state.snapshot()
 
 
 def closing_cells(layout: Layout, held: Snapshot, standing_of: StandingOf | None) -> Snapshot:

@@ -11,7 +11,7 @@ from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.event_table import EventTable, View
 from stream_dp.privacy.bounding.holding import OpenState, Rolling, closing_cells, open_state
 from stream_dp.privacy.bounding.keying import StandingOf
-from stream_dp.privacy.bounding.sightings import Sightings
+from stream_dp.privacy.bounding.slices import Slice, bits_to_fit, bytes_to_close, in_slices
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder, Layout, Snapshot, bound_by_window, close_window
 from stream_dp.spec.model import Spec
@@ -21,6 +21,7 @@ from stream_dp.spec.revisions import counted_label, sightings_label
 WAITING_NUMBERS = 2**20
 # What Python's objects for one open window take, in cells.
 WINDOW_CELLS = 40
+_WINDOW_BYTES = 2048
 # The owner is told each time that the windows have grown by this many cells.
 _GROWTH_CELLS = 2**16
 # A metric with rolling windows has one state for all of them, which is kept under this number.
@@ -34,6 +35,12 @@ def layouts_of(spec: Spec, secret: bytes = bytes(16)) -> dict[str, Layout]:
     return layouts | {sightings_label(name): replace(each, of_sightings=True) for name, each in with_entry.items()}
 
 
+def totals_of(layout: Layout, window: int, held: Snapshot, bound: Bounder, standing_of: StandingOf | None) -> Totals:
+    """Of the users in `held`, which has all that the window holds of each."""
+    layout = layout.closing(window)
+    return close_window(layout, closing_cells(layout, held, standing_of), bound)
+
+
 class OpenWindows:
     def __init__(
         self,
@@ -42,7 +49,7 @@ class OpenWindows:
         most_waiting: int = WAITING_NUMBERS // 16,
         on_growth: Callable[[], None] = lambda: None,
     ) -> None:
-        """A few events can make many cells, so `on_growth` is called along the way. It may `shed`, or raise."""
+        """A few events can make many cells, so `on_growth` is called along the way. It may free some, or raise."""
         self._on_growth = on_growth
         self._growth = 0
         self._most_waiting = most_waiting
@@ -54,17 +61,35 @@ class OpenWindows:
             for (metric, window), snapshot in (snapshots or {}).items()
             if metric in layouts
         }
+        self._weigh_all()
+
+    def _weigh_all(self) -> None:
         self._weight = sum(state.weight for state in self._windows.values())
+        self._bytes = sum(state.held_bytes for state in self._windows.values())
+
+    def _weigh(self, state: OpenState, sign: int) -> None:
+        self._weight += sign * state.weight
+        self._bytes += sign * state.held_bytes
 
     @property
     def cells(self) -> int:
         """What the windows hold, with a vector's cell counted as several, and each window's own overhead."""
         return self._weight + WINDOW_CELLS * len(self._windows)
 
+    @property
+    def held_bytes(self) -> int:
+        return self._bytes + _WINDOW_BYTES * len(self._windows) + 8 * self._waiting_numbers
+
+    def cells_in(self, metric: str, window: int) -> int:
+        """At least as many as the window has."""
+        self.settle()
+        state = self._windows.get((metric, window)) or self._windows.get((metric, _ALL_WINDOWS))
+        return state.weight if state else 0
+
     def add_table(self, table: EventTable) -> None:
         """Events for a metric that the spec no longer has are dropped."""
         self._waiting[table.views].append(table)
-        self._waiting_numbers += table.numbers + 100
+        self._waiting_numbers += table.numbers + 100 + sum(len(texts.data) for texts in table.texts) // 8
         if self._waiting_numbers >= self._most_waiting:
             self.settle()
 
@@ -84,9 +109,10 @@ class OpenWindows:
         state = self._windows.get((metric, window))
         if state is None:
             state = self._windows[metric, window] = open_state(self._layouts[metric])
-        self._weight -= state.weight
+        else:
+            self._weigh(state, -1)
         state.add(batch)
-        self._weight += state.weight
+        self._weigh(state, 1)
         self._growth += self.cells - before
         if self._growth >= _GROWTH_CELLS:
             self._growth = 0
@@ -96,7 +122,15 @@ class OpenWindows:
         """Call this before giving up for lack of room, or one user with endless keys could stop all others."""
         for state in self._windows.values():
             state.shed()
-        self._weight = sum(state.weight for state in self._windows.values())
+        self._weigh_all()
+
+    def take_out(self) -> Iterator[tuple[str, int, Snapshot]]:
+        """Give up each metric's cells of each label (see `labels`). Tables that still wait are left waiting."""
+        while self._windows:
+            (metric, window), state = self._windows.popitem()
+            self._weigh(state, -1)
+            for label, held in state.by_label() if isinstance(state, Rolling) else [(window, state.snapshot())]:
+                yield metric, label, held
 
     def holds(self, metric: str, window: int) -> bool:
         """False if the window surely has no events here."""
@@ -106,11 +140,14 @@ class OpenWindows:
     def totals(
         self, metric: str, window: int, bound: Bounder = bound_by_window, standing_of: StandingOf | None = None
     ) -> Totals:
-        layout = self._layouts[metric].closing(window)
-        return close_window(layout, closing_cells(layout, self._held(metric, window), standing_of), bound)
+        """Of all users at once."""
+        return totals_of(self._layouts[metric], window, self._held(metric, window), bound, standing_of)
 
-    def sightings(self, metric: str, window: int) -> Sightings:
-        return Sightings.of(self._held(sightings_label(metric), window))
+    def in_slices(self, metric: str, window: int, users: Slice, most_bytes: int) -> Iterator[Snapshot]:
+        """What the window holds of these users, in one or more parts that each take about `most_bytes` to close."""
+        layout, held = self._layouts[metric], self._held(metric, window)
+        bits = bits_to_fit(bytes_to_close(layout, held), most_bytes)
+        return (part for _, part in in_slices(layout, held, users, bits))
 
     def _held(self, metric: str, window: int) -> Snapshot:
         self.settle()
@@ -122,11 +159,11 @@ class OpenWindows:
 
     @contextmanager
     def _reweighing(self, state: OpenState) -> Iterator[None]:
-        self._weight -= state.weight
+        self._weigh(state, -1)
         try:
             yield
         finally:
-            self._weight += state.weight
+            self._weigh(state, 1)
 
     def forget(self, metric: str, window: int) -> bool:
         """Drop what only this window needs; if windows roll, also earlier ones. Returns whether there was any."""
@@ -137,7 +174,8 @@ class OpenWindows:
                 return forgot
             window = _ALL_WINDOWS
         states = [self._windows.pop((label, window), None) for label in (metric, sightings_label(metric))]
-        self._weight -= sum(state.weight for state in states if state)
+        for state in filter(None, states):
+            self._weigh(state, -1)
         return any(states)
 
     def forget_before(self, first_kept: Mapping[str, int]) -> bool:
@@ -150,5 +188,5 @@ class OpenWindows:
     def snapshots(self) -> dict[tuple[str, int], Snapshot]:
         self.settle()
         snapshots = {key: state.snapshot() for key, state in self._windows.items()}
-        self._weight = sum(state.weight for state in self._windows.values())
+        self._weigh_all()
         return snapshots

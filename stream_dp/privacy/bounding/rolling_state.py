@@ -10,6 +10,7 @@ Most users return, so each (user, slot) pair is stored once and numbered. A labe
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,6 +67,13 @@ class RollingState:
         pairs = self._pairs.size * (1 + self._layout.bounds.measures // 4)
         return pairs + self._packed_weight + self._loose_numbers // 4 + (self._keys.bytes // 32 if self._keys else 0)
 
+    @property
+    def held_bytes(self) -> int:
+        """A pair also counts as the cell that a window makes of it, and keys twice, for a release's copy of them."""
+        pairs = self._pairs.held_bytes + 8 * (EVENTS + self._width) * self._pairs.size
+        keys = 2 * self._keys.held_bytes if self._keys else 0
+        return pairs + 32 * self._packed_weight + 8 * self._loose_numbers + keys
+
     def add(self, batch: Batch) -> None:
         """Events that have one label."""
         slots, measures = slots_and_measures(self._layout, self._keys, batch)
@@ -107,6 +115,15 @@ class RollingState:
                 amounts[1:, pairs] = self._merging(amounts[1:, pairs], more.T[1:])
         present = np.flatnonzero(amounts[0])
         return Snapshot(np.column_stack([self._pairs.rows[present, :EVENTS], amounts[:, present].T]), self._texts)
+
+    def by_label(self) -> Iterator[tuple[int, Snapshot]]:
+        """Each label's cells, in the form of a window's, with only their own keys."""
+        self._pack()
+        for label, blocks in self._blocks.items():
+            pairs, amounts = combined([block.unpack(self._width) for block in blocks], self._merging)
+            held = Snapshot(np.column_stack([self._pairs.rows[pairs, :EVENTS], amounts]), self._texts)
+            everything = np.ones(len(pairs), np.bool_)
+            yield label, held if held.texts is None else Snapshot(*only_cells(self._layout, held, everything))
 
     def forget_before(self, window: int) -> bool:
         """Drop the events that count in no window from this one on. Returns whether there were any."""

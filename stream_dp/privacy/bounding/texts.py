@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
+from stream_dp.privacy.bounding.growing import Growing
 from stream_dp.privacy.bounding.kernels import texts as kernels
 from stream_dp.privacy.bounding.kernels.siphash import siphash
 
@@ -93,18 +94,22 @@ class TextIndex:
     def __init__(self) -> None:
         self._table = np.zeros(2, np.uint32)
         self._offsets = np.zeros(1, np.int64)
-        self._data = np.empty(0, np.uint8)
+        self._data = Growing(np.empty(0, np.uint8))
         self._hashes = np.empty(0, np.uint64)
         self._size = 0
 
     @property
     def texts(self) -> Texts:
         offsets = self._offsets[: self._size + 1]
-        return Texts(offsets, self._data[: offsets[-1]], self._hashes[: self._size])
+        return Texts(offsets, self._data.array[: offsets[-1]], self._hashes[: self._size])
 
     @property
     def bytes(self) -> int:
         return int(self._offsets[self._size])
+
+    @property
+    def held_bytes(self) -> int:
+        return self.bytes + 16 * self._size + self._table.nbytes
 
     def find(self, texts: Texts) -> NDArray[np.int32]:
         """Each text's number, or -1."""
@@ -114,7 +119,7 @@ class TextIndex:
         most, used = self._size + len(texts), self.bytes
         self._offsets = grown(self._offsets, self._size + 1, most + 1)
         self._hashes = grown(self._hashes, self._size, most)
-        self._data = grown(self._data, used, used + int(texts.offsets[-1] - texts.offsets[0]))
+        self._data.make_room(used, used + int(texts.offsets[-1] - texts.offsets[0]))
         if 2 * most > len(self._table):
             self._table = np.zeros(1 << (2 * most).bit_length(), np.uint32)
             kernels.index_hashes(self._table, self._hashes, self._size)
@@ -122,7 +127,7 @@ class TextIndex:
 
     def _look_up(self, texts: Texts, add: bool) -> NDArray[np.int32]:
         found = np.empty(len(texts), np.int32)
-        known = (self._offsets, self._data, self._hashes)
+        known = (self._offsets, self._data.array, self._hashes)
         asked = (frozen(texts.offsets), frozen(texts.data), frozen(texts.hashes))
         self._size = kernels.look_up(self._table, known, self._size, asked, add, found)
         return found

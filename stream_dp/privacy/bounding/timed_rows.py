@@ -6,7 +6,7 @@ longer matter may be dropped at any moment, so that must leave no trace in what 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,11 @@ class TimedRows:
         """In cells of 32 bytes."""
         return self._size * self._WIDTH // 4 + self._keys.bytes // 32
 
+    @property
+    def held_bytes(self) -> int:
+        """Keys count twice, since a release gathers a copy of them."""
+        return 8 * self._size * self._WIDTH + 2 * self._keys.held_bytes
+
     def snapshot(self) -> Snapshot:
         """A view that is valid until the next `add`."""
         return Snapshot(frozen(self._rows[: self._size]), self._keys.texts)
@@ -72,6 +77,15 @@ class TimedRows:
         new[:, KEY] = self._keys.add(_NO_TEXT if batch.texts is None else batch.texts)[batch.key]
         self._size += len(batch)
         return new
+
+    def absorb(self, other: Snapshot) -> None:
+        """Add the rows that another state kept of other events of this window."""
+        assert other.texts is not None
+        self._rows = grown(self._rows, self._size, self._size + len(other.cells))
+        if len(other.cells):
+            new = self._rows[self._size : self._size + len(other.cells)]
+            new[:], new[:, KEY] = other.cells, self._keys.add(other.texts)[other.cells[:, KEY]]
+            self._size += len(new)
 
     def shed(self) -> None:
         if self._size != self._shed_at:
@@ -115,6 +129,13 @@ class RollingRows(TimedRows):
 
     def window(self, window: int) -> Snapshot:
         return self._part(self._with([each for each in self._labels if window in labels.windows_of(each, self._steps)]))
+
+    def by_label(self) -> Iterator[tuple[int, Snapshot]]:
+        """Each label's rows, in the form of a window's, with only their own texts."""
+        for label in self._labels:
+            rows = self._rows[: self._size][self._with([label]), :-1]
+            texts, rows[:, KEY] = self._keys.texts.only(rows[:, KEY].astype(np.int32))
+            yield label, Snapshot(np.ascontiguousarray(rows), texts)
 
     def forget_before(self, window: int) -> bool:
         """Drop the events that count in no window from this one on. Returns whether there were any."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_dp.privacy.bounding.growing import Growing
 from stream_dp.privacy.bounding.parts import TOTAL_LIMIT
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 
@@ -30,18 +31,78 @@ class Totals:
     def levels(self) -> tuple[Totals, ...]:
         return self, *self.coarser
 
+    @property
+    def held_bytes(self) -> int:
+        return sum(
+            level.sums.nbytes + (0 if level.texts is None else level.texts.data.nbytes + 16 * len(level.texts))
+            for level in self.levels
+        )
+
     @staticmethod
-    def merge(totals: Sequence[Totals]) -> Totals:
-        """Add up the totals of disjoint sets of users."""
-        if len(totals) == 1:
-            return totals[0]
-        index = TextIndex()
-        rows = [slice(None) if each.texts is None else index.add(each.texts) for each in totals]
-        listed = totals[0].texts is None
-        keys, width = totals[0].sums.shape
-        sums = np.zeros((keys if listed else len(index.texts), width), np.int64)
-        for each, at in zip(totals, rows, strict=True):
-            sums[at] = np.clip(sums[at] + each.sums, -TOTAL_LIMIT, TOTAL_LIMIT)
-        coarser = tuple(map(Totals.merge, zip(*(each.coarser for each in totals), strict=True)))
-        offered, kept = sum(each.offered for each in totals), sum(each.kept for each in totals)
-        return Totals(sums, None if listed else index.texts, coarser, offered, kept)
+    def merge(totals: Iterable[Totals]) -> Totals:
+        """Add up the totals of disjoint sets of users, of which there is at least one."""
+        merged = Merged()
+        for each in totals:
+            merged.add(each)
+        return merged.totals
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """Stands for a shard's totals that are too large to hand over at once. It keeps their parts under these names."""
+
+    names: tuple[str, ...]
+
+
+ShardTotals = Totals | HeldBack
+
+
+class Merged:
+    """The sum of totals that come one at a time. None is changed, and the first is copied only if a second comes."""
+
+    def __init__(self) -> None:
+        self._first: Totals | None = None
+        self._levels: list[_MergedLevel] = []
+        self._offered = self._kept = 0.0
+
+    @property
+    def is_empty(self) -> bool:
+        return self._first is None and not self._levels
+
+    def add(self, totals: Totals) -> None:
+        self._offered, self._kept = self._offered + totals.offered, self._kept + totals.kept
+        if self.is_empty:
+            self._first = totals
+            return
+        if self._first is not None:
+            self._levels, self._first = list(map(_MergedLevel, self._first.levels)), None
+        for level, more in zip(self._levels, totals.levels, strict=True):
+            level.add(more)
+
+    @property
+    def totals(self) -> Totals:
+        """A view that is valid until the next `add`."""
+        if self._first is not None:
+            return self._first
+        finest, *coarser = (level.totals for level in self._levels)
+        return Totals(finest.sums, finest.texts, tuple(coarser), self._offered, self._kept)
+
+
+class _MergedLevel:
+    def __init__(self, first: Totals) -> None:
+        self._index = None if first.texts is None else TextIndex()
+        self._keys = len(first.sums) if first.texts is None else 0
+        self._sums = Growing(np.zeros((self._keys, first.sums.shape[1]), np.int64))
+        self.add(first)
+
+    def add(self, more: Totals) -> None:
+        rows: NDArray[np.int32] | slice = slice(self._keys)
+        if self._index is not None and more.texts is not None:
+            rows = self._index.add(more.texts)
+            before, self._keys = self._keys, len(self._index.texts)
+            self._sums.make_room(before, self._keys)
+        self._sums.array[rows] = np.clip(self._sums.array[rows] + more.sums, -TOTAL_LIMIT, TOTAL_LIMIT)
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(self._sums.array[: self._keys], self._index.texts if self._index else None)

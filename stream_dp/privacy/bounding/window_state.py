@@ -119,6 +119,11 @@ class Layout:
         return replace(self, bounds=bounds)
 
     @property
+    def holds_timed_rows(self) -> bool:
+        """Whether an open window has those in place of cells."""
+        return self.of_sightings or bool(self.metric.funnel)
+
+    @property
     def marks_first(self) -> bool:
         """If so, an open cell has its events and measures twice: of all elements, then of each row's first alone."""
         return any(level.by_row for level, _ in self.coarser)
@@ -233,6 +238,11 @@ class WindowState:
         texts = self._keys.bytes // 32 if self._keys else 0
         return self.size * (1 + self._layout.bounds.measures // 4) + texts
 
+    @property
+    def held_bytes(self) -> int:
+        """Keys count twice, since a release gathers a copy of them."""
+        return self._table.held_bytes + (2 * self._keys.held_bytes if self._keys else 0)
+
     def snapshot(self) -> Snapshot:
         """A view that is valid until the next `add`."""
         return Snapshot(self._table.rows, self._keys.texts if self._keys else None)
@@ -240,6 +250,13 @@ class WindowState:
     def add(self, batch: Batch) -> None:
         users, (slots, measures) = batch.user.view(np.int64), slots_and_measures(self._layout, self._keys, batch)
         self._table.add(users, slots, measures, self._layout.accumulator.merging)
+
+    def absorb(self, other: Snapshot) -> None:
+        """Add the cells that another state made of other events of this window."""
+        rows, slots, buckets = other.cells, other.cells[:, cells.SLOT], self._layout.bounds.buckets
+        if self._keys is not None and other.texts is not None:
+            slots = self._keys.add(other.texts).astype(np.int64)[slots // buckets] * buckets + slots % buckets
+        self._table.merge(rows[:, cells.USER], slots, rows[:, cells.EVENTS :], self._layout.accumulator.merging)
 
     def shed(self) -> None:
         """Drop the cells that are past their user's cap. More events could only push them further out."""

@@ -60,6 +60,10 @@ class Entries:
     def snapshot_bytes(self) -> int:
         return 8 * (_PACKED + 1) * self._table.size + self._texts.bytes
 
+    @property
+    def held_bytes(self) -> int:
+        return self._table.held_bytes + self._texts.held_bytes + sum(places.nbytes for places in self._changed)
+
     def take_in(self, moment: Moment, sightings: Iterable[Sightings]) -> None:
         """A window that is later than any before. No user is in two of `sightings`."""
         self.moment = moment
@@ -100,8 +104,8 @@ class Entries:
     def take_records(self, snapshot: bool) -> Iterator[Record]:
         """One at a time, so that a snapshot needs little memory. There is always at least one."""
         changed, self._changed, self._changed_from = np.concatenate([np.empty(0, np.int64), *self._changed]), [], None
-        if snapshot:
-            self._drop_the_forgotten()
+        if snapshot and self.moment:
+            self._drop_the_forgotten(self.moment)
         count = self._table.size if snapshot else len(changed)
         for first in range(0, max(count, 1), _ROWS_A_RECORD):
             stop, index = min(first + _ROWS_A_RECORD, count), TextIndex()
@@ -109,13 +113,12 @@ class Entries:
             rows, texts = _moved(rows, self._texts.texts, index), index.texts
             yield {"rows": rows, "offsets": texts.offsets, "data": texts.data, "hashes": texts.hashes}
 
-    def _drop_the_forgotten(self) -> None:
+    def _drop_the_forgotten(self, moment: Moment) -> None:
         """Whatever such a user sends next is at least `forget_after` later, so their row can no longer matter."""
-        assert self.moment is not None
         index, size = TextIndex(), 0
         for first in range(0, self._table.size, _ROWS_A_RECORD):
             rows = self._table.read(np.arange(first, min(first + _ROWS_A_RECORD, self._table.size)))
-            rows = rows[self.moment.end - rows[:, _LAST_TIME] < self._memory]
+            rows = rows[moment.end - rows[:, _LAST_TIME] < self._memory]
             self._table.overwrite(size, _moved(rows, self._texts.texts, index))
             size += len(rows)
         self._table.cut_to(size)

@@ -20,6 +20,10 @@ class EntryTable:
         self._rows, self.size = np.zeros((0, width), np.int64), 0
         self._index = np.zeros(1, np.uint32)
 
+    @property
+    def held_bytes(self) -> int:
+        return self._rows.nbytes + self._index.nbytes
+
     def find(self, users: Integers) -> Integers:
         """Each user's place, or `ABSENT`."""
         places = np.empty(len(users), np.int64)
@@ -57,6 +61,7 @@ class EntryTable:
 
     def _resize(self, rows: int) -> None:
         """No view of the rows is ever handed out, so they can be reallocated, which copies no large table."""
+        self._rows = np.require(self._rows, requirements=["OWNDATA"])
         self._rows.resize((rows, self._rows.shape[1]), refcheck=False)
 
     def _index_anew(self) -> None:

@@ -26,7 +26,7 @@ from stream_dp.spec.metric import Level, Metric
 from stream_dp.spec.model import Budget
 
 if TYPE_CHECKING:
-    from stream_dp.privacy.bounding.totals import Totals
+    from stream_dp.privacy.bounding.totals import ShardTotals
     from stream_dp.privacy.bounding.window_state import Bounder
     from stream_dp.privacy.noise.sampler import Sampler
 
@@ -172,7 +172,7 @@ class Spending:
         )
 
 
-def _debit(states: States, close: Close) -> Totals:
+def _debit(states: States, close: Close) -> ShardTotals:
     return close(states[DEBITS].bound)
 
 

@@ -21,6 +21,10 @@ class Debits(ABC):
     def snapshot_bytes(self) -> int:
         return 3 * 8 * self._table.size
 
+    @property
+    def held_bytes(self) -> int:
+        return self._table.held_bytes + self._recent.held_bytes
+
     @abstractmethod
     def bound(self, tallies: Sequence[Tally]) -> None:
         """Add each user to every level's sums as far as they still fit, and debit them for it."""

@@ -34,6 +34,10 @@ class RunningDebits(Debits):
         # For each user and level: how many keys they have, and their squared length in steps, rounded up.
         self._users = CellTable(2)
 
+    @property
+    def held_bytes(self) -> int:
+        return super().held_bytes + self._users.held_bytes
+
     def apply(self, record: Record) -> None:
         rows = record["rows"]
         before = self._table.find(rows[:, 0], rows[:, 1])[:, 1]

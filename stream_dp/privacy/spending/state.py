@@ -11,7 +11,7 @@ from stream_dp.errors import StreamDPError
 from stream_dp.privacy.noise.noisy import Calibration, Record
 
 if TYPE_CHECKING:
-    from stream_dp.privacy.bounding.totals import Totals
+    from stream_dp.privacy.bounding.totals import ShardTotals
     from stream_dp.privacy.bounding.window_state import Bounder
     from stream_dp.privacy.noise.noiser import CarriedNoise
 
@@ -59,8 +59,8 @@ class State(Protocol):
 
 # A way of spending knows which class it made for each of its states.
 States = Mapping[Carried, Any]
-# Bounds one shard's users of a window, and returns their totals.
-Close = Callable[["Bounder"], "Totals"]
+# Bounds one group's users of a window, and returns their totals.
+Close = Callable[["Bounder"], "ShardTotals"]
 
 
 class StateLostError(StreamDPError):
@@ -87,17 +87,17 @@ class Past:
 class WindowUsers(Protocol):
     """The users of one window, in all shards."""
 
-    def totals(self) -> Sequence[Totals]:
+    def totals(self) -> Sequence[ShardTotals]:
         """Each shard's totals, with users bounded by this window alone."""
 
     def visit(self, action: Callable[[States, Close], R]) -> Sequence[R]:
-        """Run the action in each shard, on that shard's states. It must be picklable."""
+        """Run the action on the states of each group of users: a shard's, or fewer. It must be picklable."""
 
 
 @dataclass(frozen=True, repr=False)
 class Collected:
     """Each shard's exact totals, and what their noise needs."""
 
-    totals: Sequence[Totals]
+    totals: Sequence[ShardTotals]
     noise: CarriedNoise | None = None
     calibration: Calibration | None = None

@@ -31,6 +31,13 @@ _METRIC = (
 # Listed while still zero, so that a monitor sees the first such request as an increase.
 _REFUSALS = (400, 401, 403, 415)
 
+_OF_A_SHARD = {
+    "lag": ("shard_lag_bytes", "Log that the shard has not read yet."),
+    "cells": ("shard_cells", "The (user, key) cells that the shard holds."),
+    "held_bytes": ("shard_held_bytes", "The memory that the shard's open windows take."),
+    "free_bytes": ("shard_free_bytes", "How much more the shard's open windows may take before senders get 429."),
+}
+
 
 def _number(value: str | float) -> float:
     return parse_instant(value) / SECOND if isinstance(value, str) else value
@@ -89,8 +96,8 @@ def add_pipeline(page: Page, pipeline: OperatorStatus) -> None:
     page.add("lease_held", "1 if some process holds the right to close windows.", stream, pipeline.lease is not None)
     for index, shard in enumerate(pipeline.shards):
         labels = stream | {"shard": str(index)}
-        page.add("shard_lag_bytes", "Log that the shard has not read yet.", labels, shard["lag"])
-        page.add("shard_cells", "The (user, key) cells that the shard holds.", labels, shard["cells"])
+        for figure, number in shard.items():
+            page.add(*_OF_A_SHARD[figure], labels, number)
     for metric, seconds in pipeline.overdue.items():
         meaning = "How long ago the next unreleased window's grace ran out, or 0."
         page.add("release_overdue_seconds", meaning, stream | {"metric": metric}, seconds)

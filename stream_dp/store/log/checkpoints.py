@@ -60,7 +60,7 @@ class CheckpointStore:
 
     def save(self, checkpoint: Checkpoint) -> bool:
         """False if the stored checkpoint is not the one last loaded or saved here. Load it, and go on."""
-        data, pointer = memoryview(pack_checkpoint(checkpoint)), None
+        data, pointer = pack_checkpoint(checkpoint), None
         if len(data) >= LEAST_FILE_BYTES and (storage := self._ledger.storage()):
             pointer = self._directory(storage).write(str(self._generation + 1), ".msgpack", data)
             data = memoryview(pointer.encode())

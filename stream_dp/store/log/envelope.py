@@ -12,12 +12,15 @@ import numpy as np
 
 from stream_dp.errors import LedgerError
 from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.bounding.event_table import EventTable
+from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.window_state import Snapshot
 from stream_dp.spec.revisions import metric_of
 from stream_dp.store.keys import FORMAT, is_readable
 from stream_dp.store.log.tables import pack_table, pack_texts, raw, unpack_table, unpack_texts
+
+# In a shard, with their places in its indexes: a cell, each of its values, and a discovered key beside its text.
+_CELL_BYTES, _VALUE_BYTES, _KEY_BYTES = 40, 24, 32
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,12 @@ def _unpack_batch(fields: Mapping[str, Any]) -> Batch:
     )
 
 
-def pack_events(tables: Iterable[EventTable], partitions: int) -> tuple[dict[int, bytes], dict[str, int]]:
-    """An entry for each partition that has events, and each metric's earliest window. It holds one table at a time."""
+def pack_events(tables: Iterable[EventTable], partitions: int) -> tuple[dict[int, bytes], dict[str, int], int]:
+    """An entry for each partition that has events, each metric's earliest window, and the events' weight.
+
+    That is about the most memory that they can take in the shards. Only one table is held at a time.
+    """
+    weight = 0
     packed: defaultdict[int, list[bytes]] = defaultdict(list)
     earliest: dict[str, int] = {}
     for table in tables:
@@ -81,7 +88,24 @@ def pack_events(tables: Iterable[EventTable], partitions: int) -> tuple[dict[int
             earliest[metric_of(label)] = min(window, earliest.get(metric_of(label), window))
         for partition, part in table.by_partition(partitions):
             packed[partition].append(pack_table(part))
-    return {partition: _pack(tables=parts) for partition, parts in packed.items()}, earliest
+            weight += _weight_of_keys(part) if part.texts else 0
+        weight += _weight_of_cells(table)
+    return {partition: _pack(tables=parts) for partition, parts in packed.items()}, earliest, weight
+
+
+def _weight_of_cells(table: EventTable) -> int:
+    """Each event may make a new cell in every metric that counts it."""
+    events = (table.keys > LEFT_OUT).sum(axis=0).tolist()
+    return sum(
+        events[view.key] * len(view.metrics) * (_CELL_BYTES + _VALUE_BYTES * len(range(*view.values)))
+        for view in table.views
+    )
+
+
+def _weight_of_keys(table: EventTable) -> int:
+    """Each metric keeps its own keys in each partition, and a release gathers a copy of them."""
+    own = [(len(view.metrics), table.texts[view.texts]) for view in table.views if view.texts is not None]
+    return sum(2 * metrics * (len(texts.data) + _KEY_BYTES * len(texts)) for metrics, texts in own)
 
 
 def pack_seal(seal: Seal) -> bytes:
@@ -97,12 +121,16 @@ def unpack_entry(data: bytes) -> Seal | Iterator[EventTable]:
     return map(unpack_table, fields["tables"])
 
 
-def pack_checkpoint(checkpoint: Checkpoint) -> bytes:
+def pack_checkpoint(checkpoint: Checkpoint) -> memoryview:
+    """In the packer's own buffer, so that a large state is copied once only."""
     windows = [
         [metric, window, state.cells.shape[1], raw(state.cells, "<i8"), _pack_texts(state.texts)]
         for (metric, window), state in checkpoint.windows.items()
     ]
-    return _pack(offsets=checkpoint.offsets, seals=checkpoint.seals, windows=windows)
+    packer = msgpack.Packer(autoreset=False)
+    packer.pack({"format": FORMAT, "offsets": checkpoint.offsets, "seals": checkpoint.seals, "windows": windows})
+    packed: memoryview = packer.getbuffer()
+    return packed
 
 
 def unpack_checkpoint(data: bytes) -> Checkpoint:

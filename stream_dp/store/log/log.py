@@ -24,11 +24,15 @@ REFUSED = "refused:"
 
 @dataclass(frozen=True)
 class Append:
-    """One commit: an envelope for each partition, each metric's earliest window, and counts of its rows."""
+    """One commit: an envelope for each partition, each metric's earliest window, and counts of its rows.
+
+    Its `weight` is about the most memory that its events can take in the shards.
+    """
 
     envelopes: Mapping[int, bytes]
     earliest: Mapping[str, int]
     rows: Mapping[str, int]
+    weight: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class LogState:
     """Offsets count bytes. `first_open` is each metric's earliest window that is not sealed.
 
     Until `extended_until`, events are in time for each metric's windows from `extended_from` on. A new extension
-    would cover those from `extendable_from` on.
+    would cover those from `extendable_from` on. `weight` is that of all appends so far.
     """
 
     heads: dict[int, int]
@@ -47,6 +51,7 @@ class LogState:
     extended_until: int
     extended_from: dict[str, int]
     extendable_from: dict[str, int]
+    weight: int
 
 
 class LateEventsError(Exception):
@@ -96,7 +101,8 @@ class Log:
         offsets = [{p: found.get(str(p), 0) for p in range(self.partitions)} for found in (heads, tails)]
         extendable = {name: max(window, passed.get(name, 0)) for name, window in first_open.items()}
         size, until = int(fields.get("bytes", 0)), int(fields.get("extended_until", 0)) * _MILLISECOND
-        return LogState(offsets[0], offsets[1], first_open, rows, size, until, extended, extendable)
+        weight = int(fields.get("weight", 0))
+        return LogState(offsets[0], offsets[1], first_open, rows, size, until, extended, extendable, weight)
 
     def note_near_miss(self, metric: str, reason: str, seen: str, listed: str) -> None:
         """`seen` is a sender's text, so it is kept for an hour only."""
@@ -122,19 +128,19 @@ class Log:
             cause = client.get(f"{self.keys.log}:{REFUSED}{status}")
         return cause.decode() if cause else None
 
-    def heads(self, reached: Mapping[int, int]) -> dict[int, int]:
-        """The length of each partition. None may be shorter than what has been read of it already."""
-        heads = self.state().heads
-        if any(heads[partition] < offset for partition, offset in reached.items()):
+    def state_after(self, reached: Mapping[int, int]) -> LogState:
+        """No partition may be shorter than what has been read of it already."""
+        state = self.state()
+        if any(state.heads[partition] < offset for partition, offset in reached.items()):
             raise self._lost()
-        return heads
+        return state
 
     def append(
         self, append: Append, receipts: Sequence[Receipt], receipt_seconds: int, backlog_limit: int
     ) -> dict[bytes, Earlier]:
         """If any of the receipts' keys was appended before, nothing is, and their stored receipts are returned."""
         packed, texts = pack_receipts(receipts)
-        args: list[Any] = [self.fingerprint, 0, receipt_seconds, packed, backlog_limit]
+        args: list[Any] = [self.fingerprint, 0, receipt_seconds, packed, backlog_limit, append.weight]
         for pairs in (append.earliest, append.rows):
             args += [len(pairs), *(item for pair in pairs.items() for item in pair)]
         args += [len(texts), *texts, *(item for pair in append.envelopes.items() for item in pair)]
@@ -149,7 +155,11 @@ class Log:
         if verdict == "backlog":
             raise BacklogError(f"the backlog is past its limit of {backlog_limit:,} bytes; try again shortly")
         if verdict == "full":
-            raise BacklogError("a shard holds as many cells as it may until a window closes; try again", 5)
+            raise BacklogError(
+                "a shard holds as much as it may until a window closes (--memory, --max-cells); try again", 5
+            )
+        if verdict == "heavy":
+            raise BacklogError("the events that the shards have yet to read may fill their --memory; try again shortly")
         return _by_key(reply)
 
     def receipts(self, keys: Sequence[bytes], receipt_seconds: int) -> dict[bytes, Earlier]:
@@ -198,6 +208,10 @@ class Log:
 
     def mark_full(self, epoch: int, full: bool) -> None:
         self._tend(epoch, [], "full", int(full))
+
+    def set_ceiling(self, epoch: int, weight: int) -> None:
+        """Take no more events once the log weighs this much."""
+        self._tend(epoch, [], "ceiling", weight)
 
     def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> str:
         return self._script("tend_log", keys, [epoch, self.fingerprint, *args])[0]

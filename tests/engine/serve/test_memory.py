@@ -4,6 +4,7 @@ import msgpack
 import pytest
 
 from stream_dp.engine.limits import Limits
+from stream_dp.engine.memory.limit import MemoryLimit
 from stream_dp.engine.serve.log_shard import ShardStatus
 from stream_dp.engine.serve.log_shards import LogShards
 from stream_dp.errors import BacklogError, UnavailableError
@@ -103,6 +104,10 @@ def test_a_batch_larger_than_the_whole_backlog_gets_413_and_leaves_nothing(site)
         assert served.backlog() == before
 
 
+def status(cells=0, lag=0):
+    return ShardStatus(cells, lag, held_bytes=0, free_bytes=2**30, weighed=())
+
+
 def is_marked_full(site):
     return site.redis.client.hget("stream-dp:log:s", "full") == b"1"
 
@@ -119,12 +124,59 @@ def test_a_shard_at_its_limit_of_cells_refuses_senders_until_a_window_closes_and
         assert served.counts(2) == [1000, 3]
 
 
+@pytest.mark.parametrize(("users", "key_bytes"), [(6000, 1), (300, 500)])
+def test_cells_or_long_keys_that_fill_the_memory_refuse_senders_until_a_window_closes(
+    site, monkeypatch, users, key_bytes
+):
+    monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: 200_000)
+    spec = served_spec({"m": {"by": ["k"], "discover": True, "totals": [[]]}})
+
+    def rows(count, at):
+        return [row | {"k": row["user"].ljust(key_bytes, "k") if key_bytes > 1 else "k"} for row in events(count, at)]
+
+    with site.serve(spec) as served:
+        served.send(rows(users, at=5))
+        served.until(lambda: is_marked_full(site))
+        with pytest.raises(BacklogError, match="--memory"):
+            served.send(rows(1, at=5))
+        site.seconds = 10
+        served.insist(rows(3, at=15), "k")
+        site.seconds = 20
+        assert [each["totals"][0]["stats"]["count"]["value"] for each in served.releases(2)] == [[users], [3]]
+
+
+def test_while_no_shard_reads_the_log_takes_only_what_would_fit_in_memory(site, monkeypatch):
+    monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: 400_000)
+    with site.serve() as served:
+        served.until(lambda: site.redis.client.hexists("stream-dp:log:s", "ceiling"))
+    accepted = 0
+    with site.serve(ingest_only=True) as served, served.http() as post:
+        while (reply := post(events(1000, at=5, first=accepted), str(accepted))).status_code == 200:
+            accepted += 1000
+            # Two shards have 200,000 bytes each for open windows, and a cell takes over 32.
+            assert accepted <= 400_000 // 32
+        assert (reply.status_code, "--memory" in reply.text, accepted >= 5000) == (429, True, True)
+    site.seconds = 10
+    with site.serve() as served:
+        served.insist(events(1, at=15), "k")
+        assert served.counts(1) == [accepted]
+
+
+def test_events_that_make_no_new_cells_are_taken_without_end(site, monkeypatch):
+    monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: 400_000)
+    with site.serve() as served:
+        for batch in range(6):
+            served.insist(10 * events(500, at=5), str(batch))
+        site.seconds = 10
+        assert served.counts(1) == [30_000]
+
+
 def test_senders_are_let_in_again_even_if_the_reply_to_shutting_them_out_was_lost(site, monkeypatch):
     with site.serve(limits=Limits(cells=100)) as served:
         served.reach("leading")
-        moment = [[ShardStatus(cells=100, lag=0)]]
+        moment = [[status(cells=100)]]
         lost = lose_reply(monkeypatch, served.ledger.server, "tend_log", UnavailableError("lost"), lambda a: a[-1] == 1)
-        monkeypatch.setattr(LogShards, "ask", lambda *_: moment.pop() if moment else [ShardStatus(cells=0, lag=0)])
+        monkeypatch.setattr(LogShards, "ask", lambda *_: moment.pop() if moment else [status()])
         served.until(lambda: lost)
         served.look()
         assert served.send(events(1, at=5))["accepted"] == 1
@@ -133,7 +185,7 @@ def test_senders_are_let_in_again_even_if_the_reply_to_shutting_them_out_was_los
 @pytest.mark.parametrize(("metrics", "full"), [(1, False), (10, True)])
 def test_unread_log_counts_towards_the_limit_of_cells_once_for_each_metric(site, monkeypatch, metrics, full):
     spec = served_spec({f"m{number}": {} for number in range(metrics)})
-    monkeypatch.setattr(LogShards, "ask", lambda *_: [ShardStatus(cells=0, lag=1000 * EVENT_BYTES)])
+    monkeypatch.setattr(LogShards, "ask", lambda *_: [status(lag=1000 * EVENT_BYTES)])
     with site.serve(spec, limits=Limits(cells=5000, backlog_bytes=10_000)) as served:
         served.until(lambda: site.redis.client.hexists("stream-dp:log:s", "full"))
         assert is_marked_full(site) == full

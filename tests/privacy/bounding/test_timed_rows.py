@@ -14,6 +14,8 @@ from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.ingest.timing import Admission
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.privacy.bounding.parts import STEP, parts_of
+from stream_dp.privacy.bounding.sightings import Sightings
+from stream_dp.privacy.bounding.slices import EVERYONE
 from stream_dp.privacy.entries.state import Entries, Moment
 from stream_dp.privacy.schedule import Schedule
 from tests.support.services import START
@@ -47,7 +49,10 @@ def exact(spec, *batches, windows=1, shed=False):
     entries, found = Entries(metric) if metric.entry else None, []
     for window in range(windows):
         if entries:
-            entries.take_in(Moment.of(Schedule.of(spec, "m"), window), [held.sightings("m", window)])
+            entries.take_in(
+                Moment.of(Schedule.of(spec, "m"), window),
+                map(Sightings.of, held.in_slices("m@entry", window, EVERYONE, 2**30)),
+            )
         found.append([each.sums for each in held.totals("m", window, standing_of=entries and entries.standing).levels])
     return found
 

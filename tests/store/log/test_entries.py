@@ -66,7 +66,7 @@ def test_each_metric_gets_its_own_events_back_however_rows_are_sliced_and_merged
     ]
     first_open = {name: rng.choice([0, 0, 1]) for name in metrics}
     spec = make_spec(metrics)
-    entries, earliest = logged(spec, rows, Admission(*PERIOD, PERIOD[1], first_open, first_open))
+    entries, earliest, _ = logged(spec, rows, Admission(*PERIOD, PERIOD[1], first_open, first_open))
 
     found = {name: Counter() for name in metrics}
     for partition, entry in entries.items():

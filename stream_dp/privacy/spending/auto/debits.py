@@ -17,7 +17,7 @@ import numpy as np
 
 from stream_dp.privacy.bounding.cell_table import Integers
 from stream_dp.privacy.bounding.parts import Kind
-from stream_dp.privacy.bounding.totals import Totals
+from stream_dp.privacy.bounding.totals import ShardTotals
 from stream_dp.privacy.bounding.window_state import Tally
 from stream_dp.privacy.noise.noisy import Floats, Record
 from stream_dp.privacy.spending.auto.contributions import Contributions, contributions_to
@@ -67,6 +67,10 @@ class AutoDebits:
     def snapshot_bytes(self) -> int:
         return self._users.rows.words.nbytes
 
+    @property
+    def held_bytes(self) -> int:
+        return self._users.held_bytes + sum(2 * places.nbytes for places, _ in self._before_try)
+
     def _measure(
         self, yardstick: Yardstick, tallies: Sequence[Tally]
     ) -> tuple[Integers, UserRows, list[Contributions]]:
@@ -102,7 +106,7 @@ class AutoDebits:
             count(number, rows.activity(number)[rows.last_step >= yardstick.since].astype(np.float64) / windows)
         return histograms
 
-    def bound(self, terms: Terms, close: Close) -> tuple[Totals, Integers]:
+    def bound(self, terms: Terms, close: Close) -> tuple[ShardTotals, Integers]:
         """The totals, and the check's sums in steps: by both weights, and by the first alone.
 
         A second call for one step takes back the debits of the first, whose totals must then be dropped.

@@ -22,7 +22,7 @@ from stream_dp.privacy.spending.state import DEBITS, Close, States, WindowUsers
 from stream_dp.spec.metric import Metric
 
 if TYPE_CHECKING:
-    from stream_dp.privacy.bounding.totals import Totals
+    from stream_dp.privacy.bounding.totals import ShardTotals
     from stream_dp.privacy.noise.sampler import Sampler
 
 Integers = NDArray[np.int64]
@@ -45,8 +45,8 @@ def _survey(yardstick: Yardstick, alone: bool, states: States, close: Close) -> 
     return histograms
 
 
-def _bound(terms: Terms, states: States, close: Close) -> tuple[Totals, Integers]:
-    found: tuple[Totals, Integers] = states[DEBITS].bound(terms, close)
+def _bound(terms: Terms, states: States, close: Close) -> tuple[ShardTotals, Integers]:
+    found: tuple[ShardTotals, Integers] = states[DEBITS].bound(terms, close)
     return found
 
 
@@ -63,7 +63,7 @@ class Bounded:
     """The users as they were last bounded. `scaled_down` has the two exact sums that a check can draw."""
 
     terms: Terms
-    totals: Sequence[Totals]
+    totals: Sequence[ShardTotals]
     scaled_down: Integers
 
 

@@ -44,6 +44,10 @@ class UserTable:
         """A view, which is out of date after the next `places`."""
         return UserRows(self._words[: self.size])
 
+    @property
+    def held_bytes(self) -> int:
+        return self._words.nbytes + self._index.nbytes
+
     def places(self, users: Integers) -> Integers:
         """Where each user's row is. A new user gets one of zeros."""
         places = np.empty(len(users), np.int64)

@@ -55,7 +55,7 @@ end
 if #repeated > 1 or only_look then return repeated end
 
 -- No event ever lies behind its window's seal. The caller takes the late ones out, and asks again.
-local backlog_limit = tonumber(arg())
+local backlog_limit, weight = tonumber(arg()), arg()
 for _ = 1, tonumber(arg()) do
   local metric, earliest = arg(), tonumber(arg())
   if earliest < number(log, 'open:' .. metric) then return {'late'} end
@@ -66,7 +66,10 @@ if #KEYS > 1 then
   if incoming > backlog_limit then return {'too large', incoming} end
   -- Shards need not trim a log that is under half its limit, so such a log takes any batch that could ever fit.
   if held + incoming > backlog_limit and 2 * held > backlog_limit then return {'backlog'} end
-  if redis.call('HGET', log, 'full') == '1' then return {'full'} end
+  local full, weighs, ceiling = unpack(redis.call('HMGET', log, 'full', 'weight', 'ceiling'))
+  if full == '1' then return {'full'} end
+  if ceiling and tonumber(weighs or 0) >= tonumber(ceiling) then return {'heavy'} end
+  redis.call('HINCRBY', log, 'weight', weight)
 end
 
 for _ = 1, tonumber(arg()) do

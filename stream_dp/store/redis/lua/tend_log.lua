@@ -1,4 +1,4 @@
--- What only the holder of the lease may do to a log: seal, trim, and say whether the shards are full.
+-- What only the holder of the lease may do to a log: seal, trim, and say how much more the shards can take.
 local log = KEYS[1]
 local epoch, fingerprint, action = arg(), arg(), arg()
 local found = redis.call('HGET', log, 'fingerprint')
@@ -27,6 +27,8 @@ elseif action == 'trim' then
     redis.call('HSET', log, field, text(offset))
     redis.call('HINCRBY', log, 'bytes', text(-freed))
   end
+elseif action == 'ceiling' then
+  redis.call('HSET', log, 'ceiling', arg())
 else
   redis.call('HSET', log, 'full', arg())
 end
