@@ -7,17 +7,19 @@ create view e as select
     request.status as status, request.duration_ms as duration
 from events;
 
--- Daily, weekly and monthly users.
-create temp table visits as select distinct
-    person, day, if(country in ('US', 'DE', 'BR'), country, '(other)') as country, platform
-from e where not bot;
-select day, country, platform, count(distinct person) from visits group by day, cube(country, platform);
-select last, country, platform, count(distinct person)
-from visits join (select distinct day as last from visits) on day between last - 6 and last
-group by last, cube(country, platform);
-select last, country, platform, count(distinct person)
-from visits join (select distinct day as last from visits) on day between last - 27 and last
-group by last, cube(country, platform);
+-- Daily, weekly and monthly users. Each user's days are the bits of one number, which is several times faster than
+-- joining every visit to the windows that hold it and counting distinct users.
+create temp table visitors as
+with finest as (
+    select person, if(country in ('US', 'DE', 'BR'), country, '(other)') as country, platform,
+           bit_or(1::bigint << (day - date '2025-03-03')) as days
+    from e where not bot group by all)
+select country, platform, bit_or(days) as days from finest group by person, cube(country, platform);
+select last, country, platform,
+       count_if(days & (1::bigint << last) <> 0) as daily,
+       count_if(days & ((2::bigint << last) - (1::bigint << greatest(last - 6, 0))) <> 0) as weekly,
+       count_if(days & ((2::bigint << last) - (1::bigint << greatest(last - 27, 0))) <> 0) as monthly
+from visitors, range(35) windows(last) group by all;
 
 -- The error rate, and crash-free users.
 select day, count(*), avg((status >= 500)::int) from e where event = 'request' group by day;
@@ -26,28 +28,23 @@ select week, platform, count(*), avg(survived) from (
     from e where platform in ('ios', 'android') group by week, person, rollup(platform)
 ) group by week, platform;
 
--- The funnel. Each step takes the latest start among the chains that reach it.
+-- The funnel. From each view, every step takes its next row. A user counts under their earliest longest chain.
 create temp table steps as select person, week, platform, event, moment
 from e where event in ('view_item', 'add_to_cart', 'checkout', 'purchase');
-with
-    first as (select person, week, platform, moment, moment as began from steps where event = 'view_item'),
-    second as (
-        select person, week, first.platform, s.moment, began
-        from (from steps where event = 'add_to_cart') s asof join first using (person, week, moment)
-        where s.moment <= began + interval 1 day),
-    third as (
-        select person, week, second.platform, s.moment, began
-        from (from steps where event = 'checkout') s asof join second using (person, week, moment)
-        where s.moment <= began + interval 1 day),
-    fourth as (
-        select person, week, third.platform, s.moment, began
-        from (from steps where event = 'purchase') s asof join third using (person, week, moment)
-        where s.moment <= began + interval 1 day),
-    reached as (
-        select *, 1 as step from first union all select *, 2 from second
-        union all select *, 3 from third union all select *, 4 from fourth)
-select week, platform, step, count(*) from (
-    select week, arg_max(platform, step) as platform, max(step) as step from reached group by week, person
+with chains as (
+    select v.person, v.week, v.platform, v.moment, v.moment + interval 1 day as latest,
+           case when p.moment <= latest then 4 when c.moment <= latest then 3 when a.moment <= latest then 2 else 1 end
+           as reached
+    from (from steps where event = 'view_item') v
+    asof left join (from steps where event = 'add_to_cart') a
+        on a.person = v.person and a.week = v.week and a.moment >= v.moment
+    asof left join (from steps where event = 'checkout') c
+        on c.person = v.person and c.week = v.week and c.moment >= a.moment
+    asof left join (from steps where event = 'purchase') p
+        on p.person = v.person and p.week = v.week and p.moment >= c.moment)
+select week, platform, [count(*), count_if(reached > 1), count_if(reached > 2), count_if(reached > 3)] from (
+    select week, max(reached) as reached, arg_min(platform, moment - to_days(7 * reached)) as platform
+    from chains group by week, person
 ) group by all;
 
 -- Retention, top pages and latency.
