@@ -13,11 +13,11 @@ from stream_dp.compiled import before_compiling
 from stream_dp.ingest.formats.flat_json import read_flat
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
-from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.funnels import furthest_steps
-from stream_dp.privacy.bounding.kernels.grouping import Owners
+from stream_dp.privacy.bounding.kernels.grouping import Owners, group
 from stream_dp.privacy.bounding.parts import parts_of
 from stream_dp.privacy.bounding.sightings import Sightings, telling_rows
+from stream_dp.privacy.bounding.step_cells import Cells, Packed, Sums
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.timed_rows import TimedRows
 from stream_dp.privacy.bounding.window_state import Layout, WindowState, moved_cells
@@ -46,13 +46,12 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     if layouts is None:
         read_flat(b'{"a":1}\n', np.array([0, 8]), ["a"])
     texts = Texts.of(bytes(16), ["key"])
-    TextIndex().add(texts)
-    pair = Batch.concatenate([_batch(2, texts)] * 2)
-    list(EventTable.of("", pair).by_partition(2))
+    TextIndex().add(texts.take(np.zeros(1, np.int64)))
+    group(np.zeros(1, np.uint32), 1, np.zeros(1, np.int32), np.zeros(1), np.zeros((1, 2)), np.zeros((1, 2), np.int8))
     for layout in (layouts or {}).values():
         CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
         if layout.metric.every:
-            CellTable(0).numbers(np.zeros(1, np.int64), np.zeros(1, np.int64))
+            _warm_up_rolling()
         if layout.coarser or layout.bounds.buckets > 1:
             nothing = np.empty((0, 3), np.int64)
             moved_cells(nothing, Owners.of(nothing), np.zeros(1, np.int64))
@@ -63,6 +62,13 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
         state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
         state.totals(spending_for(layout.metric.model_copy(update={"totals": None})).bounder())
         WindowState(layout, state.snapshot())
+
+
+def _warm_up_rolling() -> None:
+    pairs, sums = CellTable(0), Sums(1, 1, np.add)
+    cell = Cells(pairs.numbers(np.zeros(1, np.int64), np.zeros(1, np.int64)), np.ones((1, 1), np.int64))
+    sums.add(Packed.of(cell).unpack(1))
+    sums.cells(pairs.rows)
 
 
 def _warm_up_timed_rows(layout: Layout) -> None:

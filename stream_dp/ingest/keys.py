@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.spec.text import KEY_SEPARATOR
 
 _EMPTY, _SEPARATOR = arrays.from_strings(["", KEY_SEPARATOR]).cast(pa.large_string())
+_MOST_COMBINATIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,26 @@ def joined(columns: Sequence[pa.Array]) -> pa.Array:
     """The fields of a key as one text, which is missing if any of them is."""
     if len(columns) == 1:
         return columns[0]
+    if all(pa.types.is_dictionary(column.type) for column in columns):
+        combinations = math.prod(len(column.dictionary) for column in columns)
+        if 0 < combinations <= min(len(columns[0]) // 8, _MOST_COMBINATIONS):
+            return _joined_entries(columns)
     plain = [column.cast(pa.large_string()) for column in columns]
     return pc.binary_join_element_wise(*plain, _SEPARATOR)
+
+
+def _joined_entries(columns: Sequence[pa.Array]) -> pa.Array:
+    """Joins each combination of the dictionaries' entries once, and no row."""
+    sizes = [len(column.dictionary) for column in columns]
+    codes, present = np.zeros(len(columns[0]), np.int32), np.ones(len(columns[0]), np.bool_)
+    for column, size in zip(columns, sizes, strict=True):
+        codes = codes * np.int32(size) + arrays.to_numpy(column.indices.cast(pa.int32()), np.int32)
+        present &= arrays.valid(column.indices)
+    places = np.indices(sizes).reshape(len(sizes), -1)
+    entries = [column.dictionary.take(arrays.from_numpy(own)) for column, own in zip(columns, places, strict=True)]
+    distinct = joined(entries).dictionary_encode()
+    indices = distinct.indices.take(arrays.from_numpy(codes, present))
+    return pa.DictionaryArray.from_arrays(indices, distinct.dictionary, safe=False)
 
 
 class Listed:

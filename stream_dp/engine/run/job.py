@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 _LEASE_WAIT = 600
 # A run that may draw more values than this takes them all from the compiled sampler, however small each release is.
-_MANY_DRAWS = 16 * OPENDP_LARGEST
+_MANY_DRAWS = 4 * OPENDP_LARGEST
 
 # It lasts while the input is read, and is told the size of each piece that is done.
 Progress = AbstractContextManager[Callable[[int], None]]

@@ -10,6 +10,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from stream_dp.ingest.allowance import BodyAllowance
@@ -89,11 +90,21 @@ def _declared_size(message: pa.ipc.Message) -> int:
     return max(size, sum(length for length, _ in batch.structs(1, "<QQ")))
 
 
+def _without_ascii_text(cells: pa.Array) -> pa.Array:
+    """Texts as plain bytes, if all are ASCII. Arrow would otherwise check the UTF-8 of one text at a time."""
+    if cells.type != pa.string() or cells.offset:
+        return cells
+    is_ascii = np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) < 0x80
+    return cells.view(pa.binary()) if is_ascii else cells
+
+
 def within(batches: Iterable[pa.RecordBatch], allowance: BodyAllowance | None) -> Iterator[pa.RecordBatch]:
     """Batches that are sound, and that fit the allowance with each shared value written out."""
     for batch in batches:
         # Arrow's kernels trust offsets and indices, and its readers do not check them.
-        batch.validate(full=True)
+        batch.validate()
+        for cells in batch.columns:
+            _without_ascii_text(cells).validate(full=True)
         if allowance:
             allowance.spend("cells", int(sum(sizes.by_row(cells).sum() for cells in batch.columns)))
         yield batch

@@ -32,9 +32,8 @@ class Accumulator:
     metric: Metric
     parts: dict[Kind, Part]
 
-    # Merges two measures, and the measure that merging leaves the other unchanged with.
+    # Merges two measures.
     merging: ClassVar[np.ufunc] = np.add
-    nothing: ClassVar[int] = 0
     makes_one_event: ClassVar[bool] = False
 
     @property
@@ -60,7 +59,7 @@ class _Count(Accumulator):
 
 class _Max(Accumulator):
     makes_one_event, width, sign = True, 1, 1
-    merging, nothing = np.maximum, np.iinfo(np.int64).min
+    merging = np.maximum
 
     def lift(self, value: Floats) -> Integers:
         return _flip_negatives((self.sign * value).view(np.int64))

@@ -19,7 +19,7 @@ from stream_dp.privacy.bounding import labels
 from stream_dp.privacy.bounding.batch import Batch
 from stream_dp.privacy.bounding.cell_table import CellTable
 from stream_dp.privacy.bounding.kernels.cells import EVENTS
-from stream_dp.privacy.bounding.step_cells import Cells, Packed, combined
+from stream_dp.privacy.bounding.step_cells import Cells, Packed, Sums, combined
 from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.window_state import Layout, Snapshot, UserCells, only_cells, slots_and_measures
 
@@ -106,15 +106,11 @@ class RollingState:
     def window(self, window: int) -> Snapshot:
         """The cells of one window."""
         self._pack()
-        amounts = np.zeros((self._width, self._pairs.size), np.int64)
-        amounts[1:] = self._layout.accumulator.nothing
+        sums = Sums(self._width, self._pairs.size, self._merging)
         for label, blocks in self._blocks.items():
             for block in blocks if window in labels.windows_of(label, self._layout.metric.steps) else ():
-                pairs, more = block.unpack(self._width)
-                amounts[0, pairs] += more[:, 0]
-                amounts[1:, pairs] = self._merging(amounts[1:, pairs], more.T[1:])
-        present = np.flatnonzero(amounts[0])
-        return Snapshot(np.column_stack([self._pairs.rows[present, :EVENTS], amounts[:, present].T]), self._texts)
+                sums.add(block.unpack(self._width))
+        return Snapshot(sums.cells(self._pairs.rows), self._texts)
 
     def by_label(self) -> Iterator[tuple[int, Snapshot]]:
         """Each label's cells, in the form of a window's, with only their own keys."""

@@ -12,7 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_dp.compiled import frozen
+from stream_dp.privacy.bounding.kernels import planes
+
 Integers = NDArray[np.int64]
+
+# Unless there are more than this many pair numbers for each cell, a table of them all is quicker than sorting.
+_SPARSEST = 32
 
 
 class Cells(NamedTuple):
@@ -23,11 +29,40 @@ class Cells(NamedTuple):
 def combined(parts: Sequence[Cells], merging: np.ufunc) -> Cells:
     """One cell for each pair, in order."""
     pairs = np.concatenate([part.pairs for part in parts])
-    order = np.argsort(pairs, kind="stable")
-    pairs, amounts = pairs[order], np.concatenate([part.amounts for part in parts])[order]
-    starts = np.flatnonzero(np.diff(pairs, prepend=-1))
-    events, measures = np.add.reduceat(amounts[:, :1], starts), merging.reduceat(amounts[:, 1:], starts)
-    return Cells(pairs[starts], np.hstack([events, measures]))
+    span = int(pairs.max(initial=0)) + 1
+    if span <= _SPARSEST * len(pairs):
+        is_used = np.zeros(span, np.bool_)
+        is_used[pairs] = True
+        distinct, places = np.flatnonzero(is_used), np.empty(span, np.int64)
+        places[distinct] = np.arange(len(distinct))
+        places = places[pairs]
+    else:
+        distinct, places = np.unique(pairs, return_inverse=True)
+    sums = Sums(parts[0].amounts.shape[1], len(distinct), merging)
+    sums.add(Cells(places, np.concatenate([part.amounts for part in parts])))
+    return Cells(distinct, sums.amounts.T)
+
+
+class Sums:
+    """The merged `amounts` of each of so many pairs, a column a pair."""
+
+    def __init__(self, width: int, pairs: int, merging: np.ufunc) -> None:
+        self._largest = merging is np.maximum
+        self.amounts = np.zeros((width, pairs), np.int64)
+        if self._largest:
+            self.amounts[1:] = np.iinfo(np.int64).min
+
+    def add(self, cells: Cells) -> None:
+        # The kernel does not check its indices.
+        assert cells.amounts.shape == (len(cells.pairs), len(self.amounts))
+        assert cells.pairs.view(np.uint64).max(initial=0) < self.amounts.shape[1] or not len(cells.pairs)
+        planes.merge_into(frozen(cells.pairs), frozen(cells.amounts.T), self._largest, self.amounts)
+
+    def cells(self, pairs: Integers) -> Integers:
+        """Of the pairs that have events. `pairs` has each one's user and slot."""
+        cells = np.empty((np.count_nonzero(self.amounts[0]), 2 + len(self.amounts)), np.int64)
+        planes.present_cells(frozen(pairs), self.amounts, cells)
+        return cells
 
 
 class Packed(NamedTuple):
@@ -40,17 +75,15 @@ class Packed(NamedTuple):
     def of(cls, cells: Cells) -> Packed:
         """Of at least one cell, with pairs in order."""
         columns = np.vstack([np.diff(cells.pairs, prepend=0), cells.amounts.T])
-        # The sign moves to the lowest bit, so that small numbers of either sign have high bytes of zero.
-        folded = np.ascontiguousarray((columns << 1) ^ (columns >> 63), "<i8")
-        planes = folded.view(np.uint8).reshape(len(columns), -1, 8).transpose(0, 2, 1)
-        used = planes.any(axis=2)
-        return cls(len(cells.pairs), zlib.compress(used.tobytes() + planes[used].tobytes(), 1))
+        data = np.empty(8 * (len(columns) + columns.size), np.uint8)
+        # Planes have runs of one byte, and few longer repeats to search for.
+        packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+        used = planes.to_planes(frozen(columns), data)
+        return cls(len(cells.pairs), packer.compress(data[:used].data) + packer.flush())
 
     def unpack(self, width: int) -> Cells:
         """`width` is how many amounts a cell has."""
         data, header = np.frombuffer(zlib.decompress(self.data), np.uint8), 8 * (width + 1)
-        folded = np.zeros((width + 1, self.size), "<u8")
-        planes = folded.view(np.uint8).reshape(width + 1, -1, 8).transpose(0, 2, 1)
-        planes[data[:header].reshape(-1, 8) > 0] = data[header:].reshape(-1, self.size)
-        columns = (folded >> np.uint64(1)).astype(np.int64) ^ -(folded & np.uint64(1)).astype(np.int64)
-        return Cells(np.cumsum(columns[0]), columns[1:].T)
+        assert len(data) == header + self.size * np.count_nonzero(data[:header])
+        planes.from_planes(data, columns := np.zeros((width + 1, self.size), np.int64))
+        return Cells(columns[0], columns[1:].T)

@@ -17,10 +17,19 @@ _AHEAD = 16
 
 
 @inline
-def _home_and_tag(user: Any, slot: Any, mask: Any) -> Any:
+def home_and_tag(user: Any, slot: Any, mask: Any) -> Any:
     """Where the search for a cell starts, and the high bits of the cell's entry."""
     hashed = mix(np.uint64(user) + np.uint64(slot) * np.uint64(0x9E3779B97F4A7C15))
     return hashed & mask, (hashed >> np.uint64(32)) & ~mask
+
+
+@inline
+def likely_row(table: Any, user: Any, slot: Any) -> Any:
+    """A guess from the first two places of the search, for `prefetch`."""
+    mask = np.uint64(len(table) - 1)
+    at, tag = home_and_tag(user, slot, mask)
+    likely = min(table[at] ^ tag, table[(at + np.uint64(1)) & mask] ^ tag)
+    return np.int64(likely) - 1 if likely <= mask else 0
 
 
 @inline
@@ -29,12 +38,10 @@ def _seek(table: Any, cells: Any, users: Any, slots: Any, event: int) -> Any:
     mask = np.uint64(len(table) - 1)
     if event + 2 * _AHEAD < len(users):
         far, near = np.uint64(event + 2 * _AHEAD), np.uint64(event + _AHEAD)
-        prefetch(table, np.int64(_home_and_tag(users[far], slots[far], mask)[0]))
-        at, tag = _home_and_tag(users[near], slots[near], mask)
-        likely = min(table[at] ^ tag, table[(at + np.uint64(1)) & mask] ^ tag)
-        prefetch(cells, np.int64(likely) - 1 if likely <= mask else 0)
+        prefetch(table, np.int64(home_and_tag(users[far], slots[far], mask)[0]))
+        prefetch(cells, likely_row(table, users[near], slots[near]))
     user, slot = users[event], slots[event]
-    at, tag = _home_and_tag(user, slot, mask)
+    at, tag = home_and_tag(user, slot, mask)
     while table[at]:
         row = (table[at] ^ tag) - np.uint64(1)
         if row < mask and cells[row, USER] == user and cells[row, SLOT] == slot:
@@ -103,8 +110,8 @@ def index_cells(table: Any, cells: Any, size: int) -> None:
     mask = np.uint64(len(table) - 1)
     for row in range(size):
         ahead = min(row + _AHEAD, size - 1)
-        prefetch(table, np.int64(_home_and_tag(cells[ahead, USER], cells[ahead, SLOT], mask)[0]))
-        at, tag = _home_and_tag(cells[row, USER], cells[row, SLOT], mask)
+        prefetch(table, np.int64(home_and_tag(cells[ahead, USER], cells[ahead, SLOT], mask)[0]))
+        at, tag = home_and_tag(cells[row, USER], cells[row, SLOT], mask)
         while table[at]:
             at = (at + np.uint64(1)) & mask
         table[at] = tag | np.uint64(row + 1)

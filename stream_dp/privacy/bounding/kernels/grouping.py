@@ -28,7 +28,8 @@ def group(labels: NDArray[np.integer[Any]], count: int, *columns: NDArray[Any]) 
             bits = f"u{column.itemsize}"
             _scatter(places, frozen(column).reshape(-1).view(bits), into.reshape(-1).view(bits))
         elif column.size:
-            _scatter_rows(places, frozen(column).view(np.uint8), into.view(np.uint8))
+            bits = "u8" if column.itemsize == 8 else "u1"
+            _scatter_rows(places, frozen(column).view(bits), into.view(bits))
     return moved, starts[:-1]
 
 

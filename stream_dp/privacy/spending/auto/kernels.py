@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_dp.compiled import inline, mix, plain_kernel, prefetch
-from stream_dp.privacy.bounding.kernels.cells import EVENTS, MEASURES, SLOT
+from stream_dp.compiled import inline, plain_kernel, prefetch
+from stream_dp.privacy.bounding.kernels.cells import EVENTS, MEASURES, SLOT, home_and_tag, likely_row
 from stream_dp.privacy.bounding.kernels.halves import joined_halves
 from stream_dp.privacy.bounding.parts import STEP, TOTAL_LIMIT
 
@@ -177,19 +177,19 @@ def write_rows(source: Any, places: Any, into: Any) -> None:
 def place_users(index: Any, rows: Any, size: int, users: Any, places: Any) -> int:
     """Find each user's row, or give them the next free one. Returns how many rows are in use.
 
-    `index` is open-addressed, and holds one more than each row's number. Both it and `rows` have room for all.
+    `index` is open-addressed, and its entries are like those in `kernels/cells.py`. It and `rows` have room for all.
     """
     mask = np.uint64(len(index) - 1)
     for i in range(len(users)):
         if i + 2 * _AHEAD < len(users):
-            prefetch(index, np.int64(mix(np.uint64(users[i + 2 * _AHEAD])) & mask))
-            prefetch(rows, np.int64(index[mix(np.uint64(users[i + _AHEAD])) & mask]) - 1)
-        at = mix(np.uint64(users[i])) & mask
-        while index[at] and rows[index[at] - 1, 0] != users[i]:
+            prefetch(index, np.int64(home_and_tag(users[i + 2 * _AHEAD], 0, mask)[0]))
+            prefetch(rows, likely_row(index, users[i + _AHEAD], 0))
+        at, tag = home_and_tag(users[i], 0, mask)
+        while index[at] and (index[at] & ~mask != tag or rows[(index[at] & mask) - np.uint64(1), 0] != users[i]):
             at = (at + np.uint64(1)) & mask
         if not index[at]:
             rows[size, 0] = users[i]
             size += 1
-            index[at] = size
-        places[i] = index[at] - 1
+            index[at] = tag | np.uint64(size)
+        places[i] = np.int64(index[at] & mask) - 1
     return size
