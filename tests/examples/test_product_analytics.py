@@ -146,6 +146,42 @@ def test_the_latencies_have_the_buckets_of_sql_and_its_quantiles_to_within_one(w
                 assert low <= exact <= high and value == pytest.approx(exact, abs=40)
 
 
+def test_the_speed_benchmark_has_duckdb_answer_the_same_questions(file, releases):
+    database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+    database.execute("set TimeZone = 'UTC'")
+    database.read_parquet(str(file)).create_view("events")
+    statements = database.extract_statements((ROOT / "benchmarks/speed/peers/analytics.sql").read_text())
+    answers = [database.execute(statement).fetchall() for statement in statements]
+    _, _, active, errors, crashes, _, funnel, cohorts, pages, latency = answers
+
+    def ours(metric, stat):
+        """By the last day of a daily window or the first of a weekly one, and by key."""
+        found = {}
+        for release in (each for each in releases if each.metric == metric):
+            day = (release.end - START).days - 1 if metric in DAYS else (release.start - START).days
+            for level in release.levels:
+                for row, value in enumerate(level.stats[stat]["value"]):
+                    key = [level.keys[field][row] if field in level.keys else None for field in release.keys]
+                    found |= {(day, *key): value} if value else {}
+        return found
+
+    def theirs(rows, keys, column):
+        days = [row[0] if isinstance(row[0], int) else row[0].toordinal() - START.toordinal() for row in rows]
+        return {(day, *row[1 : 1 + keys]): row[column] for day, row in zip(days, rows, strict=True) if row[column]}
+
+    for column, metric in enumerate(["daily_users", "weekly_users", "monthly_users"], 3):
+        assert ours(metric, "users") == pytest.approx(theirs(active, 2, column))
+    for column, stat in enumerate(["count", "mean"], 1):
+        assert ours("error_rate", stat) == pytest.approx(theirs(errors, 0, column), abs=1e-4)
+        assert ours("crash_free_users", stat) == pytest.approx(theirs(crashes, 1, 1 + column), abs=1e-4)
+    assert ours("funnel", "funnel") == theirs(funnel, 1, 2)
+    assert ours("retention", "users") == theirs([(*row[:2], str(row[2]), row[3]) for row in cohorts], 2, 3)
+    assert {key: users for key, users in ours("top_pages", "users").items() if users > 20} == theirs(pages, 2, 3)
+    for place, stat in enumerate(["p50", "p95"]):
+        exact = {key: both[place] for key, both in theirs(latency, 1, 2).items()}
+        assert ours("latency", stat) == pytest.approx(exact, abs=40)
+
+
 def test_the_one_command_makes_its_events_and_releases_every_metric(tmp_path, monkeypatch):
     for name in ("run.py", "analytics.toml"):
         (tmp_path / name).write_text((HERE / name).read_text().replace("80_000", "300"))
