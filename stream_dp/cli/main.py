@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -29,15 +30,7 @@ from stream_dp.cli import (
 from stream_dp.cli.start_up import configure_libraries
 from stream_dp.errors import StreamDPError
 
-app = typer.Typer(
-    name="stream-dp",
-    no_args_is_help=True,
-    add_completion=False,
-    # Typer's own tracebacks show local variables, which may hold events.
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
+_COMMANDS: list[Callable[..., None]] = [
     demo.demo,
     init.init,
     plan.plan,
@@ -51,8 +44,23 @@ for command in (
     rollup.rollup,
     compare.compare,
     budget.budget,
-):
-    app.command()(command)
+]
+
+
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    """Typer is slow to make a command's options, so it gets only the command that is named, if one is."""
+    app = typer.Typer(
+        name="stream-dp",
+        no_args_is_help=True,
+        add_completion=False,
+        # Typer's own tracebacks show local variables, which may hold events.
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_program)
+    for command in [each for each in _COMMANDS if each.__name__ in arguments[:1]] or _COMMANDS:
+        app.command()(command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -63,7 +71,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _program(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
@@ -93,7 +100,7 @@ def main() -> None:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
     try:
-        app(prog_name="stream-dp")
+        _app(sys.argv[1:])(prog_name="stream-dp")
     except StreamDPError as error:
         terminal.say(f"error: {error}", "red")
         sys.exit(error.exit_code)

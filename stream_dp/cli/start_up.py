@@ -8,9 +8,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 # scipy copies every name in numpy, which imports these two. Nothing that stream-dp calls uses them.
 _UNUSED_OF_NUMPY = ("f2py", "testing")
+# redis-py tries to import this for metrics of its own, which stream-dp never turns on.
+_FOR_REDIS = "opentelemetry.sdk.metrics"
+# numba tries to import this, to read a file of settings that is seldom there.
+_FOR_NUMBA, _NUMBA_SETTINGS = "yaml", ".numba_config.yaml"
 
 
 def configure_libraries() -> None:
@@ -27,11 +32,17 @@ def configure_libraries() -> None:
 def importing_the_engine() -> Iterator[None]:
     """For the imports of a command that needs numpy, scipy and numba."""
     gc.disable()
+    unwanted = {_FOR_REDIS} if Path(_NUMBA_SETTINGS).exists() else {_FOR_REDIS, _FOR_NUMBA}
+    hidden = unwanted - sys.modules.keys()
     try:
+        # Python raises ImportError for a module that is listed as None.
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
         for name in _UNUSED_OF_NUMPY:
             _import_on_first_use("numpy", name)
         yield
     finally:
+        for name in hidden:
+            sys.modules.pop(name, None)
         gc.freeze()
         gc.enable()
 

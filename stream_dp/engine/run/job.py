@@ -174,10 +174,8 @@ class Job:
                 place, secret, cells = (index, cluster.size), self._preview.secret, checks.limits.cells
                 actors.append(cluster.start(ProbedShard, self._read, secret, self._admission, place, cells, memory))
                 stack.callback(actors[-1].stop)
-            ready = [(actor, actor.call(FileShard.prepare)) for actor in actors]
-            warm_up_samplers([self._read], self._opendp_largest)
-            for call in ready:
-                result(*call)
+            # The others start reading meanwhile: decoding a file needs no kernel, and frees Python's lock.
+            ready = actors[0].call(FileShard.prepare)
             shards = FileShards(actors, self._read, reach_ledger=False)
             if isinstance(given, InputFiles) and given.turn_out_shared(on_each(shards)):
                 pieces = given
@@ -186,6 +184,8 @@ class Job:
             with progress or nullcontext(lambda size: None) as advance:
                 report = shards.read(pieces, checks.bad_rows(is_first), quote, advance)
                 shards.finish(memory)
+            result(actors[0], ready)
+            warm_up_samplers([self._read], self._opendp_largest)
             chosen = replace(self._spec, metrics={name: self._spec.metrics[name] for name in self._windows})
             check_input(chosen, self.wanted, report, checks.allow_empty, checks.dry_run, is_first)
             if checks.dry_run:

@@ -79,5 +79,6 @@ class CellTable:
         needed = self.size + more
         self._memory.make_room(self.size, needed)
         if 2 * needed > len(self._index):
-            self._index = np.zeros(1 << (2 * needed - 1).bit_length(), np.uint32)
+            # Pages from `np.zeros` would each fault twice: when they are first read, and when they are written.
+            self._index = np.full(1 << (2 * needed - 1).bit_length(), 0, np.uint32)
             cells.index_cells(self._index, self._cells, self.size)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MAPPED_BYTES = 2**18
-_HUGE_PAGE_BYTES = 2**23
+_HUGE_PAGE_BYTES, _ONE_HUGE_PAGE = 2**23, 2**21
 
 
 class Growing:
@@ -41,6 +41,9 @@ class Growing:
 
         mapped = rows * row_bytes >= _MAPPED_BYTES
         size = row_bytes * max(rows, 2 * used if mapped else 0)
+        if size >= _HUGE_PAGE_BYTES:
+            # Only then does the system align the mapping, so that huge pages stay whole when it moves.
+            size += -size % _ONE_HUGE_PAGE
         if self._pages is not None:
             del self.array
             try:

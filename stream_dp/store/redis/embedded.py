@@ -19,7 +19,7 @@ from stream_dp.store.disk import is_disk_full
 from stream_dp.store.redis.connection import REQUIRED_SETTINGS, Server
 
 _LONGEST_SOCKET_PATH = 100
-_START_SECONDS = 120
+_START_SECONDS, _POLL_SECONDS = 120, 0.003
 
 
 def find_server() -> str | None:
@@ -128,7 +128,7 @@ class EmbeddedServer:
                 if stopped or time.monotonic() > deadline:
                     cause = ", and its disk is full" if is_disk_full(self._folder) else ""
                     raise ServiceError(f"Redis did not start{cause}; see {self._folder / 'redis.log'}") from None
-                time.sleep(0.02)
+                time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         with self._door(), self._users:
@@ -141,7 +141,7 @@ class EmbeddedServer:
         while self._running() and time.monotonic() < deadline:
             with contextlib.suppress(ServiceError), self.server.commands() as client:
                 client.shutdown()
-            time.sleep(0.01)
+            time.sleep(_POLL_SECONDS)
         if self._process:
             self._process.kill()
             self._process.wait()
