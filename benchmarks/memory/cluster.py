@@ -177,10 +177,12 @@ def serve(setting: Setting, users: int, window: int) -> Coordinated:
         wait_for(
             lambda: (setting.folder / f"leading-{window}").exists() or (coordinated.done() and coordinated.result())
         )
-        with _serving(setting, window, ingest_only=True) as (_, served):
-            for body in bodies(_events(users, window), ARROW, _BATCH):
-                _serve_until(served, partial(_is_taken, served, body))
-        (setting.folder / f"sent-{window}").touch()
+        try:
+            with _serving(setting, window, ingest_only=True) as (_, served):
+                for body in bodies(_events(users, window), ARROW, _BATCH):
+                    _serve_until(served, partial(_is_taken, served, body))
+        finally:
+            (setting.folder / f"sent-{window}").touch()
         return coordinated.result()
 
 

@@ -19,31 +19,38 @@ _TAIL_BYTES = 2**16
 
 
 class InputFiles:
-    """`are_shared` says that every shard is known to see them."""
+    """`is_local` says that the shards are known to be on this machine."""
 
-    def __init__(self, paths: Sequence[File], wanted: Wanted, are_shared: bool, required: bool) -> None:
-        self._paths, self._wanted, self._are_shared, self._required = paths, wanted, are_shared, required
+    def __init__(self, paths: Sequence[File], wanted: Wanted, is_local: bool, required: bool) -> None:
+        self._paths, self._wanted, self._is_local, self._required = paths, wanted, is_local, required
+        # Plain files can be read twice, so they can be checked before it is known what the shards see.
+        self.may_be_shared = not is_local and all(map(_is_plain, paths))
 
     def __iter__(self) -> Iterator[Piece]:
-        for path in self._paths:
-            yield from file_pieces(path, self._wanted, portable=not self._are_shared, required=self._required)
+        """If the files `may_be_shared`, these pieces are only for checking. Give the shards `pieces_for` them."""
+        return self._pieces(portable=not (self._is_local or self.may_be_shared))
 
-    def turn_out_shared(self, on_each_shard: Elsewhere) -> bool:
-        """Ask the shards, unless it is known. After a yes, iterate afresh: these files can be read twice."""
-        paths = [path.resolve() for path in self._paths if isinstance(path, Path) and path != STANDARD_INPUT]
-        if self._are_shared or len(paths) < len(self._paths) or (own := _fingerprint(paths)) is None:
-            return False
-        self._are_shared = set(on_each_shard(partial(_fingerprint, paths))) == {own}
-        return self._are_shared
+    def pieces_for(self, on_each_shard: Elsewhere) -> Iterator[Piece]:
+        look = partial(_fingerprint, [path.resolve() for path in self._paths if isinstance(path, Path)])
+        own = look()
+        return self._pieces(portable=own is None or set(on_each_shard(look)) != {own})
+
+    def _pieces(self, portable: bool) -> Iterator[Piece]:
+        for path in self._paths:
+            yield from file_pieces(path, self._wanted, portable=portable, required=self._required)
+
+
+def _is_plain(path: File) -> bool:
+    """Not a pipe, nor a name such as /dev/fd/3, which another process would take for its own."""
+    return isinstance(path, Path) and path != STANDARD_INPUT and path.is_file() and path.resolve().parts[1] != "dev"
 
 
 def _fingerprint(paths: Sequence[Path]) -> bytes | None:
-    """Tells these files from others under the same names, such as stale copies. None unless all are plain files."""
+    """Tells these files from others under the same names, such as stale copies. None if one cannot be read."""
     digest = hashlib.sha256()
     try:
         for path in paths:
-            # Another process would take /dev/stdin or /dev/fd/3 for its own.
-            if not path.is_file() or path.parts[1] == "dev":
+            if not path.is_file():
                 return None
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())

@@ -177,8 +177,8 @@ class Job:
             # The others start reading meanwhile: decoding a file needs no kernel, and frees Python's lock.
             ready = actors[0].call(FileShard.prepare)
             shards = FileShards(actors, self._read, reach_ledger=False)
-            if isinstance(given, InputFiles) and given.turn_out_shared(on_each(shards)):
-                pieces = given
+            if isinstance(given, InputFiles) and given.may_be_shared:
+                pieces = given.pieces_for(on_each(shards))
             is_first = not ReleaseStore(self._ledger, self._spec.stream.name).latest()
             quote = may_quote(checks.allow_empty, checks.dry_run, is_first)
             with progress or nullcontext(lambda size: None) as advance:

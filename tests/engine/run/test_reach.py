@@ -12,7 +12,7 @@ import pytest
 
 from stream_dp.engine.cluster import actors
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
-from stream_dp.engine.run import reach
+from stream_dp.engine.run import job, reach
 from stream_dp.engine.run.input_files import InputFiles
 from stream_dp.engine.run.job import Checks, Job
 from stream_dp.ingest.from_spec import fields_of
@@ -27,6 +27,8 @@ from tests.support.specs import NoNoise, make_spec
 
 START = parse_instant("2024-01-01")
 SPEC = make_spec({"once": {"max_windows": 1}, "growth": {"stats": ["users"], "entry": {}, "by": ["entry.status"]}})
+# As a piece holds them, if it carries its rows.
+FIRST_USERS = np.arange(50).tobytes()
 # Users 0 to 99 come on the first day, and 60 to 199 on the second.
 EXPECTED = [{"once": [100], "growth": [100, 0, 0]}, {"once": [100], "growth": [100, 40, 0]}]
 
@@ -72,8 +74,8 @@ def pieces_sent(monkeypatch):
 
 
 def released(ledger, path, day, cluster, spec=SPEC):
-    job = Job(spec, ledger, START + day * DAY, START + (day + 1) * DAY, NoNoise())
-    documents = map(json.loads, job.run(InputFiles([path], job.wanted, cluster.is_local, False), cluster, Checks()))
+    one = Job(spec, ledger, START + day * DAY, START + (day + 1) * DAY, NoNoise())
+    documents = map(json.loads, one.run(InputFiles([path], one.wanted, cluster.is_local, False), cluster, Checks()))
     return {each["metric"]: next(iter(each["stats"].values()))["value"] for each in documents}
 
 
@@ -87,7 +89,7 @@ def test_shards_that_reach_them_read_the_input_and_keep_their_records_themselves
 ):
     assert [released(stored, events, day, Cluster(shards=2)) for day in (0, 1)] == EXPECTED
     assert not done_here
-    assert [np.arange(50).tobytes() in piece for piece in pieces_sent] == [False, False]
+    assert [FIRST_USERS in piece for piece in pieces_sent] == [False, False]
 
 
 def test_shards_that_reach_neither_get_rows_and_records_through_the_coordinator(
@@ -96,11 +98,11 @@ def test_shards_that_reach_neither_get_rows_and_records_through_the_coordinator(
     first = released(stored, events, 0, Cluster(NO_RAY, 1))
     done_here.clear()
     monkeypatch.setattr(reach, "why_out_of_reach", lambda *_: "a wall")
-    monkeypatch.setattr(InputFiles, "turn_out_shared", lambda *_: False)
+    monkeypatch.setattr(job, "on_each", lambda _: lambda action: [None])
     with caplog.at_level("INFO", "stream_dp"):
         assert [first, released(stored, events, 1, Cluster(shards=1))] == EXPECTED
     assert done_here == {"stage", "read"}
-    assert [np.arange(50).tobytes() in piece for piece in pieces_sent] == [True]
+    assert [FIRST_USERS in piece for piece in pieces_sent] == [True]
     assert "cannot store them: a wall" in caplog.text
 
 
@@ -114,7 +116,8 @@ def shared(paths, meanwhile=lambda: None):
         meanwhile()
         return [first, action()]
 
-    return InputFiles(paths, fields_of(SPEC).wanted, False, False).turn_out_shared(on_each_shard)
+    files = InputFiles(paths, fields_of(SPEC).wanted, is_local=False, required=False)
+    return files.may_be_shared and FIRST_USERS not in pickle.dumps(next(files.pieces_for(on_each_shard)))
 
 
 def test_files_are_shared_only_if_every_shard_sees_the_same(events, tmp_path):
@@ -126,8 +129,8 @@ def test_files_are_shared_only_if_every_shard_sees_the_same(events, tmp_path):
     other = shutil.copy(events, tmp_path / "b.parquet")
     assert shared([events, other])
     assert not shared([other, events], alter)
-    assert not shared([events], lambda: os.utime(events, (0, 0)))
-    assert not shared([events, other], other.unlink)
+    assert not shared([other], lambda: os.utime(other, (0, 0)))
+    assert not shared([other, events], events.unlink)
 
 
 def test_input_that_cannot_be_read_twice_is_never_shared(events, tmp_path, monkeypatch):
