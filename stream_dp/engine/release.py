@@ -52,6 +52,7 @@ class Releaser:
         No further window is begun after so many `seconds`.
         """
         until = time.monotonic() + seconds
+        self._outages = self._outages and self._outages.read_once()
         self._free_ended_shares()
         while (stored := self._accountant.stored(*windows[0])) is None:
             if reason := why_status_is_unknown(self._accountant, self._outages, *windows[0]):

@@ -14,6 +14,7 @@ from stream_dp.engine.cluster.actors import Cluster
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.memory.limit import MemoryLimit
 from stream_dp.engine.release import GROUP_WINDOWS, Releaser
+from stream_dp.engine.serve.backlog_sampler import BacklogSampler
 from stream_dp.engine.serve.clock import steady
 from stream_dp.engine.serve.lineup import Lineup
 from stream_dp.engine.serve.log_shard import LogShard, ShardStatus
@@ -91,6 +92,7 @@ class Coordinator:
         # How many more windows go one by one, after a fault in a group.
         self._one_by_one = 0
         self._is_catching_up = False
+        self._sampler = BacklogSampler(team.settings.sampler)
         self.state = "starting"
 
     def stop(self) -> None:
@@ -133,7 +135,7 @@ class Coordinator:
     def _lead(self, lease: Lease) -> None:
         assignment = Assignment(self._registration, self._ledger, self._logs, lease.epoch, self._settings.limits)
         accountant = Accountant(self._ledger, self._registration, lease.epoch, serving=True)
-        releaser = Releaser(accountant, self._settings.sampler, Outages(accountant.ledger))
+        releaser = Releaser(accountant, self._sampler, Outages(accountant.ledger))
         valve = Valve(self._logs, lease.epoch, self._settings.limits, len(self._schedules))
         with contextlib.ExitStack() as stack:
             stack.callback(self._sealer.lead, None)
@@ -210,6 +212,7 @@ class Coordinator:
         if len(windows) == GROUP_WINDOWS and not self._is_catching_up:
             self._is_catching_up = True
             log.info("%s: catching up, from the window that ends at %s", spec.stream.name, format_instant(end))
+        self._sampler.is_catching_up = self._is_catching_up
         try:
             releaser.release(windows, shards, _GROUP_SECONDS)
         except MetricFaultError as fault:

@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from stream_dp.engine.cluster.actors import Actor, Cluster, ShardLostError
+from stream_dp.engine.cluster.actors import NO_RAY, Actor, Cluster, ShardLostError
+from stream_dp.engine.cluster.packing import Packed, pack, unpack, unpacking
 from stream_dp.engine.memory.limit import MemoryLimit
 from stream_dp.engine.memory.room import Room
 from stream_dp.engine.serve.log_shard import LogShard
@@ -67,6 +68,10 @@ class ShardHost:
             # Only the kind: the text of an unforeseen error could quote an event.
             raise ShardFailedError(f"a shard was lost ({type(error).__name__})") from None
 
+    def forward_packed(self, call: Packed) -> Packed:
+        args, kwargs = unpack(call)
+        return pack(self.forward(*args, **kwargs))
+
     def remove(self, name: str) -> None:
         if guest := self._guests.pop(name, None):
             guest.stop()
@@ -84,7 +89,10 @@ class PooledShard:
         self.added = host.call(ShardHost.add, name, build)
 
     def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
-        return self.host.call(ShardHost.forward, self._name, method.__name__, *args, **kwargs)
+        args = self._name, method.__name__, *args
+        if self._pool.is_on_ray:
+            return unpacking(self.host.call(ShardHost.forward_packed, pack((args, kwargs))))
+        return self.host.call(ShardHost.forward, *args, **kwargs)
 
     def responds(self) -> bool:
         return self.host.responds()
@@ -97,6 +105,7 @@ class ShardPool:
     def __init__(self, cluster: Cluster, streams: int, memory: Callable[[], MemoryLimit]) -> None:
         """`memory` is asked for each new actor, since the cluster's machines come and go."""
         self._cluster, self._streams, self._memory = cluster, streams, memory
+        self.is_on_ray = cluster.ray != NO_RAY
         self._threads = min(streams, _MAX_THREADS)
         self._hosts: dict[int, Actor[ShardHost]] = {}
         self._guests: dict[str, Actor[ShardHost]] = {}

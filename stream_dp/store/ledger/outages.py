@@ -36,10 +36,20 @@ class Outages:
 
     def between(self, stream: str, start: int, end: int) -> list[tuple[int, int]]:
         """The start and end of each outage that reaches into this span."""
+        return [span for span in self._ending_after(stream, start) if span[0] < end]
+
+    def _ending_after(self, stream: str, start: int) -> list[tuple[int, int]]:
         with self._ledger.server.commands() as client:
             found = client.zrangebyscore(StreamKeys(stream).outages, f"({start // _MILLISECOND}", "+inf")
-        spans = [(int(first) * _MILLISECOND, int(last) * _MILLISECOND) for first, last in map(bytes.split, found)]
-        return [span for span in spans if span[0] < end]
+        return [(int(first) * _MILLISECOND, int(last) * _MILLISECOND) for first, last in map(bytes.split, found)]
+
+    def _served_from(self, stream: str, metric: str) -> int:
+        with self._ledger.server.commands() as client:
+            return int(client.hget(StreamKeys(stream).stream, f"served_from:{metric}") or 0)
+
+    def read_once(self) -> Outages:
+        """For windows that are all sealed by now, so that their outages are recorded."""
+        return _RememberedOutages(self._ledger)
 
     def interrupt(self, stream: str, metric: str, start: int, end: int) -> bool:
         """Whether outages cover over a tenth of a window, and last over five minutes.
@@ -47,10 +57,27 @@ class Outages:
         They count at their whole length, or no outage could interrupt a window of five minutes or less. The part of
         a window before its metric was first served counts as an outage too.
         """
-        outages = self.between(stream, start, end)
-        with self._ledger.server.commands() as client:
-            served_from = int(client.hget(StreamKeys(stream).stream, f"served_from:{metric}") or 0)
+        outages, served_from = self.between(stream, start, end), self._served_from(stream, metric)
         if start < served_from:
             outages = [(start, served_from), *(each for each in outages if each[1] > served_from)]
         covered = sum(min(last, end) - max(first, start) for first, last in outages)
         return 10 * covered > end - start and sum(last - first for first, last in outages) > _BRIDGED
+
+
+class _RememberedOutages(Outages):
+    """Asks Redis again only for an earlier start, or another metric."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self._spans: dict[str, tuple[int, list[tuple[int, int]]]] = {}
+        self._first_served: dict[tuple[str, str], int] = {}
+
+    def _ending_after(self, stream: str, start: int) -> list[tuple[int, int]]:
+        if stream not in self._spans or start < self._spans[stream][0]:
+            self._spans[stream] = start, super()._ending_after(stream, start)
+        return [span for span in self._spans[stream][1] if span[1] > start]
+
+    def _served_from(self, stream: str, metric: str) -> int:
+        if (stream, metric) not in self._first_served:
+            self._first_served[stream, metric] = super()._served_from(stream, metric)
+        return self._first_served[stream, metric]

@@ -6,6 +6,7 @@ import pytest
 
 from stream_dp.engine.serve import coordinator
 from stream_dp.privacy.noise.noiser import Noiser
+from stream_dp.privacy.noise.sampler import ExactSampler, OpenDPSampler
 from stream_dp.store.ledger.accountant import Accountant
 from tests.support.services import events, served_spec
 
@@ -63,3 +64,17 @@ def test_the_windows_before_a_faulty_one_are_released(site, monkeypatch):
             assert served.counts() == [0, 0]
             faulty.undo()
             assert served.counts(10) == [0, 0, 7] + [0] * 7
+
+
+def test_the_compiled_sampler_draws_for_a_long_gap_and_opendp_again_after_it(site, commits, monkeypatch):
+    # The scale of the draw that only loads OpenDP is 2.
+    scales, draw = [], OpenDPSampler.draw
+    monkeypatch.setattr(OpenDPSampler, "draw", lambda *args: scales.append(args[2]) or draw(*args))
+    leave_a_gap(site, served_spec(), events(3, at=5), until=700)
+    with site.serve(sampler=ExactSampler()) as served:
+        assert len(set(served.counts(70))) > 35
+        served.look()
+        assert set(scales) == {2}
+        site.seconds = 710
+        served.releases(71)
+    assert len(set(scales)) == 2

@@ -147,3 +147,15 @@ def test_a_freeze_that_begins_within_a_beat_is_an_outage_too(ledger, monkeypatch
         heart.beat()
     heart.beat()
     assert heart.outages_seen("s") == 1
+
+
+def test_outages_that_are_read_once_interrupt_the_same_windows_in_any_order(ledger, redis):
+    """Windows of 1,000 s. Metric `late` was first served in the middle of the second."""
+    redis.client.zadd(f"{STREAM}:outages", {"100000 500000": 500_000, "2900000 4050000": 4_050_000})
+    redis.client.hset(STREAM, "served_from:late", 1500 * SECOND)
+    expected = {"m": [True, False, False, True, False], "late": [True, True, False, True, False]}
+    once = Outages(ledger).read_once()
+    for window in (2, 3, 4, 0, 1, 3):
+        for metric, interrupted in expected.items():
+            span = window * 1000 * SECOND, (window + 1) * 1000 * SECOND
+            assert once.interrupt("s", metric, *span) is interrupted[window]
