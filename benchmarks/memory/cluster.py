@@ -17,6 +17,8 @@ import itertools
 import logging
 import multiprocessing
 import re
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -252,6 +254,8 @@ def main() -> None:
         parser.error(f"no command {unknown.pop()}")
     logging.getLogger("stream_dp").setLevel(logging.ERROR)
     WORK.mkdir(exist_ok=True)
+    # Or the first shard's peak would be that of the compiler.
+    subprocess.run([sys.executable, "-m", "stream_dp.engine.precompile"], check=True)
     print(f"| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|")
     with Nodes(0) as nodes:
         for count in sorted(arguments.nodes):
