@@ -18,7 +18,8 @@ from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.spec.text import KEY_SEPARATOR
 
 _EMPTY, _SEPARATOR = arrays.from_strings(["", KEY_SEPARATOR]).cast(pa.large_string())
-_MOST_COMBINATIONS = 4096
+# Up to this many are all joined, which is quicker than finding those that some row has.
+_FEW_COMBINATIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -55,26 +56,29 @@ def joined(columns: Sequence[pa.Array]) -> pa.Array:
     """The fields of a key as one text, which is missing if any of them is."""
     if len(columns) == 1:
         return columns[0]
-    if all(pa.types.is_dictionary(column.type) for column in columns):
-        combinations = math.prod(len(column.dictionary) for column in columns)
-        if 0 < combinations <= min(len(columns[0]) // 8, _MOST_COMBINATIONS):
-            return _joined_entries(columns)
+    sizes = [len(column.dictionary if pa.types.is_dictionary(column.type) else column) for column in columns]
+    if 0 < math.prod(sizes) < 2**63 and 8 * max(sizes) <= len(columns[0]):
+        return _joined_entries(columns, sizes)
     plain = [column.cast(pa.large_string()) for column in columns]
     return pc.binary_join_element_wise(*plain, _SEPARATOR)
 
 
-def _joined_entries(columns: Sequence[pa.Array]) -> pa.Array:
-    """Joins each combination of the dictionaries' entries once, and no row."""
-    sizes = [len(column.dictionary) for column in columns]
-    codes, present = np.zeros(len(columns[0]), np.int32), np.ones(len(columns[0]), np.bool_)
+def _joined_entries(columns: Sequence[pa.Array], sizes: Sequence[int]) -> pa.Array:
+    """Of dictionary arrays. Each combination of their entries is joined once, however many rows have it."""
+    codes, present = np.zeros(len(columns[0]), np.int64), np.ones(len(columns[0]), np.bool_)
     for column, size in zip(columns, sizes, strict=True):
-        codes = codes * np.int32(size) + arrays.to_numpy(column.indices.cast(pa.int32()), np.int32)
+        codes *= size
+        codes += arrays.to_numpy(column.indices.cast(pa.int32()), np.int32)
         present &= arrays.valid(column.indices)
-    places = np.indices(sizes).reshape(len(sizes), -1)
-    entries = [column.dictionary.take(arrays.from_numpy(own)) for column, own in zip(columns, places, strict=True)]
-    distinct = joined(entries).dictionary_encode()
-    indices = distinct.indices.take(arrays.from_numpy(codes, present))
-    return pa.DictionaryArray.from_arrays(indices, distinct.dictionary, safe=False)
+    if math.prod(sizes) <= min(len(codes) // 8, _FEW_COMBINATIONS):
+        combinations, indices = np.arange(math.prod(sizes)), arrays.from_numpy(codes, present)
+    else:
+        used = arrays.from_numpy(codes, present).dictionary_encode()
+        combinations, indices = arrays.to_numpy(used.dictionary, np.int64), used.indices
+    places = map(arrays.from_numpy, np.unravel_index(combinations, sizes))
+    distinct = joined([column.dictionary.take(own) for column, own in zip(columns, places, strict=True)])
+    distinct = distinct.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(distinct.indices.take(indices), distinct.dictionary, safe=False)
 
 
 class Listed:

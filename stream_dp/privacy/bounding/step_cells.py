@@ -17,9 +17,6 @@ from stream_dp.privacy.bounding.kernels import planes
 
 Integers = NDArray[np.int64]
 
-# Unless there are more than this many pair numbers for each cell, a table of them all is quicker than sorting.
-_SPARSEST = 32
-
 
 class Cells(NamedTuple):
     pairs: Integers
@@ -29,18 +26,17 @@ class Cells(NamedTuple):
 def combined(parts: Sequence[Cells], merging: np.ufunc) -> Cells:
     """One cell for each pair, in order."""
     pairs = np.concatenate([part.pairs for part in parts])
-    span = int(pairs.max(initial=0)) + 1
-    if span <= _SPARSEST * len(pairs):
-        is_used = np.zeros(span, np.bool_)
-        is_used[pairs] = True
-        distinct, places = np.flatnonzero(is_used), np.empty(span, np.int64)
-        places[distinct] = np.arange(len(distinct))
-        places = places[pairs]
-    else:
-        distinct, places = np.unique(pairs, return_inverse=True)
-    sums = Sums(parts[0].amounts.shape[1], len(distinct), merging)
-    sums.add(Cells(places, np.concatenate([part.amounts for part in parts])))
-    return Cells(distinct, sums.amounts.T)
+    # Sorting plain numbers is far quicker than `argsort`, so each pair carries its place in its low half.
+    tagged = np.sort(pairs << 32 | np.arange(len(pairs)))
+    pairs, order = tagged >> 32, tagged & (2**32 - 1)
+    is_first = np.ones(len(pairs), np.bool_)
+    np.not_equal(pairs[1:], pairs[:-1], out=is_first[1:])
+    amounts = np.concatenate([part.amounts for part in parts]).take(order, axis=0)
+    if is_first.all():
+        return Cells(pairs, amounts)
+    sums = Sums(amounts.shape[1], int(np.count_nonzero(is_first)), merging)
+    sums.add(Cells(np.cumsum(is_first) - 1, amounts))
+    return Cells(pairs.compress(is_first), sums.amounts.T)
 
 
 class Sums:

@@ -174,14 +174,14 @@ class UserCells:
 class Tally:
     """One level of a closing window. A bounder adds users to `sums`, and marks the keys that got anything.
 
-    With fixed bounds it also notes how many events it `kept`.
+    It also notes how many events it `kept`, unless it only looks at the users.
     """
 
     window: UserCells
     texts: Texts | None
     sums: Integers
     touched: NDArray[np.bool_]
-    kept: float = 0.0
+    kept: float | None = None
     # What a user who is kept whole adds to a key's `users`.
     steps_a_user: float = STEP
 
@@ -194,6 +194,8 @@ class Tally:
     def offered_and_kept(self) -> tuple[float, float]:
         """Events, or where only `users` depends on the bounds, a user's keys. Vectors are meant to be clipped."""
         rows, parts = self.window.cells, self.window.layout.parts
+        if self.kept is None:
+            return 0, 0
         if parts.keys() - {Kind.USERS, Kind.VECTOR}:
             return float(rows[:, cells.EVENTS].sum()), self.kept
         if Kind.USERS in parts:
@@ -331,7 +333,9 @@ def moved_cells(rows: Integers, owners: Owners, slots: Integers, merging: np.ufu
     """Each cell goes to slots[its slot], where it merges with any of the same user. Users keep their numbers."""
     merged, numbers = np.empty(rows.shape, np.int64), np.empty(len(rows), np.uint32)
     latest, largest = np.zeros(slots.max(initial=0) + 1, np.uint32), merging is np.maximum
-    size = cells.coarsen(frozen(rows), *owners.grouped, frozen(slots), largest, latest, merged, numbers)
+    size = cells.coarsen(
+        frozen(rows), owners.numbers, owners.grouped[0], frozen(slots), largest, latest, merged, numbers
+    )
     return merged[:size], Owners(owners.users, frozen(numbers[:size]))
 
 

@@ -22,11 +22,11 @@ def test_packed_cells_have_the_stored_form_and_come_back_as_they_were():
         assert [column.tolist() for column in each.unpack(4)] == [pairs, amounts]
 
 
-@pytest.mark.parametrize("spacing", [1, 10**9], ids=["dense", "sparse"])
+@pytest.mark.parametrize("numbers", [200, 2**31], ids=["with repeats", "without"])
 @pytest.mark.parametrize(("merging", "plain"), [(np.add, sum), (np.maximum, max)])
-def test_combining_adds_up_each_pair_s_events_and_merges_its_measures(spacing, merging, plain):
+def test_combining_adds_up_each_pair_s_events_and_merges_its_measures(numbers, merging, plain):
     random = np.random.default_rng(0)
-    pairs, amounts = random.integers(200, size=300) * spacing, random.integers(-99, 9, (300, 2))
+    pairs, amounts = random.integers(numbers, size=300), random.integers(-99, 9, (300, 2))
     found = combined([Cells(pairs[:100], amounts[:100]), Cells(pairs[100:], amounts[100:])], merging)
     assert found.pairs.tolist() == sorted(set(pairs))
     own = [amounts[pairs == pair] for pair in found.pairs]

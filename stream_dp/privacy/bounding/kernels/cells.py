@@ -119,36 +119,27 @@ def index_cells(table: Any, cells: Any, size: int) -> None:
 
 @plain_kernel
 def coarsen(
-    cells: Any, order: Any, starts: Any, slots: Any, largest: bool, latest: Any, merged: Any, owners: Any
+    cells: Any, owners: Any, order: Any, slots: Any, largest: bool, latest: Any, merged: Any, merged_owners: Any
 ) -> int:
     """Move each cell to slots[its slot], and merge a user's cells that meet there. Returns how many are left.
 
-    Users are taken in turn, and `owners` gets the number of each merged cell's user. `latest` starts as zeros, and has
-    for each new slot one more than the last row of `merged` with that slot.
+    `order` has each user's cells together. `latest` starts as zeros, and has for each new slot one more than the last
+    row of `merged` with that slot. Whether a cell is new cannot be predicted, so no branch depends on that.
     """
-    size = 0
-    for user in range(len(starts) - 1):
-        first = size
-        for i in range(starts[user], starts[user + 1]):
-            prefetch(cells, order[min(i + _AHEAD, len(order) - 1)])
-            row = np.uint64(order[i])
-            slot = np.uint64(slots[np.uint64(cells[row, SLOT])])
-            if latest[slot] > first:
-                into = np.uint64(latest[slot] - 1)
-                merged[into, EVENTS] += cells[row, EVENTS]
-                for j in range(MEASURES, cells.shape[1]):
-                    merged[into, j] = (
-                        max(merged[into, j], cells[row, j]) if largest else merged[into, j] + cells[row, j]
-                    )
-            else:
-                merged[size, USER], merged[size, SLOT], merged[size, EVENTS] = (
-                    cells[row, USER],
-                    slot,
-                    cells[row, EVENTS],
-                )
-                for j in range(MEASURES, cells.shape[1]):
-                    merged[size, j] = cells[row, j]
-                owners[size] = user
-                size += 1
-                latest[slot] = size
+    size, first, previous = 0, 0, -1
+    for i in range(len(order)):
+        prefetch(cells, order[min(i + _AHEAD, len(order) - 1)])
+        row = np.uint64(order[i])
+        user, slot = owners[row], np.uint64(slots[np.uint64(cells[row, SLOT])])
+        first, previous = first + (size - first) * (user != previous), user
+        last = latest[slot] - 1
+        is_old = last >= first
+        into = np.uint64(size + (last - size) * is_old)
+        size += 1 - is_old
+        latest[slot], merged_owners[into] = into + np.uint64(1), user
+        merged[into, USER], merged[into, SLOT] = cells[row, USER], slot
+        merged[into, EVENTS] = merged[into, EVENTS] * is_old + cells[row, EVENTS]
+        for j in range(MEASURES, cells.shape[1]):
+            held, amount = merged[into, j], cells[row, j]
+            merged[into, j] = (max(held, amount) if is_old else amount) if largest else held * is_old + amount
     return size

@@ -15,13 +15,14 @@ from functools import partial
 
 import numpy as np
 
+from stream_dp.compiled import frozen
 from stream_dp.privacy.bounding.cell_table import Integers
 from stream_dp.privacy.bounding.parts import Kind
 from stream_dp.privacy.bounding.totals import ShardTotals
 from stream_dp.privacy.bounding.window_state import Tally
 from stream_dp.privacy.noise.noisy import Floats, Record
+from stream_dp.privacy.spending.auto import kernels
 from stream_dp.privacy.spending.auto.contributions import Contributions, contributions_to
-from stream_dp.privacy.spending.auto.kernels import note_activity
 from stream_dp.privacy.spending.auto.terms import (
     BUCKETS,
     SQUARED_STEPS_A_UNIT,
@@ -48,6 +49,10 @@ def _weights(allowed: Floats, wanted: Floats) -> Floats:
     wanted = wanted * _MARGIN
     weights: Floats = np.sqrt(np.divide(allowed, wanted, out=np.ones(len(wanted)), where=wanted > allowed))
     return weights
+
+
+def count_powers(squares: Floats, lowest: int, histogram: Integers) -> None:
+    kernels.count_powers(frozen(squares), frozen(squares).view(np.int64), lowest, histogram)
 
 
 class AutoDebits:
@@ -79,7 +84,9 @@ class AutoDebits:
         places = self._users.places(tallies[0].window.users)
         rows = self._users.read(places)
         for number, block in enumerate(blocks):
-            note_activity(rows.activity(number), rows.last_step, block.profiled, yardstick.since, yardstick.step)
+            kernels.note_activity(
+                rows.activity(number), rows.last_step, block.profiled, yardstick.since, yardstick.step
+            )
         rows.last_step[:], self._changed_from = yardstick.step, min(self._changed_from, yardstick.step)
         return places, rows, blocks
 
@@ -91,8 +98,7 @@ class AutoDebits:
         histograms = np.zeros((len(self._blocks), BUCKETS), np.int64)
 
         def count(number: int, squares: Floats) -> None:
-            powers = np.ceil(np.log2(squares[squares > 0])) - self._blocks[number].lowest
-            histograms[number] += np.bincount(np.clip(powers, 0, BUCKETS - 1).astype(np.int64), minlength=BUCKETS)
+            count_powers(squares, self._blocks[number].lowest, histograms[number])
 
         def observe(tallies: Sequence[Tally]) -> None:
             places, rows, blocks = self._measure(yardstick, tallies)

@@ -156,6 +156,22 @@ def note_activity(activity: Any, last_steps: Any, squares: Any, since: int, step
 
 
 @plain_kernel
+def count_powers(squares: Any, bits: Any, lowest: int, histogram: Any) -> None:
+    """Count each positive square in bucket ⌈log₂⌉ − `lowest`, or in the nearest bucket that there is.
+
+    `bits` is the same memory as integers.
+    """
+    for i in range(len(squares)):
+        if squares[i] > 0:
+            fraction = bits[i] & (2**52 - 1)
+            power = (bits[i] >> 52) - 1023 + (fraction != 0)
+            # Just above a power of two, the logarithm is rounded down to it.
+            if 0 < fraction < 2**12:
+                power = math.ceil(math.log2(squares[i]))
+            histogram[min(max(power - lowest, 0), len(histogram) - 1)] += 1
+
+
+@plain_kernel
 def copy_rows(source: Any, places: Any, into: Any) -> None:
     """into[i] = source[places[i]], with the rows ahead already on their way from memory."""
     for i in range(len(places)):

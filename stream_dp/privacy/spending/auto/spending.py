@@ -118,8 +118,9 @@ class AutoBounds(Spending):
 
     def bounder(self) -> Bounder:
         """With no looks to go by, every user has one unit of credit. That is enough to load the kernels."""
-        from stream_dp.privacy.spending.auto.debits import AutoDebits
+        from stream_dp.privacy.spending.auto.debits import AutoDebits, count_powers
 
+        count_powers(np.ones(1), 0, np.zeros(1, np.int64))
         terms = Terms(Yardstick(1, 0.0, 1), 1, (1.0,) * len(blocks_of(self.metric)))
         return partial(AutoDebits(self.metric).bound_partition, terms, np.zeros(2, np.int64))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from stream_dp.privacy.spending.auto.contributions import contributions_to
+from stream_dp.privacy.spending.auto.debits import count_powers
 from stream_dp.privacy.spending.auto.kernels import note_activity
 from tests.privacy.asking import KEYS, LEVELS, at_level, by_level, holding, random_events, spec_with
 from tests.support.specs import UNSTATED
@@ -108,3 +109,10 @@ def test_activity_restarts_for_users_last_seen_before_since_and_counts_a_window_
     activity, last_steps = np.array([5, 5, 5], np.float32), np.array([1, 2, 4], np.int32)
     note_activity(activity, last_steps, np.array([0.1, 0.1, 0.1]), 2, 4)
     assert activity.tolist() == np.array([0.1, 5.1, 5], np.float32).tolist()
+
+
+def test_a_profile_s_buckets_are_those_of_the_logarithm_also_beside_each_power_of_two():
+    nearby = 1 + np.array([-1, 0, 1, 2, 50, 4095, 4096, 2**51]) * 2.0**-52
+    for square in [5e-324, 1e300, *np.outer(2.0 ** np.arange(-130, 45), nearby).ravel()]:
+        count_powers(np.array([square, 0.0]), -124, histogram := np.zeros(160, np.int64))
+        assert (histogram.sum(), histogram.argmax()) == (1, min(max(math.ceil(math.log2(square)) + 124, 0), 159))
