@@ -18,8 +18,9 @@ from stream_dp.privacy.bounding.kernels.ordering import KEY
 from stream_dp.privacy.bounding.window_state import Layout, Snapshot, only_cells
 
 _MOST_BITS = 12
-# Multiplying by this carries every bit of a user's hash into the highest ones.
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+# Multiplying by this carries every bit of a user's hash into the highest ones. No hash table may use the same
+# number, or a slice's users would crowd into one corner of it.
+_SPREAD = np.uint64(0xD6E8FEB86659FD93)
 # At its peak, bounding one level takes about so many bytes for each byte of the cells, and of their keys' text.
 _TIMES_CELLS, _TIMES_TEXT = 6, 3
 
