@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from stream_dp.engine.carried_entries import CarriedEntries, why_status_is_unknown
@@ -29,6 +29,11 @@ log = logging.getLogger(__name__)
 
 # A group has at most so many windows, and is committed once they have about so many numbers.
 GROUP_WINDOWS, _GROUP_NUMBERS = 64, 2**15
+
+
+def _merged(totals: Iterable[Totals], remembered: Sequence[Remembered | None]) -> Totals:
+    """Remembered keys get their rows here, or `Noiser` would have to copy every key in order to add them."""
+    return Totals.merge(totals, also=[keys.texts if keys else None for keys in remembered])
 
 
 class Releaser:
@@ -74,9 +79,10 @@ class Releaser:
                     if isinstance(collected, Withheld):
                         group.add(price, collected)
                         continue
-                    totals = Totals.merge(in_full(shards, metric, collected.totals))
+                    remembered = self._remembered(price, group)
+                    totals = _merged(in_full(shards, metric, collected.totals), remembered)
                     # 3. Add the noise that the price pays for.
-                    group.add(price, noisy := self._add_noise(price, totals, collected, group))
+                    group.add(price, noisy := self._add_noise(price, totals, collected, remembered, group))
                 exact.append((price.revision, totals.offered, totals.kept))
                 numbers += self._numbers_held(noisy, collected)
             # 4. Charge, publish and move the journals on, all at once. If a price has changed meanwhile, nothing is
@@ -180,8 +186,10 @@ class Releaser:
             used[metric] = state
         return used[metric].collect(price, shards, self._sampler)
 
-    def _add_noise(self, price: Price, totals: Totals, collected: Collected, group: Group) -> NoisyRelease:
-        noiser, remembered = self._noisers[price.revision.label], self._remembered(price, group)
+    def _add_noise(
+        self, price: Price, totals: Totals, collected: Collected, remembered: Sequence[Remembered | None], group: Group
+    ) -> NoisyRelease:
+        noiser = self._noisers[price.revision.label]
         caveats = [Caveat.INTERRUPTED] if self._is_interrupted(price, collected, group) else []
         return noiser.add_noise(totals, price.mechanism, collected.noise, collected.calibration, remembered, caveats)
 

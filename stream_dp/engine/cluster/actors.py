@@ -202,7 +202,7 @@ class Cluster:
 
     def shards_a_machine(self) -> int:
         """Within the session. Shards are spread evenly over the nodes that offer a CPU."""
-        if self.is_local:
+        if self.is_local or not is_running():
             return self.size
         import ray
 

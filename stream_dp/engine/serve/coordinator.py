@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from stream_dp.engine.cluster.actors import Cluster
 from stream_dp.engine.limits import Limits
 from stream_dp.engine.memory.limit import MemoryLimit
+from stream_dp.engine.memory.room import Room
 from stream_dp.engine.release import GROUP_WINDOWS, Releaser
 from stream_dp.engine.serve.backlog_sampler import BacklogSampler
 from stream_dp.engine.serve.clock import steady
@@ -136,7 +137,8 @@ class Coordinator:
         assignment = Assignment(self._registration, self._ledger, self._logs, lease.epoch, self._settings.limits)
         accountant = Accountant(self._ledger, self._registration, lease.epoch, serving=True)
         releaser = Releaser(accountant, self._sampler, Outages(accountant.ledger))
-        valve = Valve(self._logs, lease.epoch, self._settings.limits, len(self._schedules))
+        room = Room(self._settings.memory().bytes_a_shard()).windows.size * self._team.pool.size
+        valve = Valve(self._logs, lease.epoch, self._settings.limits, len(self._schedules), room)
         with contextlib.ExitStack() as stack:
             stack.callback(self._sealer.lead, None)
             self._sealer.lead(lease.epoch)
@@ -152,6 +154,7 @@ class Coordinator:
                     self._stay_busy()
                 lease.check()
                 try:
+                    valve.open()
                     upcoming = next_windows(self._ledger, self._registration)
                     self._watch(valve, shards.ask(LogShard.status, upcoming))
                     if self.state != "leading":

@@ -22,10 +22,18 @@ _WORTH_A_WRITE = 1 / 16
 class Valve:
     """For one term of a stream's lease."""
 
-    def __init__(self, logs: Sequence[Log], epoch: int, limits: Limits, metrics: int) -> None:
+    def __init__(self, logs: Sequence[Log], epoch: int, limits: Limits, metrics: int, room: int) -> None:
+        """`room` is what all the shards' open windows may take."""
         self._logs, self._epoch, self._limits, self._metrics = logs, epoch, limits, metrics
         self._full: bool | None = None
         self._ceilings: dict[str, int] = {}
+        self._room, self._is_open = room, False
+
+    def open(self) -> None:
+        """Senders do not wait for the shards to start, so a new log gets a ceiling before those have said anything."""
+        for log in () if self._is_open else self._logs:
+            log.set_ceiling(self._epoch, self._room // len(self._logs), replace=False)
+        self._is_open = True
 
     def set_by(self, statuses: Sequence[ShardStatus]) -> bool:
         """Returns whether a shard is full."""

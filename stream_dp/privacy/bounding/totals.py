@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,13 +38,32 @@ class Totals:
             for level in self.levels
         )
 
+    def part(self, number: int, count: int) -> Totals:
+        """One of so many that merge into these. Each has some of the discovered keys, and the first has all else."""
+        coarser, is_first = tuple(level.part(number, count) for level in self.coarser), number == 0
+        offered, kept = self.offered * is_first, self.kept * is_first
+        if self.texts is None:
+            return Totals(self.sums * is_first, None, coarser, offered, kept)
+        rows = np.arange(len(self.texts) * number // count, len(self.texts) * (number + 1) // count)
+        return Totals(self.sums[rows], self.texts.take(rows), coarser, offered, kept)
+
     @staticmethod
-    def merge(totals: Iterable[Totals]) -> Totals:
-        """Add up the totals of disjoint sets of users, of which there is at least one."""
+    def merge(totals: Iterable[Totals], also: Sequence[Texts | None] = ()) -> Totals:
+        """Add up the totals of disjoint sets of users, of which there is at least one.
+
+        `also` is empty, or has for each level the discovered keys that get a row even if nobody has them.
+        """
         merged = Merged()
         for each in totals:
             merged.add(each)
+        if also:
+            finest, *coarser = map(_zeros_for, merged.totals.levels, also)
+            merged.add(replace(finest, coarser=tuple(coarser)))
         return merged.totals
+
+
+def _zeros_for(level: Totals, keys: Texts | None) -> Totals:
+    return Totals(np.zeros((len(level.sums if keys is None else keys), level.sums.shape[1]), np.int64), keys)
 
 
 @dataclass(frozen=True)

@@ -24,14 +24,19 @@ class Remembered:
 
     def added_to(self, totals: Totals) -> Totals:
         """With a row for every remembered key, so that it gets noise whether or not it has events."""
-        zeros = np.zeros((len(self.texts), totals.sums.shape[1]), np.int64)
-        return Totals.merge([Totals(totals.sums, totals.texts), Totals(zeros, self.texts)])
+        level = Totals(totals.sums, totals.texts)
+        assert level.texts is not None
+        has_all = np.count_nonzero(self._positions(level.texts) >= 0) == len(self.texts)
+        return level if has_all else Totals.merge([level], also=[self.texts])
 
     def windows_under_for(self, texts: Texts) -> NDArray[np.int64]:
         """For each of these keys, or -1 if it is not remembered."""
+        return np.append(self.windows_under, -1)[self._positions(texts)]
+
+    def _positions(self, texts: Texts) -> NDArray[np.int32]:
         index = TextIndex()
         index.add(self.texts)
-        return np.append(self.windows_under, -1)[index.find(texts)]
+        return index.find(texts)
 
 
 def remembered_keys(

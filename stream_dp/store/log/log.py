@@ -209,9 +209,9 @@ class Log:
     def mark_full(self, epoch: int, full: bool) -> None:
         self._tend(epoch, [], "full", int(full))
 
-    def set_ceiling(self, epoch: int, weight: int) -> None:
-        """Take no more events once the log weighs this much."""
-        self._tend(epoch, [], "ceiling", weight)
+    def set_ceiling(self, epoch: int, weight: int, replace: bool = True) -> None:
+        """Take no more events once the log weighs this much. Without `replace`, a ceiling that is set stays."""
+        self._tend(epoch, [], "ceiling", weight, int(replace))
 
     def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> str:
         return self._script("tend_log", keys, [epoch, self.fingerprint, *args])[0]

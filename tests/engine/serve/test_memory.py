@@ -145,10 +145,14 @@ def test_cells_or_long_keys_that_fill_the_memory_refuse_senders_until_a_window_c
         assert [each["totals"][0]["stats"]["count"]["value"] for each in served.releases(2)] == [[users], [3]]
 
 
-def test_while_no_shard_reads_the_log_takes_only_what_would_fit_in_memory(site, monkeypatch):
+@pytest.mark.parametrize("shards_started", [False, True])
+def test_while_no_shard_reads_the_log_takes_only_what_would_fit_in_memory(site, monkeypatch, shards_started):
     monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: 400_000)
-    with site.serve() as served:
-        served.until(lambda: site.redis.client.hexists("stream-dp:log:s", "ceiling"))
+    with monkeypatch.context() as patch:
+        if not shards_started:
+            patch.setattr(LogShards, "ask", lambda *_: [status()])
+        with site.serve() as served:
+            served.reach("leading")
     accepted = 0
     with site.serve(ingest_only=True) as served, served.http() as post:
         while (reply := post(events(1000, at=5, first=accepted), str(accepted))).status_code == 200:

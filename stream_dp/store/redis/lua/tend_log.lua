@@ -28,7 +28,8 @@ elseif action == 'trim' then
     redis.call('HINCRBY', log, 'bytes', text(-freed))
   end
 elseif action == 'ceiling' then
-  redis.call('HSET', log, 'ceiling', arg())
+  local weight, replaces = arg(), arg() == '1'
+  redis.call(replaces and 'HSET' or 'HSETNX', log, 'ceiling', weight)
 else
   redis.call('HSET', log, 'full', arg())
 end
