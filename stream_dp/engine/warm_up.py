@@ -37,8 +37,9 @@ def _explain_the_wait() -> None:
 before_compiling.append(_explain_the_wait)
 
 
-def _batch(width: int, texts: Texts | None) -> Batch:
-    return Batch(np.zeros(1, np.uint64), np.zeros(1, np.int64), np.zeros(1, np.int32), np.zeros((1, width)), texts)
+def _batch(user: int, width: int, texts: Texts | None) -> Batch:
+    users = np.full(1, user, np.uint64)
+    return Batch(users, np.zeros(1, np.int64), np.zeros(1, np.int32), np.zeros((1, width)), texts)
 
 
 def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
@@ -46,10 +47,11 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
     if layouts is None:
         read_flat(b'{"a":1}\n', np.array([0, 8]), ["a"])
     texts = Texts.of(bytes(16), ["key"])
-    TextIndex().add(texts.take(np.zeros(1, np.int64)))
+    # Two entries make a table's index grow.
+    TextIndex().add(texts.take(np.zeros(2, np.int64)))
     group(np.zeros(1, np.uint32), 1, np.zeros(1, np.int32), np.zeros(1), np.zeros((1, 2)), np.zeros((1, 2), np.int8))
     for layout in (layouts or {}).values():
-        CellTable(0).merge(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones((1, 1), np.int64))
+        CellTable(0).merge(np.zeros(2, np.int64), np.zeros(2, np.int64), np.ones((2, 1), np.int64))
         if layout.metric.every:
             _warm_up_rolling()
         if layout.coarser or layout.bounds.buckets > 1:
@@ -59,8 +61,10 @@ def warm_up(layouts: Mapping[str, Layout] | None = None) -> None:
             _warm_up_timed_rows(layout)
         # The key above has no fields, so it belongs to no coarser level.
         state = WindowState(replace(layout, coarser=()))
-        state.add(_batch(layout.metric.dimensions or 1, texts if layout.metric.discover else None))
-        state.totals(spending_for(layout.metric.model_copy(update={"totals": None})).bounder())
+        # A column of one row is contiguous and one of two is not, and numba compiles for each.
+        for user in range(2):
+            state.add(_batch(user, layout.metric.dimensions or 1, texts if layout.metric.discover else None))
+            state.totals(spending_for(layout.metric.model_copy(update={"totals": None})).bounder())
         WindowState(layout, state.snapshot())
 
 

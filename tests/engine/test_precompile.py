@@ -13,7 +13,8 @@ NOTICE = "compiling for this processor"
 @pytest.mark.long
 def test_a_run_says_once_that_it_compiles_and_after_precompiling_has_nothing_to_compile(tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
-    (tmp_path / "events.csv").write_text("user,time,k,x\nann,2024-01-01T10:00:00Z,a,1\n")
+    rows = "".join(f"user-{user},2024-01-01T10:00:00Z,a,1\n" for user in range(200))
+    (tmp_path / "events.csv").write_text("user,time,k,x\n" + rows)
 
     def run(state, metrics):
         write_spec(tmp_path / "spec.toml", metrics)
@@ -25,4 +26,6 @@ def test_a_run_says_once_that_it_compiles_and_after_precompiling_has_nothing_to_
     assert run("cold", {"m": {}}).count(NOTICE) == 1
     subprocess.run([sys.executable, "-m", "stream_dp.engine.precompile"], env=env, check=True)
     means = {"value": "x", "range": [0, 9], "stats": ["count", "mean"], "bounds": "auto"}
-    assert NOTICE not in run("warm", {"m": means, "n": {"by": ["k"], "discover": True}})
+    levels = {"stats": ["users", "median"], "by": ["k"], "keys": {"k": ["a"]}, "totals": [[]]}
+    rolling = means | levels | {"window": "2d", "every": "1d"}
+    assert NOTICE not in run("warm", {"m": means, "n": {"by": ["k"], "discover": True}, "o": rolling})
