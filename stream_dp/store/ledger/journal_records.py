@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,9 @@ class Partitions(NamedTuple):
     own: tuple[int, ...]
 
     def may_overlap(self, other: Partitions) -> bool:
-        return self.total != other.total or not set(self.own).isdisjoint(other.own)
+        """A hash can leave two given remainders only if they agree modulo the totals' common divisor."""
+        common = math.gcd(self.total, other.total)
+        return not {each % common for each in self.own}.isdisjoint(each % common for each in other.own)
 
 
 EVERYONE = Partitions(1, (0,))
