@@ -91,7 +91,7 @@ def _bytes_a_cell(fields: dict, times: int) -> dict[str, float]:
     workload = Workload(**fields)
     spec = load_spec(workload.spec())
     shard = FileShard(
-        spec, bytes(16), Admission(*parse_range(spec, START, END)), (0, 1), 10**9, MemoryLimit(None, 1, 0)
+        spec, bytes(16), Admission(*parse_range(spec, START, END)), (0, 1), 10**9, MemoryLimit(None, 1, 0, 0)
     )
     shard.prepare()
     before = resident("self")

@@ -26,7 +26,7 @@ class Parts:
         self._file = room.new_file()
 
     def begin(self, metric: str) -> None:
-        """Before the metric's windows are bounded anew, since nobody will ask for the parts of an earlier try."""
+        """Before the metric's users are visited anew. Only the totals of the latest visit can be released."""
         self._by_metric.pop(metric, None)
         self._file = self._room.new_file()
 

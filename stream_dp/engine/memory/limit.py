@@ -16,28 +16,39 @@ _PART_OF_MACHINE = 0.75
 # What is taken before any data is held: by the command, by a shard's own process on Ray, and by a shard's reading.
 _COMMAND_BYTES, _ACTOR_BYTES, _READING_BYTES = 320 * MIB, 220 * MIB, 96 * MIB
 _LEAST_ROOM = 64 * MIB
+# By default there are only so many shards that they themselves take at most this much of the memory.
+_PART_FOR_SHARDS = 0.25
 # A table numbers its rows in 31 bits, and a shard must spill before the default of `--max-cells` stops it.
 _MOST_ROOM = 32 * 2**30
 
 
 @dataclass(frozen=True)
 class MemoryLimit:
-    """For a machine with so many `shards`. Of the `size`, which by default follows it, `overhead` is not for data."""
+    """For a machine with so many `shards`. By default the `size` follows it. The other bytes are not for data."""
 
     size: int | None
     shards: int
-    overhead: int
+    command_bytes: int
+    shard_bytes: int
 
     @classmethod
     def on(cls, cluster: Cluster, size: int | None, command_bytes: int = 0) -> MemoryLimit:
         """Within the cluster's session. `command_bytes` is what this command takes beyond any other."""
         shards = cluster.shards_a_machine()
         each = _READING_BYTES + (cluster.ray != NO_RAY) * _ACTOR_BYTES
-        return cls(size, shards, _COMMAND_BYTES + command_bytes + shards * each)
+        return cls(size, shards, _COMMAND_BYTES + command_bytes, each)
+
+    @property
+    def overhead(self) -> int:
+        return self.command_bytes + self.shards * self.shard_bytes
 
     @property
     def _total(self) -> int:
         return int(_PART_OF_MACHINE * machine_bytes()) if self.size is None else self.size
+
+    @property
+    def is_roomy(self) -> bool:
+        return self.is_enough and self.shards * self.shard_bytes <= _PART_FOR_SHARDS * self._total
 
     @property
     def is_enough(self) -> bool:
@@ -60,7 +71,7 @@ def with_shards_that_fit(cluster: Cluster, size: int | None, command_bytes: int 
     if cluster.shards is not None or not cluster.is_local:
         return cluster
     options = [replace(cluster, shards=count) for count in range(cluster.size, 0, -1)]
-    return next((each for each in options if MemoryLimit.on(each, size, command_bytes).is_enough), options[-1])
+    return next((each for each in options if MemoryLimit.on(each, size, command_bytes).is_roomy), options[-1])
 
 
 def machine_bytes(root: Path = Path("/")) -> int:

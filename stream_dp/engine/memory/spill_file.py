@@ -12,7 +12,7 @@ import tempfile
 import weakref
 from dataclasses import dataclass
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from stream_dp.errors import ServiceError
 
@@ -45,9 +45,7 @@ class OnDisk(Generic[T]):
 
     def get(self) -> T:
         """A new copy each time."""
-        with open(self.file.descriptor, "rb", closefd=False) as reader:
-            reader.seek(self.offset)
-            value: T = pickle.load(reader)
+        value: T = self.file.read(self.offset)
         return value
 
 
@@ -55,37 +53,48 @@ Kept = InMemory[T] | OnDisk[T]
 
 
 class SpillFile:
-    """For one thread at a time. It is made by the first `put`."""
+    """For one thread at a time. It is made by the first write."""
 
     def __init__(self, keep_if_full: bool = False) -> None:
         self._keep_if_full = keep_if_full
-        self.descriptor, self._end = -1, 0
+        self._descriptor, self._end = -1, 0
 
     def put(self, value: T) -> Kept[T]:
         try:
-            return self._write(value)
-        except OSError as error:
-            fault = f"what does not fit in --memory cannot be written to {spill_folder()} ({error.strerror})"
+            return OnDisk(self, self.write(value))
+        except CannotSpillError as error:
             if not self._keep_if_full:
-                raise CannotSpillError(
-                    f"{fault}. Free some disk, set TMPDIR to a folder with more, or raise --memory. Nothing was spent "
-                    "on unreleased windows"
-                ) from None
-            _warn_once(f"{fault}, so it stays in memory. Free some disk, or set TMPDIR to a folder with more")
+                raise
+            _warn_once(f"{error}. Until then it stays in memory")
             return InMemory(value)
 
-    def _write(self, value: T) -> OnDisk[T]:
-        if self.descriptor < 0:
+    def read(self, offset: int) -> Any:
+        with open(self._descriptor, "rb", closefd=False) as reader:
+            reader.seek(offset)
+            return pickle.load(reader)
+
+    def write(self, value: object) -> int:
+        """Returns the offset to `read` it from."""
+        try:
+            return self._write(value)
+        except OSError as error:
+            raise CannotSpillError(
+                f"what does not fit in --memory cannot be written to {spill_folder()} ({error.strerror}). Nothing was "
+                "spent on unreleased windows. Free some disk, set TMPDIR to a folder with more, or raise --memory"
+            ) from None
+
+    def _write(self, value: object) -> int:
+        if self._descriptor < 0:
             with tempfile.TemporaryFile(dir=spill_folder()) as file:
-                self.descriptor = os.dup(file.fileno())
-            weakref.finalize(self, os.close, self.descriptor)
-        with open(self.descriptor, "wb", closefd=False) as writer:
+                self._descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, self._descriptor)
+        with open(self._descriptor, "wb", closefd=False) as writer:
             writer.seek(self._end)
             # From this protocol on, arrays are written and read with no copy between.
             pickle.dump(value, writer, protocol=5)
             writer.flush()
             offset, self._end = self._end, writer.tell()
-        return OnDisk(self, offset)
+        return offset
 
 
 @cache

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from stream_dp.engine.memory.key_sample import KeySample
-from stream_dp.engine.memory.spill_file import Kept, SpillFile
+from stream_dp.engine.memory.spill_file import SpillFile
 from stream_dp.privacy.bounding.holding import joined
 from stream_dp.privacy.bounding.labels import windows_of
 from stream_dp.privacy.bounding.open_windows import OpenWindows
 from stream_dp.privacy.bounding.slices import EVERYONE, Slice, bits_to_fit, bytes_to_close, in_slices
 from stream_dp.privacy.bounding.window_state import Layout, Snapshot
 from stream_dp.spec.revisions import sightings_label
+
+# The list of pieces is on disk too, in blocks of so many steps. A block is read when its first window is asked for.
+_BLOCK_STEPS = 64
 
 
 class _Piece(NamedTuple):
@@ -22,7 +26,7 @@ class _Piece(NamedTuple):
     users: Slice
     cells: int
     bytes_to_close: int
-    kept: Kept[Snapshot]
+    offset: int
 
 
 class SpillingWindows(OpenWindows):
@@ -33,30 +37,41 @@ class SpillingWindows(OpenWindows):
     ) -> None:
         super().__init__(layouts, most_waiting=most_waiting, on_growth=on_growth)
         self._file = file
-        # By metric, and then by step. No event of a `run` is overdue, so its label is its step.
-        self._pieces: defaultdict[str, defaultdict[int, list[_Piece]]] = defaultdict(lambda: defaultdict(list))
+        # By metric and step, and by metric and block. No event of a `run` is overdue, so its label is its step.
+        self._pieces: dict[tuple[str, int], list[_Piece]] = {}
+        self._lists: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
 
     def spill(self, most_bytes: int, keys: KeySample) -> None:
         """Each piece takes at most about `most_bytes` to close."""
+        blocks = defaultdict[tuple[str, int], list[tuple[int, _Piece]]](list)
         for metric, step, held in self.take_out():
             layout = self._layouts[metric]
             if layout.metric.discover and not layout.of_sightings and held.texts is not None:
                 keys.add(metric, windows_of(step, layout.metric.steps), held.texts)
             bits = bits_to_fit(bytes_to_close(layout, held), most_bytes)
-            self._pieces[metric][step] += self._written(layout, held, EVERYONE, bits)
+            blocks[metric, step // _BLOCK_STEPS] += (
+                (step, each) for each in self._written(layout, held, EVERYONE, bits)
+            )
+        for block, pieces in blocks.items():
+            self._lists[block].append(self._file.write(pieces))
 
     def _written(self, layout: Layout, held: Snapshot, users: Slice, bits: int) -> list[_Piece]:
         return [
-            _Piece(own, len(part.cells), bytes_to_close(layout, part), self._file.put(part))
+            _Piece(own, len(part.cells), bytes_to_close(layout, part), self._file.write(part))
             for own, part in in_slices(layout, held, users, bits)
             if len(part.cells)
         ]
 
     def _steps_of(self, metric: str, window: int) -> list[list[_Piece]]:
         """The pieces of each step that counts in the window."""
-        by_step = self._pieces.get(metric)
+        if not (self._lists or self._pieces):
+            return []
         steps = range(window - self._layouts[metric].metric.steps + 1, window + 1)
-        return [by_step[step] for step in steps if step in by_step] if by_step else []
+        for block in range(steps[0] // _BLOCK_STEPS, steps[-1] // _BLOCK_STEPS + 1):
+            for offset in self._lists.pop((metric, block), ()):
+                for step, piece in self._file.read(offset):
+                    self._pieces.setdefault((metric, step), []).append(piece)
+        return [self._pieces[metric, step] for step in steps if (metric, step) in self._pieces]
 
     def holds(self, metric: str, window: int) -> bool:
         return bool(self._steps_of(metric, window)) or super().holds(metric, window)
@@ -78,15 +93,16 @@ class SpillingWindows(OpenWindows):
             # Divided on disk once, so that each slice reads only its own cells, however often it is bounded.
             pieces[:] = [finer for piece in pieces for finer in self._divided(layout, piece, bits)]
             for piece in pieces:
-                by_slice[piece.users.at(bits)].append(piece.kept.get)
+                by_slice[piece.users.at(bits)].append(partial(self._file.read, piece.offset))
         for each in users.split(bits):
             yield joined(layout, by_slice[each], most_bytes // 2)
 
     def _divided(self, layout: Layout, piece: _Piece, bits: int) -> list[_Piece]:
-        return [piece] if piece.users.bits >= bits else self._written(layout, piece.kept.get(), piece.users, bits)
+        if piece.users.bits >= bits:
+            return [piece]
+        return self._written(layout, self._file.read(piece.offset), piece.users, bits)
 
     def forget(self, metric: str, window: int) -> bool:
         first_step = window - self._layouts[metric].metric.steps + 1
-        labels = [label for label in (metric, sightings_label(metric)) if label in self._pieces]
-        forgotten = [self._pieces[label].pop(first_step, None) for label in labels]
+        forgotten = [self._pieces.pop((label, first_step), None) for label in (metric, sightings_label(metric))]
         return super().forget(metric, window) or any(forgotten)

@@ -45,6 +45,7 @@ class FileShards(Shards):
         super().__init__(actors)
         self.reach_ledger = reach_ledger
         self._alone = {name for name, each in spec.metrics.items() if not (spending_for(each).carries or each.entry)}
+        # Discovered keys are never fetched ahead, which would also drop the totals that a shard holds back.
         largest = max(
             _FETCH_NUMBERS if metric.discover else spec.key_count(name) * total_width(parts_of(metric.finest))
             for name, metric in spec.metrics.items()

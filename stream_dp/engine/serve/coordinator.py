@@ -67,7 +67,7 @@ class Team:
     """What the coordinators of one process share: their actors, and the order of their releases."""
 
     def __init__(self, settings: Settings, streams: int) -> None:
-        self.settings = settings
+        self.settings, self.streams = settings, streams
         self.pool = ShardPool(settings.cluster, streams, settings.memory)
         self.lineup = Lineup()
 
@@ -138,7 +138,7 @@ class Coordinator:
         accountant = Accountant(self._ledger, self._registration, lease.epoch, serving=True)
         releaser = Releaser(accountant, self._sampler, Outages(accountant.ledger))
         room = Room(self._settings.memory().bytes_a_shard()).windows.size * self._team.pool.size
-        valve = Valve(self._logs, lease.epoch, self._settings.limits, len(self._schedules), room)
+        valve = Valve(self._logs, lease.epoch, self._settings.limits, len(self._schedules), self._team.streams)
         with contextlib.ExitStack() as stack:
             stack.callback(self._sealer.lead, None)
             self._sealer.lead(lease.epoch)
@@ -154,7 +154,7 @@ class Coordinator:
                     self._stay_busy()
                 lease.check()
                 try:
-                    valve.open()
+                    valve.open(room)
                     upcoming = next_windows(self._ledger, self._registration)
                     self._watch(valve, shards.ask(LogShard.status, upcoming))
                     if self.state != "leading":

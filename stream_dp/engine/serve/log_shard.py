@@ -27,17 +27,19 @@ _RETRY_SECONDS = 0.5
 class ShardStatus:
     """`lag` is the bytes of log not yet read. Open windows take `held_bytes`, and may take `free_bytes` more.
 
-    Those figures cover each log at least up to its `weight` in `weighed`, which is empty until the shard has caught up.
+    `room_bytes` is for the open windows of all streams in the shard's actor. The figures cover each log at least up to
+    its `weight` in `weighed`, which is empty until the shard has caught up.
     """
 
     cells: int
     lag: int
     held_bytes: int
     free_bytes: int
+    room_bytes: int
     weighed: tuple[int, ...]
 
     def for_the_operator(self) -> dict[str, int]:
-        return {name: figure for name, figure in vars(self).items() if name != "weighed"}
+        return {name: figure for name, figure in vars(self).items() if name not in ("room_bytes", "weighed")}
 
 
 class LogShard(Shard):
@@ -143,7 +145,8 @@ class LogShard(Shard):
                 for partition in self._partitions:
                     partition.windows.shed()
                 self._weigh()
-        return ShardStatus(self._cells(), self._lag, self._claim.size, self._room.free_for(self._claim), weighed)
+        held, free = self._claim.size, self._room.free_for(self._claim)
+        return ShardStatus(self._cells(), self._lag, held, free, self._room.windows.size, weighed)
 
     def _cells(self) -> int:
         return sum(partition.windows.cells for partition in self._partitions)

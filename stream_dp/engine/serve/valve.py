@@ -2,7 +2,8 @@
 
 What the shards hold is known only after they have read it, and a log grows meanwhile, also while nobody watches. So
 every append adds its *weight* to the log's: the most memory that its events could take. The log refuses appends once it
-weighs as much as its *ceiling*, which is what the shards have read plus the memory that they have free.
+weighs as much as its *ceiling*, which is what the shards have read plus the stream's part of the memory that
+they have free. So one append can pass the ceiling, and none may weigh more than the shards keep back for releases.
 """
 
 from __future__ import annotations
@@ -19,20 +20,27 @@ _LEAST_EVENT_BYTES = 8
 _WORTH_A_WRITE = 1 / 16
 
 
+def _heaviest(room: int) -> int:
+    return room // 2
+
+
 class Valve:
     """For one term of a stream's lease."""
 
-    def __init__(self, logs: Sequence[Log], epoch: int, limits: Limits, metrics: int, room: int) -> None:
-        """`room` is what all the shards' open windows may take."""
+    def __init__(self, logs: Sequence[Log], epoch: int, limits: Limits, metrics: int, streams: int) -> None:
+        """So many `streams` share the shards' memory."""
         self._logs, self._epoch, self._limits, self._metrics = logs, epoch, limits, metrics
         self._full: bool | None = None
         self._ceilings: dict[str, int] = {}
-        self._room, self._is_open = room, False
+        self._streams, self._is_open = streams, False
 
-    def open(self) -> None:
-        """Senders do not wait for the shards to start, so a new log gets a ceiling before those have said anything."""
+    def open(self, room: int) -> None:
+        """Senders do not wait for the shards to start, so a new log gets a ceiling before those have said anything.
+
+        `room` is what all the shards' open windows are likely to have.
+        """
         for log in () if self._is_open else self._logs:
-            log.set_ceiling(self._epoch, self._room // len(self._logs), replace=False)
+            log.set_ceiling(self._epoch, room // self._streams // len(self._logs), _heaviest(room), replace=False)
         self._is_open = True
 
     def set_by(self, statuses: Sequence[ShardStatus]) -> bool:
@@ -55,10 +63,11 @@ class Valve:
 
     def _move_ceilings(self, statuses: Sequence[ShardStatus]) -> None:
         """Users are spread evenly over the shards, and requests over the logs."""
-        free = max(min(status.free_bytes for status in statuses) * len(statuses) // len(self._logs), 1)
+        free = max(min(status.free_bytes for status in statuses) * len(statuses) // self._streams // len(self._logs), 1)
+        heaviest = _heaviest(sum(status.room_bytes for status in statuses))
         for number, log in enumerate(self._logs):
             ceiling = min(status.weighed[number] for status in statuses) + free
             written = self._ceilings.pop(log.id, None)
             if written is None or abs(ceiling - written) > _WORTH_A_WRITE * free:
-                log.set_ceiling(self._epoch, written := ceiling)
+                log.set_ceiling(self._epoch, written := ceiling, heaviest)
             self._ceilings[log.id] = written

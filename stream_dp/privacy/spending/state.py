@@ -91,7 +91,10 @@ class WindowUsers(Protocol):
         """Each shard's totals, with users bounded by this window alone."""
 
     def visit(self, action: Callable[[States, Close], R]) -> Sequence[R]:
-        """Run the action on the states of each group of users: a shard's, or fewer. It must be picklable."""
+        """Run the action on the states of each group of users: a shard's, or fewer. It must be picklable.
+
+        Totals from an earlier visit can no longer be released, since a shard may have dropped what it held back.
+        """
 
 
 @dataclass(frozen=True, repr=False)

@@ -19,8 +19,9 @@ from stream_dp.spec.revisions import metric_of
 from stream_dp.store.keys import FORMAT, is_readable
 from stream_dp.store.log.tables import pack_table, pack_texts, raw, unpack_table, unpack_texts
 
-# In a shard, with their places in its indexes: a cell, each of its values, and a discovered key beside its text.
-_CELL_BYTES, _VALUE_BYTES, _KEY_BYTES = 40, 24, 32
+# In a shard, with their places in its indexes: a cell of a rolling window, which is the largest, each of its values
+# and a discovered key beside its text.
+_CELL_BYTES, _VALUE_BYTES, _KEY_BYTES = 64, 24, 32
 
 
 @dataclass(frozen=True)

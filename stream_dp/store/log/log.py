@@ -152,6 +152,11 @@ class Log:
                 f"these events take {reply[0]:,} bytes of log, and the whole backlog may have {backlog_limit:,} "
                 "(--max-backlog); send smaller batches"
             )
+        if verdict == "too heavy":
+            raise InputTooLargeError(
+                f"these events could take {append.weight:,} bytes in the shards, and one request may take {reply[0]:,} "
+                "(--memory); send smaller batches"
+            )
         if verdict == "backlog":
             raise BacklogError(f"the backlog is past its limit of {backlog_limit:,} bytes; try again shortly")
         if verdict == "full":
@@ -209,9 +214,9 @@ class Log:
     def mark_full(self, epoch: int, full: bool) -> None:
         self._tend(epoch, [], "full", int(full))
 
-    def set_ceiling(self, epoch: int, weight: int, replace: bool = True) -> None:
-        """Take no more events once the log weighs this much. Without `replace`, a ceiling that is set stays."""
-        self._tend(epoch, [], "ceiling", weight, int(replace))
+    def set_ceiling(self, epoch: int, weight: int, heaviest: int, replace: bool = True) -> None:
+        """Take no events from this weight on, nor one append over `heaviest`. Without `replace`, set limits stay."""
+        self._tend(epoch, [], "ceiling", weight, heaviest, int(replace))
 
     def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> str:
         return self._script("tend_log", keys, [epoch, self.fingerprint, *args])[0]

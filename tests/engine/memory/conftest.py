@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from stream_dp.engine.memory import windows
 from stream_dp.engine.memory.limit import MemoryLimit
 from stream_dp.engine.memory.spill_file import SpillFile
 from stream_dp.engine.run import file_shard, file_shards
@@ -20,6 +21,7 @@ class Squeeze:
     def __call__(self, size, for_keys=1000):
         self._monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: size)
         self._monkeypatch.setattr(file_shard, "WAITING_NUMBERS", 0)
+        self._monkeypatch.setattr(windows, "_BLOCK_STEPS", 2)
         self._monkeypatch.setattr(file_shards, "_ROOM_FOR_KEYS", for_keys)
 
     @property

@@ -50,11 +50,23 @@ def test_the_default_follows_the_container(tmp_path, groups, files, expected):
 
 def test_many_cores_with_little_memory_get_fewer_shards_unless_their_number_is_stated(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    sizes = [with_shards_that_fit(Cluster("none"), size * MIB).size for size in (100, 700, 4096)]
+    sizes = [with_shards_that_fit(Cluster("none"), size * MIB).size for size in (100, 800, 4096)]
     assert sizes == [1, 2, 8]
     stated = with_shards_that_fit(Cluster("none", 8), 700 * MIB)
     with pytest.raises(stream_dp.UsageError, match="for 8 shards"):
         MemoryLimit.on(stated, 700 * MIB).check()
+
+
+@pytest.mark.parametrize("ray", ["none", "local"])
+def test_more_memory_never_leaves_much_less_for_data(monkeypatch, ray):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(Cluster, "is_local", True)
+    most = 0
+    for size in range(1024 * MIB, 12_000 * MIB, 16 * MIB):
+        memory = MemoryLimit.on(with_shards_that_fit(Cluster(ray), size, 256 * MIB), size, 256 * MIB)
+        most = max(most, memory.shards * memory.bytes_a_shard())
+        assert memory.shards * memory.bytes_a_shard() > 0.75 * most
+    assert memory.shards == 8
 
 
 def test_a_small_machine_is_not_refused(monkeypatch):

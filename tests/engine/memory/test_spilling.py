@@ -157,7 +157,7 @@ def test_a_full_disk_stops_a_run_with_its_cause_and_spends_nothing(ledger, redis
     before = everything(redis.client)
     squeeze(50_000)
     monkeypatch.setattr(pickle, "dump", fill_the_disk)
-    with pytest.raises(ServiceError, match=rf"{squeeze.folder} \(No space left on device\).*TMPDIR.*Nothing was spent"):
+    with pytest.raises(ServiceError, match=rf"{squeeze.folder} \(No space left on device\).*Nothing was spent.*TMPDIR"):
         run(spec_of("automatic"), ledger, events, 0, WINDOWS)
     assert everything(redis.client) == before
 

@@ -1,5 +1,7 @@
 """What Redis and the shards hold stays bounded, and senders are refused rather than events dropped."""
 
+from contextlib import suppress
+
 import msgpack
 import pytest
 
@@ -105,7 +107,7 @@ def test_a_batch_larger_than_the_whole_backlog_gets_413_and_leaves_nothing(site)
 
 
 def status(cells=0, lag=0):
-    return ShardStatus(cells, lag, held_bytes=0, free_bytes=2**30, weighed=())
+    return ShardStatus(cells, lag, held_bytes=0, free_bytes=2**30, room_bytes=2**30, weighed=())
 
 
 def is_marked_full(site):
@@ -124,7 +126,7 @@ def test_a_shard_at_its_limit_of_cells_refuses_senders_until_a_window_closes_and
         assert served.counts(2) == [1000, 3]
 
 
-@pytest.mark.parametrize(("users", "key_bytes"), [(6000, 1), (300, 500)])
+@pytest.mark.parametrize(("users", "key_bytes"), [(12_000, 1), (600, 500)])
 def test_cells_or_long_keys_that_fill_the_memory_refuse_senders_until_a_window_closes(
     site, monkeypatch, users, key_bytes
 ):
@@ -135,14 +137,17 @@ def test_cells_or_long_keys_that_fill_the_memory_refuse_senders_until_a_window_c
         return [row | {"k": row["user"].ljust(key_bytes, "k") if key_bytes > 1 else "k"} for row in events(count, at)]
 
     with site.serve(spec) as served:
-        served.send(rows(users, at=5))
-        served.until(lambda: is_marked_full(site))
+        waiting, accepted = rows(users, at=5), 0
+        while not is_marked_full(site):
+            assert accepted < users
+            with suppress(BacklogError):
+                accepted += served.send(waiting[accepted : accepted + users // 20])["accepted"]
         with pytest.raises(BacklogError, match="--memory"):
             served.send(rows(1, at=5))
         site.seconds = 10
         served.insist(rows(3, at=15), "k")
         site.seconds = 20
-        assert [each["totals"][0]["stats"]["count"]["value"] for each in served.releases(2)] == [[users], [3]]
+        assert [each["totals"][0]["stats"]["count"]["value"] for each in served.releases(2)] == [[accepted], [3]]
 
 
 @pytest.mark.parametrize("shards_started", [False, True])
@@ -166,11 +171,22 @@ def test_while_no_shard_reads_the_log_takes_only_what_would_fit_in_memory(site, 
         assert served.counts(1) == [accepted]
 
 
+def test_a_batch_that_alone_could_overfill_the_memory_gets_413_and_is_taken_in_parts(site, monkeypatch):
+    monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: 400_000)
+    with site.serve(served_spec({f"m{number}": {} for number in range(10)})) as served, served.http() as post:
+        served.reach("leading")
+        refused = post(events(2000, at=5), "a")
+        assert (refused.status_code, "--memory" in refused.text) == (413, True)
+        served.insist(events(200, at=5), "b")
+        site.seconds = 10
+        assert served.counts(10) == [200] * 10
+
+
 def test_events_that_make_no_new_cells_are_taken_without_end(site, monkeypatch):
     monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: 400_000)
     with site.serve() as served:
-        for batch in range(6):
-            served.insist(10 * events(500, at=5), str(batch))
+        for batch in range(12):
+            served.insist(5 * events(500, at=5), str(batch))
         site.seconds = 10
         assert served.counts(1) == [30_000]
 

@@ -66,7 +66,8 @@ if #KEYS > 1 then
   if incoming > backlog_limit then return {'too large', incoming} end
   -- Shards need not trim a log that is under half its limit, so such a log takes any batch that could ever fit.
   if held + incoming > backlog_limit and 2 * held > backlog_limit then return {'backlog'} end
-  local full, weighs, ceiling = unpack(redis.call('HMGET', log, 'full', 'weight', 'ceiling'))
+  local full, weighs, ceiling, heaviest = unpack(redis.call('HMGET', log, 'full', 'weight', 'ceiling', 'heaviest'))
+  if heaviest and tonumber(weight) > tonumber(heaviest) then return {'too heavy', tonumber(heaviest)} end
   if full == '1' then return {'full'} end
   if ceiling and tonumber(weighs or 0) >= tonumber(ceiling) then return {'heavy'} end
   redis.call('HINCRBY', log, 'weight', weight)

@@ -28,8 +28,9 @@ elseif action == 'trim' then
     redis.call('HINCRBY', log, 'bytes', text(-freed))
   end
 elseif action == 'ceiling' then
-  local weight, replaces = arg(), arg() == '1'
-  redis.call(replaces and 'HSET' or 'HSETNX', log, 'ceiling', weight)
+  local weight, heaviest, set = arg(), arg(), arg() == '1' and 'HSET' or 'HSETNX'
+  redis.call(set, log, 'ceiling', weight)
+  redis.call(set, log, 'heaviest', heaviest)
 else
   redis.call('HSET', log, 'full', arg())
 end
