@@ -64,6 +64,11 @@ def _from_grains(grains: int, largest: float) -> float:
     return grains / _GRAIN * largest**2
 
 
+@inline
+def _user_ahead(owners: Any, row: int) -> Any:
+    return np.int64(owners[np.uint64(min(row + _AHEAD, len(owners) - 1))])
+
+
 @plain_kernel
 def count_cells(owners: Any, counts: Any) -> None:
     for row in range(len(owners)):
@@ -79,6 +84,7 @@ def scalar_lengths(cells: Any, owners: Any, centre: Centre, lengths: Any, grains
     largest, kinds = lengths, lengths.shape[1]
     for row in range(len(owners)):
         prefetch(cells, row + _STREAM_AHEAD)
+        prefetch(largest, _user_ahead(owners, row))
         user = owners[row]
         largest[user, COUNT] = max(largest[user, COUNT], _value(cells, row, COUNT, centre))
         if kinds > SUM:
@@ -88,6 +94,8 @@ def scalar_lengths(cells: Any, owners: Any, centre: Centre, lengths: Any, grains
             largest[user, SQUARES] = max(largest[user, SQUARES], abs(_value(cells, row, SQUARES, centre)))
     for row in range(len(owners)):
         prefetch(cells, row + _STREAM_AHEAD)
+        prefetch(largest, _user_ahead(owners, row))
+        prefetch(grains, _user_ahead(owners, row))
         user = owners[row]
         grains[user, COUNT] += _grains(_value(cells, row, COUNT, centre), largest[user, COUNT])
         if kinds > SUM:
