@@ -17,7 +17,7 @@ from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.formats.envelopes import elements_of, members_of
 
 _MOST_EVENTS = 100_000
-_TEXT = msgspec.json.Decoder(str)
+_TEXT, _OBJECT = msgspec.json.Decoder(str), msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 # An object's fields, each as JSON text. Anything else stays one text, and becomes a rejected row.
 Event = dict[str, msgspec.Raw] | bytes
@@ -38,8 +38,11 @@ class Upload:
 
 def fields_of(text: Any) -> dict[str, msgspec.Raw]:
     """Raises ValueError unless the text is a JSON object."""
-    members = members_of(text).items()
-    return {name: value if isinstance(value, msgspec.Raw) else msgspec.Raw(value) for name, value in members}
+    try:
+        return _OBJECT.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        # One value that is not valid JSON must not spoil the others.
+        return {name: msgspec.Raw(bytes(value)) for name, value in members_of(text).items()}
 
 
 def events_in(array: Any) -> Iterator[Event]:
