@@ -24,7 +24,7 @@ from stream_dp.ingest.report import Report
 from stream_dp.ingest.rows import read_pieces
 from stream_dp.ingest.sources.inputs import table_pieces
 from stream_dp.ingest.timing import Admission
-from stream_dp.privacy.bounding import cell_table
+from stream_dp.privacy.bounding import growing
 from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.spec.times import DAY, parse_instant
@@ -100,7 +100,7 @@ def main() -> int:
         for active in (0.2, 1):
             tables = {kind: list(_tables(spec, users, active)) for kind, spec in specs.items()}
             # tracemalloc does not see mapped memory, so tables stay on the heap.
-            with mock.patch.object(cell_table, "_MAPPED_BYTES", 2**62):
+            with mock.patch.object(growing, "_MAPPED_BYTES", 2**62):
                 ratios = np.divide(*(_measure(specs[kind], tables[kind]) for kind in ("rolling", "one")))
             log = _log_bytes(tables["rolling"]) / _log_bytes(tables["daily"])
             print(f"| {name} | {active:.0%} | {' | '.join(f'{ratio:.2f}' for ratio in (*ratios, log))} |", flush=True)

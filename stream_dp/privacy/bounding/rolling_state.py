@@ -69,10 +69,9 @@ class RollingState:
 
     @property
     def held_bytes(self) -> int:
-        """A pair also counts as the cell that a window makes of it, and keys twice, for a release's copy of them."""
+        """A pair also counts as the cell that a window makes of it."""
         pairs = self._pairs.held_bytes + 8 * (EVENTS + self._width) * self._pairs.size
-        keys = 2 * self._keys.held_bytes if self._keys else 0
-        return pairs + 32 * self._packed_weight + 8 * self._loose_numbers + keys
+        return pairs + 32 * self._packed_weight + 8 * self._loose_numbers + self._layout.held_for(self._keys)
 
     def add(self, batch: Batch) -> None:
         """Events that have one label."""

@@ -21,8 +21,8 @@ _MOST_BITS = 12
 # Multiplying by this carries every bit of a user's hash into the highest ones. No hash table may use the same
 # number, or a slice's users would crowd into one corner of it.
 _SPREAD = np.uint64(0xD6E8FEB86659FD93)
-# At its peak, bounding one level takes about so many bytes for each byte of the cells, and of their keys' text.
-_TIMES_CELLS, _TIMES_TEXT = 6, 3
+# At its peak, bounding one level takes about so many bytes for each byte of the cells, and of their discovered keys.
+_TIMES_CELLS, _TIMES_KEYS = 6, 3
 
 
 class Slice(NamedTuple):
@@ -57,8 +57,8 @@ def bits_to_fit(size: float, most: float) -> int:
 
 
 def bytes_to_close(layout: Layout, held: Snapshot) -> int:
-    text = 0 if held.texts is None else held.texts.data.nbytes
-    return (_TIMES_CELLS * held.cells.nbytes + _TIMES_TEXT * text) * (1 + len(layout.coarser))
+    keys = 0 if held.texts is None else held.texts.data.nbytes + layout.bytes_a_key * len(held.texts)
+    return (_TIMES_CELLS * held.cells.nbytes + _TIMES_KEYS * keys) * (1 + len(layout.coarser))
 
 
 def in_slices(layout: Layout, held: Snapshot, users: Slice, bits: int) -> Iterator[tuple[Slice, Snapshot]]:

@@ -104,6 +104,10 @@ class TextIndex:
         return Texts(offsets, self._data.array[: offsets[-1]], self._hashes[: self._size])
 
     @property
+    def size(self) -> int:
+        return self._size
+
+    @property
     def bytes(self) -> int:
         return int(self._offsets[self._size])
 

@@ -118,7 +118,7 @@ class _MergedLevel:
         rows: NDArray[np.int32] | slice = slice(self._keys)
         if self._index is not None and more.texts is not None:
             rows = self._index.add(more.texts)
-            before, self._keys = self._keys, len(self._index.texts)
+            before, self._keys = self._keys, self._index.size
             self._sums.make_room(before, self._keys)
         self._sums.array[rows] = np.clip(self._sums.array[rows] + more.sums, -TOTAL_LIMIT, TOTAL_LIMIT)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,15 @@ class Layout:
         if self.marks_first:
             bounds = bounds._replace(measures=2 * bounds.measures + 1)
         return replace(self, bounds=bounds)
+
+    @cached_property
+    def bytes_a_key(self) -> int:
+        """Of a key's row of totals."""
+        return 8 * total_width(self.parts)
+
+    def held_for(self, keys: TextIndex | None) -> int:
+        """The memory of discovered keys, with the copy and the totals that a release makes of them."""
+        return 2 * keys.held_bytes + self.bytes_a_key * keys.size if keys else 0
 
     @property
     def holds_timed_rows(self) -> bool:
@@ -242,8 +252,7 @@ class WindowState:
 
     @property
     def held_bytes(self) -> int:
-        """Keys count twice, since a release gathers a copy of them."""
-        return self._table.held_bytes + (2 * self._keys.held_bytes if self._keys else 0)
+        return self._table.held_bytes + self._layout.held_for(self._keys)
 
     def snapshot(self) -> Snapshot:
         """A view that is valid until the next `add`."""

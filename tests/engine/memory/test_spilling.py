@@ -194,6 +194,14 @@ def test_keys_that_could_not_be_released_are_refused_before_anything_is_spent(le
     assert squeeze.spilled and release.stats["count"]["value"] == [40] * 1000
 
 
+def test_the_buckets_of_discovered_keys_count_with_their_text(ledger, squeeze):
+    table = pa.table({"user": np.arange(10_000), "time": [START] * 10_000, "k": np.arange(10_000), "x": [1] * 10_000})
+    metric = {"window": "10s", "by": ["k"], "discover": True, "value": "x", "range": [0, 9], "stats": ["p50"]}
+    squeeze(1_500_000, for_keys=0.75)
+    with pytest.raises(InputError, match="distinct keys"):
+        run(make_spec({"m": metric | {"buckets": 200}}, budget={"period": "60s"}), ledger, table, 0, 1)
+
+
 def test_one_user_with_endless_keys_does_not_stop_a_run(ledger, squeeze):
     users, keys = [0] * 40_000 + list(range(1, 101)), [f"{row:0100}" for row in range(40_000)] + ["common"] * 100
     table = pa.table({"user": users, "time": [START] * len(users), "k": keys, "kind": ["a"] * len(users)})

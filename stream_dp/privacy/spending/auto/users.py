@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_dp.compiled import frozen
 from stream_dp.privacy.bounding.cell_table import Integers
+from stream_dp.privacy.bounding.growing import Growing
 from stream_dp.privacy.spending.auto import kernels
 
 USER, SPENT, _PACKED = range(3)
@@ -35,9 +36,13 @@ class UserRows:
 
 class UserTable:
     def __init__(self, blocks: int) -> None:
-        self._words = np.zeros((0, _PACKED + (blocks + 2) // 2), np.int64)
+        self._memory = Growing(np.zeros((0, _PACKED + (blocks + 2) // 2), np.int64))
         self._index = np.zeros(2, np.uint32)
         self.size = 0
+
+    @property
+    def _words(self) -> Integers:
+        return self._memory.array
 
     @property
     def rows(self) -> UserRows:
@@ -46,7 +51,7 @@ class UserTable:
 
     @property
     def held_bytes(self) -> int:
-        return self._words.nbytes + self._index.nbytes
+        return self._words[: self.size].nbytes + self._index.nbytes
 
     def places(self, users: Integers) -> Integers:
         """Where each user's row is. A new user gets one of zeros."""
@@ -68,10 +73,7 @@ class UserTable:
         kernels.write_rows(frozen(rows.words[:, : self._words.shape[1]]), places, self._words)
 
     def _make_room(self, needed: int) -> None:
-        if needed > len(self._words):
-            grown = np.zeros((max(needed, self.size + self.size // 8), self._words.shape[1]), np.int64)
-            grown[: self.size] = self._words[: self.size]
-            self._words = grown
+        self._memory.make_room(self.size, needed)
         if 4 * needed > 3 * len(self._index):
             self._index = np.zeros(1 << (4 * needed // 3).bit_length(), np.uint32)
             users = frozen(self._words[: self.size, USER])
