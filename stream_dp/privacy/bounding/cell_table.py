@@ -30,7 +30,7 @@ class CellTable:
 
     @property
     def held_bytes(self) -> int:
-        return self._cells[: self.size].nbytes + self._index.nbytes
+        return self._memory.held_bytes(self.size) + self._index.nbytes
 
     @property
     def rows(self) -> Integers:

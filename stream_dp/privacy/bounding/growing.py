@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MAPPED_BYTES = 2**18
-_HUGE_PAGE_BYTES, _ONE_HUGE_PAGE = 2**23, 2**21
+_HUGE_PAGE_BYTES, _ONE_HUGE_PAGE = 2**22, 2**21
 
 
 class Growing:
@@ -27,6 +27,12 @@ class Growing:
     @property
     def is_mapped(self) -> bool:
         return self._pages is not None
+
+    def held_bytes(self, used: int) -> int:
+        """With so many rows written."""
+        size = used * self.array.strides[0]
+        has_huge_pages = self._pages is not None and len(self._pages) >= _HUGE_PAGE_BYTES
+        return size + (-size % _ONE_HUGE_PAGE if has_huge_pages else 0)
 
     def make_room(self, used: int, needed: int) -> None:
         """The first `used` rows are kept, and rows never written are zeros. Views from before are out of date."""

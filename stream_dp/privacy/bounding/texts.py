@@ -113,7 +113,7 @@ class TextIndex:
 
     @property
     def held_bytes(self) -> int:
-        return self.bytes + 16 * self._size + self._table.nbytes
+        return self._data.held_bytes(self.bytes) + 16 * self._size + self._table.nbytes
 
     def find(self, texts: Texts) -> NDArray[np.int32]:
         """Each text's number, or -1."""

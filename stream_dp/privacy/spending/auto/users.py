@@ -51,7 +51,7 @@ class UserTable:
 
     @property
     def held_bytes(self) -> int:
-        return self._words[: self.size].nbytes + self._index.nbytes
+        return self._memory.held_bytes(self.size) + self._index.nbytes
 
     def places(self, users: Integers) -> Integers:
         """Where each user's row is. A new user gets one of zeros."""
