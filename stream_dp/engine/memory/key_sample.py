@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from stream_dp.privacy.bounding.cell_table import Integers
+from stream_dp.privacy.bounding.open_windows import OpenWindows
 from stream_dp.privacy.bounding.texts import Texts
+from stream_dp.privacy.bounding.window_state import Layout
 
 _ONE_IN = 256
 # What a release takes for each key beside its text and its totals: its hash, its place in an index, and its noise.
 _KEY_BYTES = 96
+# An estimate stands until the number of keys has changed by this part.
+_WORTH_ESTIMATING = 1 / 32
+
+
+def _chosen(texts: Texts) -> Integers:
+    return np.flatnonzero(texts.hashes % np.uint64(_ONE_IN) == 0)
 
 
 class KeySample:
@@ -22,7 +31,7 @@ class KeySample:
         self._sizes: defaultdict[tuple[str, int], dict[int, int]] = defaultdict(dict)
 
     def add(self, metric: str, windows: Iterable[int], texts: Texts, bytes_of_totals: int) -> None:
-        chosen = np.flatnonzero(texts.hashes % np.uint64(_ONE_IN) == 0)
+        chosen = _chosen(texts)
         each = np.diff(texts.offsets)[chosen] + bytes_of_totals + _KEY_BYTES
         sizes = dict(zip(texts.hashes[chosen].tolist(), each.tolist(), strict=True))
         for window in windows:
@@ -36,3 +45,25 @@ class KeySample:
         """The bytes of the window whose keys take most, and its metric."""
         totals = ((_ONE_IN * sum(sizes.values()), metric) for (metric, _), sizes in self._sizes.items())
         return max(totals, default=(0, ""))
+
+
+class TotalsEstimate:
+    """The `size` of the largest totals of discovered keys that a release will make of a shard's open windows.
+
+    With many buckets they take far more than the cells do. A key counts once, however many partitions have it.
+    """
+
+    def __init__(self, layouts: Mapping[str, Layout]) -> None:
+        self._layouts = layouts
+        self.size = self._keys = 0
+
+    def update(self, partitions: Iterable[OpenWindows]) -> None:
+        found = [each for windows in partitions for each in windows.discovered_keys()]
+        keys = sum(len(texts) for _, _, texts in found)
+        if abs(keys - self._keys) <= _WORTH_ESTIMATING * self._keys:
+            return
+        samples: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+        for metric, window, texts in found:
+            samples[metric, window].update(texts.hashes[_chosen(texts)].tolist())
+        sizes = (_ONE_IN * len(sample) * self._layouts[metric].bytes_a_key for (metric, _), sample in samples.items())
+        self.size, self._keys = max(sizes, default=0), keys

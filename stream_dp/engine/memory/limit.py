@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 MIB = 2**20
 # The rest is for Redis, Ray's own processes and the system.
@@ -60,10 +63,14 @@ class MemoryLimit:
 
     def check(self) -> None:
         """Only a stated size is refused. Otherwise the shards make do with the least."""
-        if self.size is not None and not self.is_enough:
-            least = (self.overhead + self.shards * _LEAST_ROOM) // MIB + 1
-            fewer = f" for {self.shards} shards on a machine, or lower --shards" if self.shards > 1 else ""
-            raise UsageError(f"--memory is {self.size:,} bytes, which is too little; give at least {least}MiB{fewer}")
+        if self.is_enough:
+            return
+        least = (self.overhead + self.shards * _LEAST_ROOM) // MIB + 1
+        fewer = f" for {self.shards} shards on a machine, or lower --shards" if self.shards > 1 else ""
+        fault = f"--memory is {self._total:,} bytes, which is too little; give at least {least}MiB{fewer}"
+        if self.size is not None:
+            raise UsageError(fault)
+        log.warning("on this machine %s. Until then a shard here has %d MiB for its data", fault, _LEAST_ROOM // MIB)
 
 
 def with_shards_that_fit(cluster: Cluster, size: int | None, command_bytes: int = 0) -> Cluster:

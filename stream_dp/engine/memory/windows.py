@@ -46,7 +46,7 @@ class SpillingWindows(OpenWindows):
         blocks = defaultdict[tuple[str, int], list[tuple[int, _Piece]]](list)
         for metric, step, held in self.take_out():
             layout = self._layouts[metric]
-            if layout.metric.discover and not layout.of_sightings and held.texts is not None:
+            if layout.discovers_keys and held.texts is not None:
                 keys.add(metric, windows_of(step, layout.metric.steps), held.texts, layout.bytes_a_key)
             bits = bits_to_fit(bytes_to_close(layout, held), most_bytes)
             blocks[metric, step // _BLOCK_STEPS] += (

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stream_dp.engine.cluster.actors import Parcel
 from stream_dp.engine.cluster.shard import Shard
-from stream_dp.engine.memory.key_sample import KeySample
+from stream_dp.engine.memory.key_sample import KeySample, TotalsEstimate
 from stream_dp.engine.memory.limit import MemoryLimit
 from stream_dp.engine.memory.room import Room
 from stream_dp.engine.memory.windows import SpillingWindows
@@ -105,11 +105,12 @@ class FileShard(Shard):
         self._check_size()
 
     def finish(self) -> bool:
-        """After the last event. Returns whether cells were spilled, in which case `spill_the_rest` must follow."""
+        """After the last event. Returns whether memory is short, in which case `spill_the_rest` must follow."""
         for windows in self._windows.values():
             windows.settle()
         self._check_size()
-        return self._has_spilled
+        (totals := TotalsEstimate(self._layouts)).update(self._windows.values())
+        return self._has_spilled or self._fullness + totals.size / self._room.windows.size > 1
 
     def spill_the_rest(self) -> KeySample:
         self._shed()

@@ -126,7 +126,7 @@ class FileShards(Shards):
         return report
 
     def finish(self, memory: MemoryLimit) -> None:
-        """After `read`. If any cells were spilled, a window's keys may be too many to release."""
+        """After `read`. If memory is short, a window's keys may be too many to release."""
         if not any(self.ask(FileShard.finish)):
             return
         keys = KeySample()

@@ -30,6 +30,7 @@ from stream_dp.ingest.rows import read_pieces, read_rows
 from stream_dp.ingest.small import SmallRows
 from stream_dp.ingest.timing import Admission
 from stream_dp.ingest.wanted import Wanted
+from stream_dp.privacy.bounding.parts import parts_of, total_width
 from stream_dp.spec.times import SECOND
 from stream_dp.store.capacity import Capacity
 from stream_dp.store.ledger.registration import Registration
@@ -92,6 +93,10 @@ class Intake:
         self._capacity = capacity
         self._presence = presence
         self._reader = EventReader(registration.counted, registration.secret)
+        metrics = registration.counted.metrics.items()
+        self._bytes_a_key = {
+            name: 8 * total_width(parts_of(metric.finest)) for name, metric in metrics if metric.discover
+        }
         self.wanted = self._reader.fields.wanted
         self._near_misses = NearMisses(self.wanted.fields)
         self._turns = itertools.cycle(logs.logs)
@@ -282,7 +287,7 @@ class Intake:
     def _events(self, columns: list[Columns], admission: Admission) -> tuple[Append, Report]:
         report = Report(lines=None if admission.arrivals is None else defaultdict(list))
         tables = (table for each in columns for table in self._reader.tables(each, admission, report))
-        envelopes, earliest, weight = pack_events(tables, self._registration.partitions)
+        envelopes, earliest, weight = pack_events(tables, self._registration.partitions, self._bytes_a_key)
         return Append(envelopes, earliest, report.counters(), weight), report
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from stream_dp.engine.cluster.shard import Shard
+from stream_dp.engine.memory.key_sample import TotalsEstimate
 from stream_dp.engine.memory.room import Room
 from stream_dp.engine.serve.partition import Assignment, Partition
 from stream_dp.engine.serve.sealer import IDLE_SECONDS
@@ -48,7 +49,7 @@ class LogShard(Shard):
         self._max_cells = assignment.limits.cells
         layouts = layouts_of(assignment.registration.counted, assignment.registration.secret)
         super().__init__(layouts, partitions, assignment.registration.partitions, room)
-        self._claim = room.windows.claim()
+        self._claim, self._totals_to_come = room.windows.claim(), TotalsEstimate(layouts)
         # The logs as they were at some moment, which the shard is reading up to; and their weights at the last such.
         self._goal: list[LogState] = []
         self._weighed: tuple[int, ...] = ()
@@ -96,13 +97,17 @@ class LogShard(Shard):
                 partition.forget_before(self._first_unreleased)
                 self._maintain(partition)
         self._lag = lag
-        self._weigh()
+        with self._turn, self._state:
+            self._weigh()
         self._goal = states if not (lag and self._goal) else self._goal
         if self._has_reached(self._goal):
             self._weighed, self._goal = tuple(state.weight for state in self._goal), []
 
     def _weigh(self) -> None:
-        self._claim.size = sum(partition.windows.held_bytes for partition in self._partitions)
+        """Only while `_state` is held."""
+        windows = [partition.windows for partition in self._partitions]
+        self._totals_to_come.update(windows)
+        self._claim.size = sum(each.held_bytes for each in windows) + self._totals_to_come.size
 
     def _has_reached(self, states: Sequence[LogState]) -> bool:
         logs = zip(self._logs, states, strict=True)
@@ -139,7 +144,6 @@ class LogShard(Shard):
             self._first_unreleased = first_unreleased
             self._wake.set()
         weighed = self._weighed
-        self._weigh()
         if self._cells() >= self._max_cells or self._room.free_for(self._claim) <= 0:
             with self._turn, self._state:
                 for partition in self._partitions:

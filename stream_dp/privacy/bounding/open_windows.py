@@ -12,6 +12,7 @@ from stream_dp.privacy.bounding.event_table import EventTable, View
 from stream_dp.privacy.bounding.holding import OpenState, Rolling, closing_cells, open_state
 from stream_dp.privacy.bounding.keying import StandingOf
 from stream_dp.privacy.bounding.slices import Slice, bits_to_fit, bytes_to_close, in_slices
+from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.totals import Totals
 from stream_dp.privacy.bounding.window_state import Bounder, Layout, Snapshot, bound_by_window, close_window
 from stream_dp.spec.model import Spec
@@ -79,6 +80,12 @@ class OpenWindows:
     @property
     def held_bytes(self) -> int:
         return self._bytes + _WINDOW_BYTES * len(self._windows) + 8 * self._waiting_numbers
+
+    def discovered_keys(self) -> Iterator[tuple[str, int, Texts]]:
+        """Of each metric and window. Rolling windows have theirs together."""
+        for (metric, window), state in self._windows.items():
+            if self._layouts[metric].discovers_keys and (texts := state.texts) is not None:
+                yield metric, window, texts
 
     def cells_in(self, metric: str, window: int) -> int:
         """At least as many as the window has."""

@@ -54,7 +54,7 @@ class RollingState:
             self._keys.add(texts)
 
     @property
-    def _texts(self) -> Texts | None:
+    def texts(self) -> Texts | None:
         return self._keys.texts if self._keys else None
 
     @property
@@ -69,9 +69,14 @@ class RollingState:
 
     @property
     def held_bytes(self) -> int:
-        """A pair also counts as the cell that a window makes of it."""
+        """A pair also counts as the cell that a window makes of it, and keys twice, for a release's copy of them."""
         pairs = self._pairs.held_bytes + 8 * (EVENTS + self._width) * self._pairs.size
-        return pairs + 32 * self._packed_weight + 8 * self._loose_numbers + self._layout.held_for(self._keys)
+        return (
+            pairs
+            + 32 * self._packed_weight
+            + 8 * self._loose_numbers
+            + (2 * self._keys.held_bytes if self._keys else 0)
+        )
 
     def add(self, batch: Batch) -> None:
         """Events that have one label."""
@@ -109,14 +114,14 @@ class RollingState:
         for label, blocks in self._blocks.items():
             for block in blocks if window in labels.windows_of(label, self._layout.metric.steps) else ():
                 sums.add(block.unpack(self._width))
-        return Snapshot(sums.cells(self._pairs.rows), self._texts)
+        return Snapshot(sums.cells(self._pairs.rows), self.texts)
 
     def by_label(self) -> Iterator[tuple[int, Snapshot]]:
         """Each label's cells, in the form of a window's, with only their own keys."""
         self._pack()
         for label, blocks in self._blocks.items():
             pairs, amounts = combined([block.unpack(self._width) for block in blocks], self._merging)
-            held = Snapshot(np.column_stack([self._pairs.rows[pairs, :EVENTS], amounts]), self._texts)
+            held = Snapshot(np.column_stack([self._pairs.rows[pairs, :EVENTS], amounts]), self.texts)
             everything = np.ones(len(pairs), np.bool_)
             yield label, held if held.texts is None else Snapshot(*only_cells(self._layout, held, everything))
 
@@ -137,7 +142,7 @@ class RollingState:
             self._pack()
             for label in list(self._blocks):
                 pairs, amounts = combined([block.unpack(self._width) for block in self._take(label)], self._merging)
-                kept = UserCells.of(self._layout, self._pairs.rows[pairs], self._texts).within_cap()
+                kept = UserCells.of(self._layout, self._pairs.rows[pairs], self.texts).within_cap()
                 self._put(label, [Packed.of(Cells(pairs[kept], amounts[kept]))])
                 self._has_unused_pairs |= not kept.all()
         self._drop_unused_pairs()
@@ -155,7 +160,7 @@ class RollingState:
         for label in () if used.all() else list(self._blocks):
             unpacked = (block.unpack(self._width) for block in self._take(label))
             self._put(label, [Packed.of(Cells(numbers[pairs], amounts)) for pairs, amounts in unpacked])
-        if (texts := self._texts) is None:
+        if (texts := self.texts) is None:
             self._number(self._pairs.rows[used], None)
         else:
             self._number(*only_cells(self._layout, Snapshot(self._pairs.rows, texts), used))
@@ -174,7 +179,7 @@ class RollingState:
         words = np.frombuffer(data + bytes(-len(data) % 8), "<i8")
         pairs = self._pairs.rows[:, :EVENTS]
         return Snapshot(
-            np.concatenate([[len(pairs), len(heads)], pairs.ravel(), heads.ravel(), words])[:, None], self._texts
+            np.concatenate([[len(pairs), len(heads)], pairs.ravel(), heads.ravel(), words])[:, None], self.texts
         )
 
     def _restore(self, snapshot: Snapshot) -> None:

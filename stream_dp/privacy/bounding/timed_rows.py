@@ -59,6 +59,10 @@ class TimedRows:
         """Keys count twice, since a release gathers a copy of them."""
         return 8 * self._size * self._WIDTH + 2 * self._keys.held_bytes
 
+    @property
+    def texts(self) -> Texts:
+        return self._keys.texts
+
     def snapshot(self) -> Snapshot:
         """A view that is valid until the next `add`."""
         return Snapshot(frozen(self._rows[: self._size]), self._keys.texts)

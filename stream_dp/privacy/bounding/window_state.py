@@ -124,9 +124,9 @@ class Layout:
         """Of a key's row of totals."""
         return 8 * total_width(self.parts)
 
-    def held_for(self, keys: TextIndex | None) -> int:
-        """The memory of discovered keys, with the copy and the totals that a release makes of them."""
-        return 2 * keys.held_bytes + self.bytes_a_key * keys.size if keys else 0
+    @cached_property
+    def discovers_keys(self) -> bool:
+        return bool(self.metric.discover) and not self.of_sightings
 
     @property
     def holds_timed_rows(self) -> bool:
@@ -252,11 +252,16 @@ class WindowState:
 
     @property
     def held_bytes(self) -> int:
-        return self._table.held_bytes + self._layout.held_for(self._keys)
+        """Keys count twice, since a release gathers a copy of them."""
+        return self._table.held_bytes + (2 * self._keys.held_bytes if self._keys else 0)
+
+    @property
+    def texts(self) -> Texts | None:
+        return self._keys.texts if self._keys else None
 
     def snapshot(self) -> Snapshot:
         """A view that is valid until the next `add`."""
-        return Snapshot(self._table.rows, self._keys.texts if self._keys else None)
+        return Snapshot(self._table.rows, self.texts)
 
     def add(self, batch: Batch) -> None:
         users, (slots, measures) = batch.user.view(np.int64), slots_and_measures(self._layout, self._keys, batch)

@@ -49,11 +49,15 @@ def why_out_of_reach(ledger: Ledger, stream: str, epoch: int, elsewhere: Elsewhe
 
 
 def _is_local_only(address: str) -> bool:
-    """On another machine, a socket's path or a loopback address would lead to some other server."""
-    host = address.rpartition(":")[0]
-    with suppress(ValueError):
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    return address.startswith("/") or host.rpartition(".")[2] == "localhost"
+    """On another machine, a socket's path or a loopback address would lead to some other server. In doubt, yes."""
+    if address.startswith("/"):
+        return True
+    try:
+        found = [ip_address(each[4][0]) for each in socket.getaddrinfo(address.rpartition(":")[0], None)]
+    except (OSError, ValueError):
+        return True
+    plain = [getattr(each, "ipv4_mapped", None) or each for each in found]
+    return any(each.is_loopback or each.is_unspecified for each in plain)
 
 
 def network_identity() -> tuple[str, ...]:

@@ -76,10 +76,13 @@ def _unpack_batch(fields: Mapping[str, Any]) -> Batch:
     )
 
 
-def pack_events(tables: Iterable[EventTable], partitions: int) -> tuple[dict[int, bytes], dict[str, int], int]:
+def pack_events(
+    tables: Iterable[EventTable], partitions: int, bytes_a_key: Mapping[str, int] | None = None
+) -> tuple[dict[int, bytes], dict[str, int], int]:
     """An entry for each partition that has events, each metric's earliest window, and the events' weight.
 
-    That is about the most memory that they can take in the shards. Only one table is held at a time.
+    That is about the most memory that they can take in the shards. `bytes_a_key` has the size of a key's totals, for
+    metrics that discover keys. Only one table is held at a time.
     """
     weight = 0
     packed: defaultdict[int, list[bytes]] = defaultdict(list)
@@ -90,7 +93,7 @@ def pack_events(tables: Iterable[EventTable], partitions: int) -> tuple[dict[int
         for partition, part in table.by_partition(partitions):
             packed[partition].append(pack_table(part))
             weight += _weight_of_keys(part) if part.texts else 0
-        weight += _weight_of_cells(table)
+        weight += _weight_of_cells(table) + _weight_of_totals(table, bytes_a_key or {})
     return {partition: _pack(tables=parts) for partition, parts in packed.items()}, earliest, weight
 
 
@@ -107,6 +110,12 @@ def _weight_of_keys(table: EventTable) -> int:
     """Each metric keeps its own keys in each partition, and a release gathers a copy of them."""
     own = [(len(view.metrics), table.texts[view.texts]) for view in table.views if view.texts is not None]
     return sum(2 * metrics * (len(texts.data) + _KEY_BYTES * len(texts)) for metrics, texts in own)
+
+
+def _weight_of_totals(table: EventTable, bytes_a_key: Mapping[str, int]) -> int:
+    """A release makes them for one metric at a time."""
+    own = [(view.metrics, len(table.texts[view.texts])) for view in table.views if view.texts is not None]
+    return max((keys * bytes_a_key.get(metric, 0) for metrics, keys in own for metric in metrics), default=0)
 
 
 def pack_seal(seal: Seal) -> bytes:

@@ -215,7 +215,7 @@ class Log:
         self._tend(epoch, [], "full", int(full))
 
     def set_ceiling(self, epoch: int, weight: int, heaviest: int, replace: bool = True) -> None:
-        """Take no events from this weight on, nor one append over `heaviest`. Without `replace`, set limits stay."""
+        """Take no events from this weight on, nor one append over `heaviest`. Without `replace`, a ceiling stays."""
         self._tend(epoch, [], "ceiling", weight, heaviest, int(replace))
 
     def _tend(self, epoch: int, keys: Sequence[str], *args: Any) -> str:

@@ -69,11 +69,11 @@ def test_more_memory_never_leaves_much_less_for_data(monkeypatch, ray):
     assert memory.shards == 8
 
 
-def test_a_small_machine_is_not_refused(monkeypatch):
+def test_a_small_machine_is_warned_and_not_refused(monkeypatch, caplog):
     monkeypatch.setattr(limit, "machine_bytes", lambda: 256 * MIB)
     memory = MemoryLimit.on(Cluster("none", 2), None)
     memory.check()
-    assert memory.bytes_a_shard() > 0
+    assert memory.bytes_a_shard() > 0 and "too little" in caplog.text
 
 
 def test_one_heavy_stream_leaves_room_for_the_others():

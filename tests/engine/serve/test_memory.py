@@ -12,6 +12,7 @@ from stream_dp.engine.serve.log_shards import LogShards
 from stream_dp.errors import BacklogError, UnavailableError
 from stream_dp.store.log import checkpoints
 from stream_dp.store.log.envelope import unpack_entry
+from stream_dp.store.log.opening import recorded_shards
 from tests.support.ledgers import lose_reply
 from tests.support.services import events, served_spec
 
@@ -180,6 +181,28 @@ def test_a_batch_that_alone_could_overfill_the_memory_gets_413_and_is_taken_in_p
         served.insist(events(200, at=5), "b")
         site.seconds = 10
         assert served.counts(10) == [200] * 10
+
+
+def test_the_totals_of_discovered_keys_count_once_however_many_partitions_have_them(site, monkeypatch):
+    """A key's buckets take 8 kB, and a shard's open windows may take 100 MB. Those of 4,000 keys take a third of it."""
+    monkeypatch.setattr(MemoryLimit, "bytes_a_shard", lambda limit: 200_000_000)
+    metric = {"by": ["k"], "discover": True, "value": "x", "range": [0, 9], "stats": ["p50"], "buckets": 1000}
+
+    def rows(first, keys):
+        return [row | {"k": (first + i) % keys, "x": 1} for i, row in enumerate(events(10_000, at=5, first=first))]
+
+    with site.serve(served_spec({"m": metric})) as served:
+        for first in range(0, 60_000, 10_000):
+            served.insist(rows(first, keys=4000), str(first))
+        served.until(
+            lambda: sum(each["cells"] for each in recorded_shards(served.ledger, served.stream.registration)) > 60_000
+        )
+        assert not is_marked_full(site)
+        accepted = 0
+        while not is_marked_full(site):
+            assert accepted < 100_000
+            with suppress(BacklogError):
+                accepted += served.send(rows(accepted, keys=10**9))["accepted"]
 
 
 def test_events_that_make_no_new_cells_are_taken_without_end(site, monkeypatch):

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import socket
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
@@ -82,10 +83,16 @@ def test_the_password_of_a_redis_on_loopback_goes_to_no_other_machine(tmp_path):
     ("address", "expected"),
     [
         *((each, True) for each in ("/run/redis.sock", "localhost:1", "127.0.0.2:1", "::1:6379", "0.0.0.0:1")),
-        *((each, False) for each in ("redis:6379", "10.0.0.1:6379", "fd00::1:6379", "localhost.example:1")),
+        *((each, True) for each in ("127.1:1", "::ffff:127.0.0.1:1", "alias:1", "unknown:1")),
+        *((each, False) for each in ("redis:6379", "10.0.0.1:6379", "fd00::1:6379")),
     ],
 )
-def test_sockets_and_loopback_addresses_count_as_this_machines_alone(address, expected):
+def test_sockets_and_loopback_addresses_count_as_this_machines_alone(address, expected, monkeypatch):
+    hosts, resolve = {"localhost": "127.0.0.1", "alias": "127.0.1.1", "redis": "10.0.0.2"}, socket.getaddrinfo
+    # No name server is asked.
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, port: resolve(hosts.get(host, host), port, flags=socket.AI_NUMERICHOST)
+    )
     assert reach._is_local_only(address) is expected
 
 

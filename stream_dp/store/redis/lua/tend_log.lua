@@ -30,7 +30,7 @@ elseif action == 'trim' then
 elseif action == 'ceiling' then
   local weight, heaviest, set = arg(), arg(), arg() == '1' and 'HSET' or 'HSETNX'
   redis.call(set, log, 'ceiling', weight)
-  redis.call(set, log, 'heaviest', heaviest)
+  redis.call('HSET', log, 'heaviest', heaviest)
 else
   redis.call('HSET', log, 'full', arg())
 end
