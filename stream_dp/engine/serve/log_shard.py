@@ -20,7 +20,7 @@ from stream_dp.privacy.bounding.open_windows import OpenWindows, layouts_of
 from stream_dp.store.log.log import LogState
 
 # Events gather for this long between readings. With none, the follower sleeps until it is woken.
-_GATHER_SECONDS = 0.05
+_GATHER_SECONDS = 0.2
 _RETRY_SECONDS = 0.5
 
 
