@@ -26,6 +26,8 @@ MAX_SHARDS = 1024
 _PATIENCE = 3.0
 _SILENCE = 10.0
 _START = 120.0
+# Seconds of processor time, under which a call is not worth a thread.
+_QUICK = 0.001
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -90,6 +92,38 @@ class _ThreadActor:
     def stop(self) -> None:
         self._thread.shutdown(cancel_futures=True)
         self._host.stop()
+
+
+class _OwnThreadActor(_ThreadActor):
+    """For one caller. Handing a call to the thread and back takes longer than bounding a small window does.
+
+    So a call runs in the caller's thread, if the actor is idle and its last such call for that metric was quick.
+    """
+
+    def __init__(self, build: Callable[[], Any]) -> None:
+        super().__init__(build)
+        self._latest: Future[Any] | None = None
+        self._was_quick: dict[tuple[str, str], bool] = {}
+
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
+        kind = (method.__name__, args[0]) if args and isinstance(args[0], str) else None
+
+        def timed() -> Any:
+            began = time.thread_time()
+            answer = self._host.call(method.__name__, *args, **kwargs)
+            if kind:
+                self._was_quick[kind] = time.thread_time() - began < _QUICK
+            return answer
+
+        if not (kind and self._was_quick.get(kind) and self._latest and self._latest.done()):
+            self._latest = self._thread.submit(timed)
+            return self._latest
+        here: Future[Any] = Future()
+        try:
+            here.set_result(timed())
+        except Exception as error:
+            here.set_exception(error)
+        return here
 
 
 class ShardActor(_Host):
@@ -222,7 +256,7 @@ class Cluster:
     def start(self, kind: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Actor[T]:
         """An instance of a class that has a `stop` method."""
         build = partial(kind, *args, **kwargs)
-        return _ThreadActor(build) if self.ray == NO_RAY else _RayActor(build)
+        return _OwnThreadActor(build) if self.ray == NO_RAY else _RayActor(build)
 
     def start_shared(self, kind: Callable[[], T], threads: int) -> Actor[T]:
         """The same for several callers: so many calls run at once, and in no set order."""
