@@ -93,9 +93,10 @@ class SpillingWindows(OpenWindows):
             # Divided on disk once, so that each slice reads only its own cells, however often it is bounded.
             pieces[:] = [finer for piece in pieces for finer in self._divided(layout, piece, bits)]
             for piece in pieces:
-                by_slice[piece.users.at(bits)].append(partial(self._file.read, piece.offset))
+                by_slice[piece.users.at(bits)].append(piece)
         for each in users.split(bits):
-            yield joined(layout, by_slice[each], most_bytes // 2)
+            parts = [partial(self._file.read, piece.offset) for piece in by_slice[each]]
+            yield joined(layout, parts, sum(piece.cells for piece in by_slice[each]), most_bytes // 2)
 
     def _divided(self, layout: Layout, piece: _Piece, bits: int) -> list[_Piece]:
         if piece.users.bits >= bits:

@@ -22,7 +22,7 @@ class CellTable:
         self._memory = Growing(np.empty((0, cells.MEASURES + measures), np.int64) if rows is None else rows)
         self._index = np.zeros(2, np.uint32)
         self.size = len(self._cells)
-        self._make_room(0)
+        self.make_room(0)
 
     @property
     def _cells(self) -> Integers:
@@ -51,7 +51,7 @@ class CellTable:
                 return
             # A small table doubles, so that one batch does not make it grow many times.
             step = max(4096 // self._cells.shape[1], 0 if self._memory.is_mapped else self.size, 1)
-            self._make_room(min(len(users) - done, step))
+            self.make_room(min(len(users) - done, step))
 
     def merge(self, users: Integers, slots: Integers, amounts: Integers, merging: np.ufunc = np.add) -> None:
         """Merge whole cells, given from their column of events on."""
@@ -59,7 +59,7 @@ class CellTable:
         assert amounts.shape == (len(users), self._cells.shape[1] - cells.EVENTS)
         for first in range(0, len(users), _MERGED_AT_ONCE):
             some = [frozen(column[first : first + _MERGED_AT_ONCE]) for column in (users, slots, amounts)]
-            self._make_room(len(some[0]))
+            self.make_room(len(some[0]))
             self.size = cells.merge_cells(self._index, self._cells, self.size, some[0], some[1], some[2], largest)
 
     def numbers(self, users: Integers, slots: Integers) -> Integers:
@@ -75,7 +75,7 @@ class CellTable:
         cells.find_cells(self._index, self._cells, frozen(users), frozen(slots), found)
         return found
 
-    def _make_room(self, more: int) -> None:
+    def make_room(self, more: int) -> None:
         needed = self.size + more
         self._memory.make_room(self.size, needed)
         if 2 * needed > len(self._index):

@@ -38,11 +38,17 @@ def _one_window(layout: Layout, snapshot: Snapshot | None = None) -> WindowState
     return WindowState(layout.before_keying, snapshot)
 
 
-def joined(layout: Layout, parts: Sequence[Callable[[], Snapshot]], shed_past_bytes: int) -> Snapshot:
-    """What one state would hold of a window whose events went to several. Each part is fetched only in its turn."""
+def joined(layout: Layout, parts: Sequence[Callable[[], Snapshot]], cells: int, shed_past_bytes: int) -> Snapshot:
+    """What one state would hold of a window whose events went to several, which have so many `cells` together.
+
+    Each part is fetched only in its turn.
+    """
     if len(parts) == 1:
         return parts[0]()
     state = _one_window(layout)
+    if isinstance(state, WindowState):
+        # Growing step by step would take a quarter of the time. An index takes up to 16 bytes a cell.
+        state.expect(min(cells, shed_past_bytes // 32))
     for fetch in parts:
         state.absorb(fetch())
         if state.held_bytes > shed_past_bytes:

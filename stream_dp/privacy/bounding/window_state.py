@@ -267,6 +267,9 @@ class WindowState:
         users, (slots, measures) = batch.user.view(np.int64), slots_and_measures(self._layout, self._keys, batch)
         self._table.add(users, slots, measures, self._layout.accumulator.merging)
 
+    def expect(self, more_cells: int) -> None:
+        self._table.make_room(more_cells)
+
     def absorb(self, other: Snapshot) -> None:
         """Add the cells that another state made of other events of this window."""
         rows, slots, buckets = other.cells, other.cells[:, cells.SLOT], self._layout.bounds.buckets
