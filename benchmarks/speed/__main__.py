@@ -23,7 +23,7 @@ from stream_dp.privacy.noise.sampler import ExactSampler, OpenDPSampler
 FULL = Workload()
 # PipelineDP would take many minutes on all of it. Fewer events and users only make its tables smaller.
 SUBSET = Workload(events=2_000_000, users=200_000)
-TURNS, WHOLE_TURNS = 5, 3
+TURNS = 5
 BATCH = 50_000
 
 rates: dict[str, float] = {}
@@ -31,7 +31,7 @@ rates: dict[str, float] = {}
 
 def whole() -> None:
     programs = [whole_run.ours(replace(FULL, automatic=True)), whole_run.ours(FULL), whole_run.duckdb(FULL)]
-    automatic, fixed, duckdb = whole_run.median_seconds(programs, WHOLE_TURNS)
+    automatic, fixed, duckdb = whole_run.median_seconds(programs, TURNS)
     for name, ours in (("automatic", automatic), ("fixed", fixed)):
         figure = f"{ours:.2f} s, {duckdb / ours:.2f} times DuckDB's rate ({duckdb:.2f} s)"
         show(f"run, start to exit, {name} bounds", figure, "1, aim 1.3")
@@ -47,7 +47,7 @@ def row() -> None:
 
 def windows() -> None:
     workloads = (replace(FULL, window=window, keys=100) for window in ("1d", "1m"))
-    one, many = whole_run.median_seconds(list(map(whole_run.ours, workloads)), WHOLE_TURNS)
+    one, many = whole_run.median_seconds(list(map(whole_run.ours, workloads)), TURNS)
     show(
         "run, 1,440 windows of 100 keys", f"{many:.2f} s, {one / many:.2f} times one window's rate ({one:.2f} s)", "0.5"
     )

@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +69,10 @@ def _as_a_command(question: Question, **metric: Any) -> float:
 
 def _bytes_a_user(blocks: int) -> tuple[float, int]:
     """The most that a shard holds, as the users grow from half a million to a million, and a row of the journal."""
-    UserTable(blocks).places(np.arange(2))
-    tracemalloc.start()
     table, most = UserTable(blocks), 0.0
     for first in range(0, _USERS, 10_000):
         table.places(np.arange(first, first + 10_000))
-        most = max(most, tracemalloc.get_traced_memory()[0] / table.size * (2 * first >= _USERS))
-    tracemalloc.stop()
+        most = max(most, table.held_bytes / table.size * (2 * first >= _USERS))
     return most, table.rows.words[0].nbytes
 
 

@@ -40,9 +40,10 @@ def unpacking(call: Future[Packed]) -> Future[Any]:
     """The call's answer, unpacked. An error that came in its place stays as it is."""
     answer: Future[Any] = Future()
 
-    def pass_on(_: object) -> None:
+    def pass_on(done: Future[Packed]) -> None:
+        # Naming `call` here would make a cycle, and keep the answer's memory until the next collection of garbage.
         try:
-            packed = call.result()
+            packed = done.result()
             answer.set_result(packed if isinstance(packed, Exception) else unpack(packed))
         except Exception as error:
             answer.set_exception(error)

@@ -25,6 +25,8 @@ WINDOW_CELLS = 40
 _WINDOW_BYTES = 2048
 # The owner is told each time that the windows have grown by this many cells.
 _GROWTH_CELLS = 2**16
+# Closing copies its keys a few times, and the allocator keeps that memory afterwards.
+_TEXT_AT_ONCE = 4 * 2**20
 # A metric with rolling windows has one state for all of them, which is kept under this number.
 _ALL_WINDOWS = -1
 
@@ -153,7 +155,8 @@ class OpenWindows:
     def in_slices(self, metric: str, window: int, users: Slice, most_bytes: int) -> Iterator[Snapshot]:
         """What the window holds of these users, in one or more parts that each take about `most_bytes` to close."""
         layout, held = self._layouts[metric], self._held(metric, window)
-        bits = bits_to_fit(bytes_to_close(layout, held), most_bytes)
+        text = 0 if held.texts is None else held.texts.data.nbytes
+        bits = max(bits_to_fit(bytes_to_close(layout, held), most_bytes), bits_to_fit(text, _TEXT_AT_ONCE))
         return (part for _, part in in_slices(layout, held, users, bits))
 
     def _held(self, metric: str, window: int) -> Snapshot:

@@ -1,3 +1,5 @@
+import gc
+import weakref
 from concurrent.futures import Future
 
 import numpy as np
@@ -25,3 +27,16 @@ def test_an_answer_is_unpacked_and_errors_come_through_as_they_were():
     calls[1].set_result(refusal)
     calls[2].set_exception(loss)
     assert (answers[0].result(0), answers[1].result(0), answers[2].exception(0)) == (b"text", refusal, loss)
+
+
+def test_an_answer_is_freed_with_its_future_and_not_by_a_later_collection():
+    call, large = Future(), np.zeros(2**20)
+    answer, alive = unpacking(call), weakref.ref(large)
+    gc.disable()
+    try:
+        call.set_result(pack(large))
+        assert answer.result() is large
+        del call, answer, large
+        assert alive() is None
+    finally:
+        gc.enable()
