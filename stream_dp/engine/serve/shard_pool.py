@@ -1,6 +1,6 @@
 """The actors that all of a process's streams share. Each holds one shard of every stream that the process leads.
 
-On Ray an actor is a process of some 200 MB, so streams cannot have their own.
+On Ray an actor is a process of some 270 MiB, so streams cannot have their own.
 """
 
 from __future__ import annotations
