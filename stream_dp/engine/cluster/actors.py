@@ -26,7 +26,7 @@ MAX_SHARDS = 1024
 _PATIENCE = 3.0
 _SILENCE = 10.0
 _START = 120.0
-# Seconds of processor time, under which a call is not worth a thread.
+# Seconds of processor time, under which a call is not worth a thread, unless it waits five times as long.
 _QUICK = 0.001
 
 P = ParamSpec("P")
@@ -109,10 +109,10 @@ class _OwnThreadActor(_ThreadActor):
         kind = (method.__name__, args[0]) if args and isinstance(args[0], str) else None
 
         def timed() -> Any:
-            began = time.thread_time()
+            began, began_at = time.thread_time(), time.monotonic()
             answer = self._host.call(method.__name__, *args, **kwargs)
             if kind:
-                self._was_quick[kind] = time.thread_time() - began < _QUICK
+                self._was_quick[kind] = time.thread_time() - began < _QUICK and time.monotonic() - began_at < 5 * _QUICK
             return answer
 
         if not (kind and self._was_quick.get(kind) and self._latest and self._latest.done()):

@@ -15,7 +15,7 @@ from stream_dp.privacy.bounding.window_state import Layout
 _ONE_IN = 256
 # What a release takes for each key beside its text and its totals: its hash, its place in an index, and its noise.
 _KEY_BYTES = 96
-# An estimate stands until the number of keys has changed by this part.
+# An estimate stands until its window's number of keys has changed by this part.
 _WORTH_ESTIMATING = 1 / 32
 
 
@@ -55,15 +55,22 @@ class TotalsEstimate:
 
     def __init__(self, layouts: Mapping[str, Layout]) -> None:
         self._layouts = layouts
-        self.size = self._keys = 0
+        # For each (metric, window): the keys of all partitions when it was last estimated, and the bytes found then.
+        self._estimates: dict[tuple[str, int], tuple[int, int]] = {}
+
+    @property
+    def size(self) -> int:
+        return max((size for _, size in self._estimates.values()), default=0)
 
     def update(self, partitions: Iterable[OpenWindows]) -> None:
-        found = [each for windows in partitions for each in windows.discovered_keys()]
-        keys = sum(len(texts) for _, _, texts in found)
-        if abs(keys - self._keys) <= _WORTH_ESTIMATING * self._keys:
-            return
-        samples: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
-        for metric, window, texts in found:
-            samples[metric, window].update(texts.hashes[_chosen(texts)].tolist())
-        sizes = (_ONE_IN * len(sample) * self._layouts[metric].bytes_a_key for (metric, _), sample in samples.items())
-        self.size, self._keys = max(sizes, default=0), keys
+        found: defaultdict[tuple[str, int], list[Texts]] = defaultdict(list)
+        for metric, window, texts in (each for windows in partitions for each in windows.discovered_keys()):
+            found[metric, window].append(texts)
+        self._estimates = {place: self._estimate(place, texts) for place, texts in found.items()}
+
+    def _estimate(self, place: tuple[str, int], by_partition: list[Texts]) -> tuple[int, int]:
+        keys, (keys_before, size) = sum(map(len, by_partition)), self._estimates.get(place, (0, 0))
+        if abs(keys - keys_before) <= _WORTH_ESTIMATING * keys_before:
+            return keys_before, size
+        sample = np.unique(np.concatenate([texts.hashes[_chosen(texts)] for texts in by_partition]))
+        return keys, _ONE_IN * len(sample) * self._layouts[place[0]].bytes_a_key

@@ -12,16 +12,13 @@ import numpy as np
 
 from stream_dp.errors import LedgerError
 from stream_dp.privacy.bounding.batch import Batch
-from stream_dp.privacy.bounding.event_table import LEFT_OUT, EventTable
+from stream_dp.privacy.bounding.event_table import EventTable
 from stream_dp.privacy.bounding.texts import Texts
 from stream_dp.privacy.bounding.window_state import Snapshot
 from stream_dp.spec.revisions import metric_of
 from stream_dp.store.keys import FORMAT, is_readable
 from stream_dp.store.log.tables import pack_table, pack_texts, raw, unpack_table, unpack_texts
-
-# In a shard, with their places in its indexes: a cell of a rolling window, which is the largest, each of its values
-# and a discovered key beside its text.
-_CELL_BYTES, _VALUE_BYTES, _KEY_BYTES = 64, 24, 32
+from stream_dp.store.log.weight import Weight
 
 
 @dataclass(frozen=True)
@@ -79,12 +76,11 @@ def _unpack_batch(fields: Mapping[str, Any]) -> Batch:
 def pack_events(
     tables: Iterable[EventTable], partitions: int, bytes_a_key: Mapping[str, int] | None = None
 ) -> tuple[dict[int, bytes], dict[str, int], int]:
-    """An entry for each partition that has events, each metric's earliest window, and the events' weight.
+    """An entry for each partition that has events, each metric's earliest window, and the events' `Weight`.
 
-    That is about the most memory that they can take in the shards. `bytes_a_key` has the size of a key's totals, for
-    metrics that discover keys. Only one table is held at a time.
+    Only one table is held at a time.
     """
-    weight = 0
+    weight = Weight(bytes_a_key or {})
     packed: defaultdict[int, list[bytes]] = defaultdict(list)
     earliest: dict[str, int] = {}
     for table in tables:
@@ -92,30 +88,9 @@ def pack_events(
             earliest[metric_of(label)] = min(window, earliest.get(metric_of(label), window))
         for partition, part in table.by_partition(partitions):
             packed[partition].append(pack_table(part))
-            weight += _weight_of_keys(part) if part.texts else 0
-        weight += _weight_of_cells(table) + _weight_of_totals(table, bytes_a_key or {})
-    return {partition: _pack(tables=parts) for partition, parts in packed.items()}, earliest, weight
-
-
-def _weight_of_cells(table: EventTable) -> int:
-    """Each event may make a new cell in every metric that counts it."""
-    events = (table.keys > LEFT_OUT).sum(axis=0).tolist()
-    return sum(
-        events[view.key] * len(view.metrics) * (_CELL_BYTES + _VALUE_BYTES * len(range(*view.values)))
-        for view in table.views
-    )
-
-
-def _weight_of_keys(table: EventTable) -> int:
-    """Each metric keeps its own keys in each partition, and a release gathers a copy of them."""
-    own = [(len(view.metrics), table.texts[view.texts]) for view in table.views if view.texts is not None]
-    return sum(2 * metrics * (len(texts.data) + _KEY_BYTES * len(texts)) for metrics, texts in own)
-
-
-def _weight_of_totals(table: EventTable, bytes_a_key: Mapping[str, int]) -> int:
-    """A release makes them for one metric at a time."""
-    own = [(view.metrics, len(table.texts[view.texts])) for view in table.views if view.texts is not None]
-    return max((keys * bytes_a_key.get(metric, 0) for metrics, keys in own for metric in metrics), default=0)
+            weight.add_part(part)
+        weight.add_table(table)
+    return {partition: _pack(tables=parts) for partition, parts in packed.items()}, earliest, weight.total
 
 
 def pack_seal(seal: Seal) -> bytes:

@@ -32,6 +32,17 @@ def logged(spec, rows, admission=None):
     )
 
 
+def test_a_keys_totals_weigh_once_in_an_append_and_only_if_the_metric_takes_the_key():
+    spec = make_spec(by=["a"], discover=True, where={"b": ["x"]})
+    rows = [{"user": row, "time": START, "a": f"k{row % 500}", "b": "xy"[row % 500 >= 7]} for row in range(2000)]
+    reader = EventReader(spec, SECRET)
+    pieces = [piece for half in (rows[:1000], rows[1000:]) for piece in table_pieces(half, fields_of(spec).wanted)]
+    columns = read_pieces(pieces, reader.fields)
+    tables = [table for each in columns for table in reader.tables(each, Admission(*PERIOD), Report())]
+    assert len(tables) == 2
+    assert pack_events(tables, 16, {"m": 8000})[2] - pack_events(tables, 16)[2] == 7 * 8000
+
+
 def random_metric(rng):
     keys = rng.choice([{}, {"by": ["a"], "discover": True}, {"by": ["a"], "keys": {"a": rng.sample("pqrs", 2)}}])
     where = rng.choice([{}, {}, {"where": {"b": rng.sample("xyz", 2)}}])
