@@ -30,7 +30,7 @@ class Growing:
 
     def held_bytes(self, used: int) -> int:
         """With so many rows written."""
-        size = used * self.array.strides[0]
+        size = self.array[:used].nbytes
         has_huge_pages = self._pages is not None and len(self._pages) >= _HUGE_PAGE_BYTES
         return size + (-size % _ONE_HUGE_PAGE if has_huge_pages else 0)
 

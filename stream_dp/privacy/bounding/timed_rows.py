@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from stream_dp.compiled import frozen
 from stream_dp.privacy.bounding import labels
 from stream_dp.privacy.bounding.batch import Batch
+from stream_dp.privacy.bounding.growing import Growing
 from stream_dp.privacy.bounding.kernels.ordering import KEY, MARKS, TIME, USER
-from stream_dp.privacy.bounding.texts import TextIndex, Texts, grown
+from stream_dp.privacy.bounding.texts import TextIndex, Texts
 from stream_dp.privacy.bounding.window_state import Snapshot
 
 Flags = NDArray[np.bool_]
@@ -45,9 +46,13 @@ class TimedRows:
 
     def _hold(self, snapshot: Snapshot) -> None:
         # There is no spare room, so these rows are never written to.
-        self._rows, self._size, self._keys = snapshot.cells, len(snapshot.cells), TextIndex()
+        self._memory, self._size, self._keys = Growing(snapshot.cells), len(snapshot.cells), TextIndex()
         if snapshot.texts is not None:
             self._keys.add(snapshot.texts)
+
+    @property
+    def _rows(self) -> NDArray[np.int64]:
+        return self._memory.array
 
     @property
     def weight(self) -> int:
@@ -57,7 +62,7 @@ class TimedRows:
     @property
     def held_bytes(self) -> int:
         """Keys count twice, since a release gathers a copy of them."""
-        return 8 * self._size * self._WIDTH + 2 * self._keys.held_bytes
+        return self._memory.held_bytes(self._size) + 2 * self._keys.held_bytes
 
     @property
     def texts(self) -> Texts:
@@ -75,7 +80,7 @@ class TimedRows:
 
     def _append(self, batch: Batch) -> NDArray[np.int64]:
         assert batch.time is not None
-        self._rows = grown(self._rows, self._size, self._size + len(batch))
+        self._memory.make_room(self._size, self._size + len(batch))
         new = self._rows[self._size : self._size + len(batch)]
         new[:, USER], new[:, TIME], new[:, MARKS] = batch.user.view(np.int64), batch.time, batch.value[:, 0]
         new[:, KEY] = self._keys.add(_NO_TEXT if batch.texts is None else batch.texts)[batch.key]
@@ -85,7 +90,7 @@ class TimedRows:
     def absorb(self, other: Snapshot) -> None:
         """Add the rows that another state kept of other events of this window."""
         assert other.texts is not None
-        self._rows = grown(self._rows, self._size, self._size + len(other.cells))
+        self._memory.make_room(self._size, self._size + len(other.cells))
         if len(other.cells):
             new = self._rows[self._size : self._size + len(other.cells)]
             new[:], new[:, KEY] = other.cells, self._keys.add(other.texts)[other.cells[:, KEY]]
