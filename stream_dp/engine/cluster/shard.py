@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from stream_dp.engine.memory.copies import WHOLE, Copy, Group
 from stream_dp.engine.memory.held_back import Parts
@@ -103,7 +103,7 @@ class Shard(ABC):
         metric = self._layouts[label].metric
         self._start(turn, lambda: {ENTRIES: Entries(metric)})
 
-    def _start(self, turn: Turn, new_states: Callable[[], dict[Carried, Any]]) -> None:
+    def _start(self, turn: Turn, new_states: Callable[[], States]) -> None:
         self._copies[turn.copy] = turn.now, Copy(new_states, self._users, self._room)
 
     def load(self, label: str, turn: Turn, carried: Carried, read: Callable[[Partitions], Iterable[Record]]) -> None:

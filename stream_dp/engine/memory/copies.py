@@ -9,21 +9,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from stream_dp.engine.memory.room import Room
 from stream_dp.engine.memory.spill_file import InMemory, Kept, SpillFile
 from stream_dp.privacy.bounding.cell_table import Integers
+from stream_dp.privacy.bounding.kernels.grouping import Labels, remainders
 from stream_dp.privacy.bounding.kernels.grouping import group as sorted_by
 from stream_dp.privacy.bounding.slices import EVERYONE, Slice, bits_to_fit, slice_numbers
 from stream_dp.privacy.noise.noisy import Record
-from stream_dp.privacy.spending.state import Carried
+from stream_dp.privacy.spending.state import Carried, States
 from stream_dp.store.ledger.journal_records import Partitions
 
 R = TypeVar("R")
-States = dict[Carried, Any]
 
 # At most about this much state comes of each cell of a window, and of each byte of a record.
 _BYTES_A_CELL, _TIMES_RECORD = 48, 2
@@ -97,8 +97,8 @@ class Copy:
                 states[carried].apply(record)
         self._keep(WHOLE, states, file)
 
-    def _partitions(self, rows: Integers) -> Integers:
-        return (rows[:, 0].view(np.uint64) % np.uint64(self._users.total)).view(np.int64)
+    def _partitions(self, rows: Integers) -> Labels:
+        return remainders(rows[:, 0].view(np.uint64), self._users.total)
 
     def make_room_for(self, window: int, cells: Callable[[], int]) -> None:
         """Call it before each change for a window. Only the first may divide, as a state can take back a later try."""

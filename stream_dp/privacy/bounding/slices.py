@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.cell_table import Integers
 from stream_dp.privacy.bounding.kernels.cells import USER
-from stream_dp.privacy.bounding.kernels.ordering import KEY
+from stream_dp.privacy.bounding.timed_rows import only_rows
 from stream_dp.privacy.bounding.window_state import Layout, Snapshot, only_cells
 
 _MOST_BITS = 12
@@ -75,8 +75,6 @@ def in_slices(layout: Layout, held: Snapshot, users: Slice, bits: int) -> Iterat
 def _only(layout: Layout, held: Snapshot, kept: NDArray[np.bool_]) -> Snapshot:
     if held.texts is None:
         return Snapshot(np.compress(kept, held.cells, axis=0), None)
-    if not layout.holds_timed_rows:
-        return Snapshot(*only_cells(layout.while_open, held, kept))
-    rows = held.cells[kept]
-    texts, rows[:, KEY] = held.texts.only(rows[:, KEY].astype(np.int32))
-    return Snapshot(rows, texts)
+    if layout.holds_timed_rows:
+        return only_rows(held, kept)
+    return Snapshot(*only_cells(layout.while_open, held, kept))

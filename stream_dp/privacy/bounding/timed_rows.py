@@ -34,6 +34,14 @@ def texts_for_kernel(window: Snapshot) -> tuple[Any, Any]:
     return frozen(window.texts.offsets), frozen(window.texts.data)
 
 
+def only_rows(window: Snapshot, kept: Flags) -> Snapshot:
+    """Some rows, and the texts that they use."""
+    assert window.texts is not None
+    rows = window.cells[kept]
+    texts, rows[:, KEY] = window.texts.only(rows[:, KEY].astype(np.int32))
+    return Snapshot(rows, texts)
+
+
 class TimedRows:
     """With `sheds_often`, few of a user's rows are needed, and the others go each time that the table has doubled."""
 
@@ -106,9 +114,7 @@ class TimedRows:
 
     def _keep(self, kept: Flags) -> None:
         if not kept.all():
-            rows = self._rows[: self._size][kept]
-            texts, rows[:, KEY] = self._keys.texts.only(rows[:, KEY].astype(np.int32))
-            self._hold(Snapshot(rows, texts))
+            self._hold(only_rows(self.snapshot(), kept))
 
 
 class RollingRows(TimedRows):
@@ -142,9 +148,8 @@ class RollingRows(TimedRows):
     def by_label(self) -> Iterator[tuple[int, Snapshot]]:
         """Each label's rows, in the form of a window's, with only their own texts."""
         for label in self._labels:
-            rows = self._rows[: self._size][self._with([label]), :-1]
-            texts, rows[:, KEY] = self._keys.texts.only(rows[:, KEY].astype(np.int32))
-            yield label, Snapshot(np.ascontiguousarray(rows), texts)
+            own = only_rows(self.snapshot(), self._with([label]))
+            yield label, Snapshot(np.ascontiguousarray(own.cells[:, :-1]), own.texts)
 
     def forget_before(self, window: int) -> bool:
         """Drop the events that count in no window from this one on. Returns whether there were any."""
