@@ -16,8 +16,11 @@ from stream_dp.s3.erasing import erase
 class Backend(Protocol):
     """Names are relative, with `/` between their parts."""
 
-    def write(self, name: str, data: memoryview, private: bool) -> None:
-        """Returns once the file would outlast a loss of power."""
+    def write(self, name: str, data: memoryview, private: bool, inside: str | None = None) -> None:
+        """Returns once the file would outlast a loss of power.
+
+        Missing folders are made, but `inside` must be there already. The empty name stands for the root.
+        """
 
     def read(self, name: str) -> bytes: ...
 
@@ -39,9 +42,9 @@ class Folder:
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def write(self, name: str, data: memoryview, private: bool) -> None:
+    def write(self, name: str, data: memoryview, private: bool, inside: str | None = None) -> None:
         path = self._root / name
-        self._make(path.parent, private)
+        self._make(path.parent, private, None if inside is None else self._root / inside)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600 if private else 0o666)
         try:
             with os.fdopen(descriptor, "wb") as file:
@@ -53,9 +56,9 @@ class Folder:
             raise
         sync_folder(path.parent)
 
-    def _make(self, folder: Path, private: bool) -> None:
-        if not folder.is_dir():
-            self._make(folder.parent, private)
+    def _make(self, folder: Path, private: bool, inside: Path | None) -> None:
+        if folder != inside and not folder.is_dir():
+            self._make(folder.parent, private, inside)
             folder.mkdir(0o700 if private and self._root in folder.parents else 0o777, exist_ok=True)
             sync_folder(folder.parent)
 
@@ -97,7 +100,7 @@ class Bucket:
     def _client(self) -> Any:
         return boto_client(self._bucket)
 
-    def write(self, name: str, data: memoryview, private: bool) -> None:
+    def write(self, name: str, data: memoryview, private: bool, inside: str | None = None) -> None:
         with self._filesystem.open_output_stream(f"{self._root}/{name}", compression=None) as file:
             file.write(data)
 

@@ -59,20 +59,30 @@ class Storage:
         self.backend = open_backend(location)
         self.on_write_fault = on_write_fault
         self._id = ledger_id
-        self._mark = f"secret/{ledger_id}/mark"
+        self._secrets = f"secret/{ledger_id}"
+        self._mark = f"{self._secrets}/mark"
 
     def releases(self, stream: str) -> Directory:
         return Directory(self, f"releases/{self._id}/{stream}", private=False)
 
     def checkpoints(self, stream: str, partition: int) -> Directory:
-        return Directory(self, f"secret/{self._id}/checkpoints/{stream}/{partition}", private=True)
+        return Directory(self, f"{self._secrets}/checkpoints/{stream}/{partition}", private=True)
 
     def journals(self, stream: str) -> Directory:
-        return Directory(self, f"secret/{self._id}/journals/{stream}", private=True)
+        return Directory(self, f"{self._secrets}/journals/{stream}", private=True)
 
     def mark(self) -> None:
         with self.faults():
             self.backend.write(self._mark, memoryview(b""), private=True)
+
+    def write(self, name: str, data: memoryview, private: bool) -> None:
+        """A storage that goes away meanwhile is not made anew, so no exact data is left on a bare mount point."""
+        self.require_mark()
+        try:
+            with self.faults():
+                self.backend.write(name, data, private, self._secrets if private else "")
+        finally:
+            self.require_mark()
 
     def require_mark(self) -> None:
         with self.faults():
@@ -108,11 +118,7 @@ class Directory:
         data = memoryview(pyarrow.Codec("zstd").compress(content))
         pointer = Pointer(f"{stem}.{secrets.token_hex(8)}{suffix}.zst", hashlib.sha256(data).hexdigest(), len(content))
         try:
-            self.storage.require_mark()
-            with self.storage.faults():
-                self.storage.backend.write(f"{self.path}/{pointer.name}", data, self.private)
-            # A volume that went away just before the write would have left the file on its mount point.
-            self.storage.require_mark()
+            self.storage.write(f"{self.path}/{pointer.name}", data, self.private)
         except StorageUnavailableError as error:
             self.storage.on_write_fault(str(error))
             raise

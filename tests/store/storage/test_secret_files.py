@@ -12,8 +12,9 @@ from stream_dp.store.log import checkpoints
 from stream_dp.store.log.checkpoints import CheckpointStore
 from stream_dp.store.log.envelope import Checkpoint
 from stream_dp.store.redis.connection import Server
+from stream_dp.store.storage.backends import Folder
 from stream_dp.store.storage.choice import StorageChoice
-from stream_dp.store.storage.files import Directory, StorageUnavailableError
+from stream_dp.store.storage.files import Directory, Storage, StorageUnavailableError
 from tests.support.ledgers import Term
 from tests.support.services import Site, events, served_spec
 from tests.support.specs import make_spec
@@ -153,6 +154,26 @@ def test_a_storage_that_is_away_is_waited_for_and_no_window_is_withheld(redis, f
         assert served.counts() == [USERS]
         (tmp_path / "away").rename(folder.location)
         assert served.counts(2) == [USERS, 9]
+
+
+@pytest.mark.parametrize(
+    ("kind", "left"), [("journals", "nothing"), ("journals", "a mount point"), ("releases", "nothing")]
+)
+def test_a_write_does_not_make_anew_a_storage_that_has_just_gone_away(tmp_path, monkeypatch, kind, left):
+    root, write = tmp_path / "storage", Folder.write
+    storage = Storage(str(root), "ledger", lambda _: None)
+    storage.mark()
+
+    def too_late(*arguments):
+        root.rename(tmp_path / "away")
+        if left == "a mount point":
+            root.mkdir()
+        write(*arguments)
+
+    monkeypatch.setattr(Folder, "write", too_late)
+    with pytest.raises(StorageUnavailableError, match="not this ledger's"):
+        getattr(storage, kind)("s").write("1", ".msgpack", b"exact")
+    assert list(root.iterdir()) == [] if left == "a mount point" else not root.exists()
 
 
 @pytest.mark.parametrize("then", ["its release is over", "its term is over"])
