@@ -52,6 +52,14 @@ def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int)
     )
 
 
+def _most_waiting(room: Room) -> int:
+    """How many numbers of events a shard gathers before it adds them to cells.
+
+    Many at once find their window's table in the processor's cache. They take up to a 16th of the windows' room.
+    """
+    return min(max(room.windows.size // 16 // 8, WAITING_NUMBERS), 16 * WAITING_NUMBERS)
+
+
 def _span(spec: Spec, name: str, admission: Admission) -> tuple[int, int]:
     """The start and end of a metric's whole windows. Rows of a window that the range cuts through are not kept."""
     schedule = Schedule.of(spec, name)
@@ -73,9 +81,9 @@ class FileShard(Shard):
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
         room, self._keys, self._has_spilled = Room(memory.bytes_a_shard()), KeySample(), False
-        file = room.new_file()
+        file, waiting = room.new_file(), _most_waiting(room)
         self._windows = {
-            partition: SpillingWindows(self._layouts, file, WAITING_NUMBERS // each, self._check_size)
+            partition: SpillingWindows(self._layouts, file, waiting // each, self._check_size)
             for partition in range(self._index, self._partitions, self._shards)
         }
         super().__init__(self._layouts, self._windows, self._partitions, room)
