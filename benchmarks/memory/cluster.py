@@ -1,10 +1,11 @@
 """Memory and traffic of `run` and `serve` on Ray clusters of several nodes, all on this machine, as the users grow.
 
-python -m benchmarks.memory.cluster [run] [serve] [--nodes 1 2 4] [--users 200000 2000000]
+python -m benchmarks.memory.cluster [run] [run_csv] [serve] [--nodes 1 2 4] [--users 200000 2000000]
 
 Each node has one shard. One metric has automatic bounds and one has `entry`, and every user has an event in each of
-two windows. The command starts again for the second, and so loads what the first stored. `run` reads Parquet. `serve`
-has a clock that is set, and this process takes its events, as one with `--ingest-only` would.
+two windows. The command starts again for the second, and so loads what the first stored. `run` reads one Parquet
+file, and `run_csv` eight of gzipped CSV. `serve` has a clock that is set, and this process takes its events, as one
+with `--ingest-only` would.
 
 Memory is the most that a process has had resident. The coordinator's traffic is what it gave to Ray and got from it,
 and what it exchanged with Redis and the storage. The event log has a Redis of its own, so that it shows apart.
@@ -32,6 +33,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 import stream_dp
@@ -53,6 +55,7 @@ from tests.support.services import START, Served, Site
 _WINDOW = 60
 _WINDOWS = 2
 _BATCH = 100_000
+_CSV_FILES = 8
 _KEYS = list("abcdefghij")
 _SPEC = {
     "stream": {"name": "s", "user": "user", "time": "time", "grace": "0s"},
@@ -130,11 +133,20 @@ def _run_a_window(setting: Setting, window: int) -> float:
     times = {"start": f"2024-01-01T00:0{window}:00Z", "end": f"2024-01-01T00:0{window + 1}:00Z"}
     ledger = {"redis": setting.url, "storage": setting.folder / "storage", "new_budget": window == 0}
     options = {"ray": setting.ray, "shards": setting.shards}
-    return _returning(stream_dp.run(_SPEC, setting.folder / "events.parquet", **times, **ledger, **options))
+    return _returning(stream_dp.run(_SPEC, setting.folder / f"events-{window}", **times, **ledger, **options))
 
 
 def run(setting: Setting, users: int, window: int) -> Coordinated:
-    pq.write_table(_events(users, window), setting.folder / "events.parquet", row_group_size=_BATCH)
+    pq.write_table(_events(users, window), setting.folder / f"events-{window}", row_group_size=_BATCH)
+    with _coordinator(_run_a_window, setting, window) as coordinated:
+        return coordinated.result()
+
+
+def run_csv(setting: Setting, users: int, window: int) -> Coordinated:
+    (folder := setting.folder / f"events-{window}").mkdir()
+    for number, part in enumerate(_events(users, window).to_batches(users // _CSV_FILES)):
+        with pa.output_stream(folder / f"{number}.csv.gz") as file:
+            pyarrow.csv.write_csv(part, file)
     with _coordinator(_run_a_window, setting, window) as coordinated:
         return coordinated.result()
 
@@ -244,9 +256,9 @@ def measure(command: Callable[[Setting, int, int], Coordinated], nodes: Nodes, u
 
 
 def main() -> None:
-    commands = {each.__name__: each for each in (run, serve)}
+    commands = {each.__name__: each for each in (run, run_csv, serve)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("commands", nargs="*", help="run, serve, or by default both")
+    parser.add_argument("commands", nargs="*", help="run, run_csv, serve, or by default all")
     parser.add_argument("--nodes", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--users", type=int, nargs="+", default=[200_000, 2_000_000])
     arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Objects in S3 as input files. They are read by the process that names them, so only it needs the keys."""
+"""Objects in S3 as input files."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePosixPath
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from stream_dp.errors import InputError, ServiceError, StreamDPError
 from stream_dp.filesystem import open_filesystem, path_of
@@ -21,11 +22,21 @@ _BUFFER_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class S3File:
-    """Has as much of `Path` as the readers and the progress bar use. `key` starts with the bucket."""
+    """Has as much of `Path` as the readers and the progress bar use. `key` starts with the bucket.
+
+    `listed_by` is the client that found it. That is never pickled: another process uses its own settings and keys.
+    """
 
     key: str
     size: int = field(compare=False)
-    filesystem: Any = field(compare=False, repr=False)
+    listed_by: Any = field(default=None, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[type[S3File], tuple[str, int]]:
+        return S3File, (self.key, self.size)
+
+    @cached_property
+    def filesystem(self) -> Any:
+        return self.listed_by or open_filesystem(str(self))[0]
 
     def __str__(self) -> str:
         return f"s3://{self.key}"
@@ -40,13 +51,17 @@ class S3File:
     def stat(self) -> SimpleNamespace:
         return SimpleNamespace(st_size=self.size)
 
+    def open(self, _mode: Literal["rb"]) -> Any:
+        """As a file that can be read in any order."""
+        with _reaching(str(self)):
+            return self.filesystem.open_input_file(self.key)
+
     @contextmanager
     def opened(self) -> Iterator[tuple[Any, Any]]:
         """The bytes as a stream, and as a file that can be read in any order."""
         with _reaching(str(self)):
             stream = self.filesystem.open_input_stream(self.key, compression=None, buffer_size=_BUFFER_BYTES)
-            file = self.filesystem.open_input_file(self.key)
-        with stream, file:
+        with stream, self.open("rb") as file:
             yield stream, file
 
 

@@ -114,7 +114,7 @@ class Input:
     stream: ByteStream
     progress: Progress
     file: IO[bytes] | None = None
-    path: Path | None = None
+    path: File | None = None
     allowance: BodyAllowance | None = None
     # The values that the file's folders give, by folded name.
     from_folders: Mapping[str, str | None] = field(default_factory=dict)
@@ -142,23 +142,24 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "_started_", "_committed_")) or name.endswith(_SIDECARS) or name in markers
 
 
-def file_inputs(path: File) -> Iterator[Input]:
+def file_inputs(path: File, opened_at: Path | None = None) -> Iterator[Input]:
+    """`opened_at` is where a file on disk is found, if `path` only gives its name."""
     if isinstance(path, S3File):
         with blaming(str(path)), path.opened() as (content, remote):
             stream = ByteStream(content.read)
             progress = Progress(lambda: stream.position)
-            yield from _unpack(Input(str(path), Path(path.name).suffix.lower(), stream, progress, remote))
+            yield from _unpack(Input(str(path), Path(path.name).suffix.lower(), stream, progress, remote, path))
         return
     if path == STANDARD_INPUT:
         with blaming("standard input"):
             yield from _unpack(_piped("standard input", "", sys.stdin.buffer))
         return
-    with blaming(str(path)), path.open("rb") as file:
+    with blaming(str(path)), (opened_at or path).open("rb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             stream = ByteStream(file.read)
             progress = Progress(lambda: stream.position)
             # Another process would take /dev/stdin or /dev/fd/3 for its own.
-            real = path.resolve()
+            real = opened_at or path.resolve()
             shared = real if real.is_file() and real.parts[1] != "dev" else None
             yield from _unpack(Input(str(path), path.suffix.lower(), stream, progress, file, shared))
         else:

@@ -2,17 +2,23 @@
 
 import gzip
 import json
+import os
+import pickle
+from unittest import mock
 
 import pyarrow as pa
 import pytest
 
+from stream_dp.engine.cluster.actors import _RayActor
+from stream_dp.engine.run.input_files import InputFiles, Work
 from stream_dp.errors import InputError
 from stream_dp.filesystem import open_filesystem
+from stream_dp.ingest.from_spec import fields_of
 from stream_dp.ingest.sources.inputs import expand
 from tests.ingest.reading import as_parquet
 from tests.support.nodes import Nodes
 from tests.support.served import live_spec, served
-from tests.support.specs import write_spec
+from tests.support.specs import make_spec, write_spec
 
 TIME = "2024-01-01T12:00:00Z"
 OBJECTS = {
@@ -71,9 +77,39 @@ def test_run_reads_them(cli, events):
 
 
 @pytest.mark.long
-def test_also_on_a_ray_cluster(cli, events):
+def test_on_a_ray_cluster_they_pass_through_the_coordinator_only_if_a_node_lacks_the_keys(cli, events, monkeypatch):
+    sent, call = [], _RayActor.call
+
+    def noting(self, method, *args):
+        sent.append(b"".join(pickle.dumps(each) for each in args if isinstance(each, Work)))
+        return call(self, method, *args)
+
+    def rows_were_sent(shards):
+        sent.clear()
+        assert counts(cli, events, "--ray", cluster.address, "--shards", shards) == [3, 1]
+        assert os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in b"".join(sent)
+        return [TIME.encode() in each for each in sent if each]
+
+    monkeypatch.setattr(_RayActor, "call", noting)
     with Nodes(1) as cluster:
-        assert counts(cli, events, "--ray", cluster.address, "--shards", 1) == [3, 1]
+        # The Parquet file is most of the input, so two shards are dealt its row groups, and not the whole file.
+        assert rows_were_sent(1) == rows_were_sent(2) == [False, False]
+        cluster.add(AWS_SECRET_ACCESS_KEY="not the key")
+        assert set(rows_were_sent(2)) == {True}
+
+
+def test_a_node_at_another_endpoint_is_not_told_of_the_objects(events):
+    asked = []
+    files = InputFiles(expand([events]), fields_of(make_spec()).wanted, is_local=False, required=False)
+
+    def on_each_shard(action):
+        asked.append(pickle.dumps(action))
+        with mock.patch.dict(os.environ, AWS_ENDPOINT_URL=os.environ["AWS_ENDPOINT_URL"] + "/other"):
+            return [action()]
+
+    assert all(TIME.encode() in pickle.dumps(work) for work in files.work_for(on_each_shard, 1))
+    assert asked
+    assert b"a.parquet" not in b"".join(asked)
 
 
 def test_send_reads_them(cli, events, ledger):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from stream_dp.engine.cluster.actors import Parcel
 from stream_dp.engine.cluster.shard import Shard
@@ -12,6 +12,7 @@ from stream_dp.engine.memory.key_sample import KeySample, TotalsEstimate
 from stream_dp.engine.memory.limit import MemoryLimit
 from stream_dp.engine.memory.room import Room
 from stream_dp.engine.memory.windows import SpillingWindows
+from stream_dp.engine.run.input_files import WholeFile, Work
 from stream_dp.engine.warm_up import warm_up
 from stream_dp.errors import InputTooLargeError
 from stream_dp.ingest.census import Census
@@ -32,6 +33,16 @@ _FULL_AFTER_SHEDDING = 0.75
 
 # Tables, each with its partition.
 Events = list[tuple[int, EventTable]]
+
+
+@dataclass(frozen=True)
+class PieceRead:
+    """`source` and `size` are the piece's. A whole file `has_more` until its last piece."""
+
+    report: Report
+    source: str = ""
+    size: int = 0
+    has_more: bool = False
 
 
 def _partitions_a_shard(layouts: Mapping[str, Layout], length: int, shards: int) -> int:
@@ -77,6 +88,8 @@ class FileShard(Shard):
         self._index, self._shards = place
         self._max_cells = cells
         self._census = Census()
+        # By a file's number: its next piece, and the rest.
+        self._open_files: dict[int, tuple[Piece, Iterator[Piece]]] = {}
         self._layouts = layouts_of(spec, secret)
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
@@ -91,17 +104,30 @@ class FileShard(Shard):
     def prepare(self) -> None:
         warm_up(self._layouts)
 
-    def read(self, piece: Piece, count_users: bool = False) -> tuple[Report, *tuple[Parcel[Events] | None, ...]]:
-        """The piece's report, then for each shard a parcel of its events or None."""
+    def read(self, work: Work, count_users: bool = False) -> tuple[PieceRead, *tuple[Parcel[Events] | None, ...]]:
+        """Read a piece, or a whole file's next. After what became of it, each shard has a parcel of events or None."""
+        piece, has_more = self._next_piece(work) if isinstance(work, WholeFile) else (work, False)
         report, census = Report(), self._census if count_users else None
         shares: list[Events] = [[] for _ in range(self._shards)]
-        slices = read_pieces([piece], self._reader.fields)
+        slices = read_pieces([piece] if piece else [], self._reader.fields)
         for table in (table for each in slices for table in self._reader.tables(each, self._admission, report, census)):
             for partition, part in table.by_partition(self._partitions):
                 shares[partition % self._shards].append((partition, part))
             self.add(shares[self._index])
             shares[self._index] = []
-        return report, *(Parcel(share) if share else None for share in shares)
+        read = PieceRead(report, piece.source, piece.size, has_more) if piece else PieceRead(report)
+        return read, *(Parcel(share) if share else None for share in shares)
+
+    def _next_piece(self, file: WholeFile) -> tuple[Piece | None, bool]:
+        """None if the file has no rows. Also whether another piece follows."""
+        piece: Piece | None
+        if file.number in self._open_files:
+            piece, pieces = self._open_files.pop(file.number)
+        else:
+            piece = next(pieces := file.pieces(), None)
+        if following := next(pieces, None):
+            self._open_files[file.number] = following, pieces
+        return piece, following is not None
 
     def census(self) -> Census:
         """Of the pieces that this shard has read with `count_users`."""
@@ -165,4 +191,4 @@ class FileShard(Shard):
             windows.forget(metric, window)
 
     def stop(self) -> None:
-        self._windows, self._copies = {}, {}
+        self._windows, self._copies, self._open_files = {}, {}, {}

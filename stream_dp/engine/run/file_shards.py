@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from typing import Any
 
-from stream_dp.engine.cluster.actors import Actor, first_done, result
+from stream_dp.engine.cluster.actors import Actor
 from stream_dp.engine.cluster.shards import Shards
 from stream_dp.engine.memory.key_sample import KeySample
 from stream_dp.engine.memory.limit import MIB, MemoryLimit
+from stream_dp.engine.run.dealing import deal
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.input_check import BadRows, check_unreadable_share, describe
+from stream_dp.engine.run.input_files import Work
 from stream_dp.errors import InputError, InputTooLargeError
 from stream_dp.ingest.causes import without_quotes
 from stream_dp.ingest.census import Census
 from stream_dp.ingest.columns import MAX_ERRORS
-from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.report import Report
 from stream_dp.privacy.bounding.parts import parts_of, total_width
 from stream_dp.privacy.bounding.totals import ShardTotals
@@ -28,7 +27,6 @@ from stream_dp.spec.revisions import metric_of
 
 log = logging.getLogger(__name__)
 
-_PIECES_IN_FLIGHT = 2
 # Once the cells are on disk, a release may take this much of the shards' memory for its keys.
 _ROOM_FOR_KEYS = 0.75
 # Totals are fetched for several windows at once, up to about this many numbers.
@@ -82,38 +80,18 @@ class FileShards(Shards):
         for actor in self.actors:
             actor.call(FileShard.forget, released)
 
-    def read(self, pieces: Iterable[Piece], bad_rows: BadRows, quote: bool, progress: Callable[[int], None]) -> Report:
+    def read(self, work: Iterable[Work], bad_rows: BadRows, quote: bool, progress: Callable[[int], None]) -> Report:
         """Every shard parses pieces. The first bad row is the one reported, whichever piece finishes first.
 
         Without `quote`, only an error that stops at the first bad row shows a cell's text.
         """
-        report, queue = Report(), enumerate(pieces)
-        calls: dict[Future[Any], Actor[FileShard]] = {}
-        reading: dict[Future[Any], tuple[int, str, int]] = {}
-        bad: list[tuple[int, int, str]] = []
-        at_once, stops = _PIECES_IN_FLIGHT * len(self.actors), bad_rows is BadRows.STOP
-        while True:
-            # While one shard writes to disk, events that the others read for it must not pile up.
-            while len(reading) < at_once and len(calls) < 2 * at_once * len(self.actors) and not (bad and stops):
-                if (item := next(queue, None)) is None:
-                    break
-                busy = Counter(calls[call] for call in reading)
-                shard = min(self.actors, key=busy.__getitem__)
-                call: Future[Any] = shard.call(FileShard.read, item[1], bad_rows is BadRows.SKIP_A_FEW)
-                calls[call], reading[call] = shard, (item[0], item[1].source, item[1].size)
-            if not calls:
-                break
-            call = first_done(calls)
-            outcome = result(calls.pop(call), call)
-            if call in reading:
-                position, source, size = reading.pop(call)
-                report.add(outcome[0])
-                bad = sorted([*bad, *((position, e.line, describe(source, e)) for e in outcome[0].errors)])[:MAX_ERRORS]
-                for shard, parcel in zip(self.actors, outcome[1:], strict=True):
-                    if parcel is not None:
-                        calls[shard.call(FileShard.add, parcel.content)] = shard
-                progress(size)
-        if bad and stops:
+        report, bad = Report(), list[tuple[int, int, str]]()
+        for position, read in deal(self.actors, work, bad_rows):
+            report.add(read.report)
+            found = ((position, error.line, describe(read.source, error)) for error in read.report.errors)
+            bad = sorted([*bad, *found])[:MAX_ERRORS]
+            progress(read.size)
+        if bad and bad_rows is BadRows.STOP:
             raise InputError(f"{bad[0][2]}. Nothing was spent. Mend the row, or pass --skip-bad-rows")
         messages = [message if quote else without_quotes(message) for *_, message in bad]
         if bad and bad_rows is BadRows.SKIP_A_FEW:

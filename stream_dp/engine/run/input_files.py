@@ -1,21 +1,40 @@
-"""The pieces of a run's files. Shards that see the same files read Parquet by themselves, and others are sent rows."""
+"""A run's files as work for its shards. Shards that see the same files read them, and others are sent the rows."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from stream_dp.errors import StreamDPError
 from stream_dp.ingest.pieces import Piece
-from stream_dp.ingest.sources.inputs import file_pieces
+from stream_dp.ingest.s3 import S3File
+from stream_dp.ingest.sources.inputs import file_pieces, pieces_elsewhere
 from stream_dp.ingest.streams import STANDARD_INPUT, File
 from stream_dp.ingest.wanted import Wanted
+from stream_dp.s3.clients import configured_endpoint
 from stream_dp.store.ledger.reach import Elsewhere
 
 # A Parquet file ends in its footer, which says where each part lies and what it holds.
 _TAIL_BYTES = 2**16
+# One shard reads a whole file of up to so many times an even share of the input. A larger one would hold up the run.
+_MOST_SHARES = 1.5
+# Shards at the same endpoint see the same objects. About so many are tried, to find out whether their keys will do.
+_OBJECTS_TRIED = 16
+
+
+@dataclass(frozen=True)
+class WholeFile:
+    """One shard opens it, and reads a piece at each call. `number` is its place among the run's files."""
+
+    number: int
+    pieces: Callable[[], Iterator[Piece]]
+
+
+Work = Piece | WholeFile
 
 
 class InputFiles:
@@ -27,25 +46,52 @@ class InputFiles:
         self.may_be_shared = not is_local and all(map(_is_plain, paths))
 
     def __iter__(self) -> Iterator[Piece]:
-        """If the files `may_be_shared`, these pieces are only for checking. Give the shards `pieces_for` them."""
-        return self._pieces(portable=not (self._is_local or self.may_be_shared))
-
-    def pieces_for(self, on_each_shard: Elsewhere) -> Iterator[Piece]:
-        look = partial(_fingerprint, [path.resolve() for path in self._paths if isinstance(path, Path)])
-        own = look()
-        return self._pieces(portable=own is None or set(on_each_shard(look)) != {own})
-
-    def _pieces(self, portable: bool) -> Iterator[Piece]:
+        """If the files `may_be_shared`, these pieces are only for checking. Give the shards `work_for` them."""
         for path in self._paths:
-            yield from file_pieces(path, self._wanted, portable=portable, required=self._required)
+            # A Ray that the command starts has a home folder of its own, and so may lack the keys to S3.
+            is_seen = self.may_be_shared or (self._is_local and isinstance(path, Path))
+            yield from self._pieces(path, portable=not is_seen)
+
+    def work_for(self, on_each_shard: Elsewhere, shards: int) -> Iterator[Work]:
+        files = [path.resolve() for path in self._paths if isinstance(path, Path)]
+        objects = [path for path in self._paths if isinstance(path, S3File)]
+        # The endpoint comes first, so that no node sends a bucket's name to another server.
+        sees_objects = not objects or (
+            _all_agree(on_each_shard, _endpoint)
+            and _all_agree(on_each_shard, partial(_fingerprint, objects[:: len(objects) // _OBJECTS_TRIED + 1]))
+        )
+        sees_files = _all_agree(on_each_shard, partial(_fingerprint, files))
+        sizes = [path.stat().st_size if path.is_file() else 0 for path in self._paths]
+        largest_whole = _MOST_SHARES * sum(sizes) / shards
+        for number, (path, size) in enumerate(zip(self._paths, sizes, strict=True)):
+            is_seen = sees_files if isinstance(path, Path) else sees_objects
+            if is_seen and size <= largest_whole:
+                yield WholeFile(number, pieces_elsewhere(path, self._wanted, required=self._required))
+            else:
+                yield from self._pieces(path, portable=not is_seen)
+
+    def _pieces(self, path: File, portable: bool) -> Iterator[Piece]:
+        return file_pieces(path, self._wanted, portable=portable, required=self._required)
 
 
 def _is_plain(path: File) -> bool:
     """Not a pipe, nor a name such as /dev/fd/3, which another process would take for its own."""
-    return isinstance(path, Path) and path != STANDARD_INPUT and path.is_file() and path.resolve().parts[1] != "dev"
+    if isinstance(path, S3File):
+        return True
+    return path != STANDARD_INPUT and path.is_file() and path.resolve().parts[1] != "dev"
 
 
-def _fingerprint(paths: Sequence[Path]) -> bytes | None:
+def _all_agree(on_each_shard: Elsewhere, look: Callable[[], object]) -> bool:
+    """Whether every shard finds what this process does, and that is not None."""
+    own = look()
+    return own is not None and set(on_each_shard(look)) == {own}
+
+
+def _endpoint() -> str:
+    return configured_endpoint() or "AWS"
+
+
+def _fingerprint(paths: Sequence[File]) -> bytes | None:
     """Tells these files from others under the same names, such as stale copies. None if one cannot be read."""
     digest = hashlib.sha256()
     try:
@@ -53,9 +99,10 @@ def _fingerprint(paths: Sequence[Path]) -> bytes | None:
             if not path.is_file():
                 return None
             with path.open("rb") as file:
-                status = os.fstat(file.fileno())
-                file.seek(max(status.st_size - _TAIL_BYTES, 0))
-                digest.update(b"%d %d %b" % (status.st_size, status.st_mtime_ns, file.read(_TAIL_BYTES)))
-    except OSError:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(size - _TAIL_BYTES, 0))
+                changed = path.stat().st_mtime_ns if isinstance(path, Path) else 0
+                digest.update(b"%d %d %b" % (size, changed, file.read(_TAIL_BYTES)))
+    except (OSError, StreamDPError):
         return None
     return digest.digest()

@@ -18,7 +18,7 @@ from stream_dp.engine.release import Releaser
 from stream_dp.engine.run.file_shard import FileShard
 from stream_dp.engine.run.file_shards import FileShards
 from stream_dp.engine.run.input_check import BadRows, check_input, may_quote
-from stream_dp.engine.run.input_files import InputFiles
+from stream_dp.engine.run.input_files import InputFiles, Work
 from stream_dp.engine.run.placement import cluster_for
 from stream_dp.engine.run.reach import ProbedShard, on_each, shards_reach_ledger
 from stream_dp.engine.run.releasing import release_all
@@ -163,8 +163,8 @@ class Job:
     ) -> Generator[bytes, None, None]:
         """Yields each release as it is stored."""
         # A file that cannot be opened, or lacks a field, is refused before Ray is started.
-        given, pieces = pieces, iter(pieces)
-        pieces = itertools.chain(list(itertools.islice(pieces, 1)), pieces)
+        rest = iter(pieces)
+        work: Iterable[Work] = itertools.chain(list(itertools.islice(rest, 1)), rest)
         is_local = cluster.is_local
         with ExitStack() as stack:
             stack.enter_context(cluster.session())
@@ -177,12 +177,12 @@ class Job:
             # The others start reading meanwhile: decoding a file needs no kernel, and frees Python's lock.
             ready = actors[0].call(FileShard.prepare)
             shards = FileShards(actors, self._read, reach_ledger=False)
-            if isinstance(given, InputFiles) and given.may_be_shared:
-                pieces = given.pieces_for(on_each(shards))
+            if isinstance(pieces, InputFiles) and pieces.may_be_shared:
+                work = pieces.work_for(on_each(shards), cluster.size)
             is_first = not ReleaseStore(self._ledger, self._spec.stream.name).latest()
             quote = may_quote(checks.allow_empty, checks.dry_run, is_first)
             with progress or nullcontext(lambda size: None) as advance:
-                report = shards.read(pieces, checks.bad_rows(is_first), quote, advance)
+                report = shards.read(work, checks.bad_rows(is_first), quote, advance)
                 shards.finish(memory)
             result(actors[0], ready)
             warm_up_samplers([self._read], self._opendp_largest)

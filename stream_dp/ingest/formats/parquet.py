@@ -1,4 +1,4 @@
-"""Parquet. A piece of a file on disk names its row groups, and the worker reads them."""
+"""Parquet. A piece of a file on disk or in S3 names its row groups, and the worker reads them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from stream_dp.ingest.formats.record_batches import (
 )
 from stream_dp.ingest.pieces import Piece, held
 from stream_dp.ingest.raw_rows import RawRows
-from stream_dp.ingest.streams import Input
+from stream_dp.ingest.streams import File, Input
 from stream_dp.ingest.wanted import Wanted
 
 STARTS = (MAGIC,)
@@ -184,8 +184,8 @@ def _runs(groups: list[RowGroup], leaves: list[int], *, always_encoded: bool) ->
 
 
 def _read(
-    path: Path, run: _Run, places: Mapping[str, Place], first_line: int, found_for: Wanted, wanted: Wanted
+    path: File, run: _Run, places: Mapping[str, Place], first_line: int, found_for: Wanted, wanted: Wanted
 ) -> RawRows:
-    with pa.OSFile(os.fsencode(path)) as file:
+    with pa.OSFile(os.fsencode(path)) if isinstance(path, Path) else path.open("rb") as file:
         table = pa.Table.from_batches(list(within(run.batches(file, None, _MAX_VALUES), None)))
     return held(table_rows(table, places, first_line), found_for, wanted)

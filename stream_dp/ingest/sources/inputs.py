@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from stream_dp.ingest.pieces import Piece, blaming
 from stream_dp.ingest.s3 import S3File, objects_at
 from stream_dp.ingest.sources import partitions, tables
 from stream_dp.ingest.sources.lakes import refuse_lake_tables
-from stream_dp.ingest.streams import STANDARD_INPUT, File, body_inputs, file_inputs, is_hidden
+from stream_dp.ingest.streams import STANDARD_INPUT, File, Input, body_inputs, file_inputs, is_hidden
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.spec.text import codec_name
 
@@ -100,8 +101,23 @@ def file_pieces(path: File, wanted: Wanted, *, portable: bool = False, required:
 
     A `required` file must have a byte in it, once it is unpacked.
     """
-    folders = partitions.from_folders(path)
-    for source in file_inputs(path):
+    return _pieces(partial(file_inputs, path), partitions.from_folders(path), wanted, portable, required)
+
+
+def pieces_elsewhere(path: File, wanted: Wanted, *, required: bool) -> Callable[[], Iterator[Piece]]:
+    """`file_pieces`, to be called by a worker that sees the file, though its working folder and links may differ."""
+    inputs = partial(file_inputs, path, path.resolve() if isinstance(path, Path) else None)
+    return partial(_pieces, inputs, partitions.from_folders(path), wanted, False, required)
+
+
+def _pieces(
+    inputs: Callable[[], Iterator[Input]],
+    folders: dict[str, str | None],
+    wanted: Wanted,
+    portable: bool,
+    required: bool,
+) -> Iterator[Piece]:
+    for source in inputs():
         if required and not source.stream.head:
             raise InputError(f"{source.name}: has no bytes, so whatever makes it may have failed. Nothing was spent")
         with blaming(source.name):

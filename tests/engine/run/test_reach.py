@@ -13,10 +13,9 @@ import pytest
 from stream_dp.engine.cluster import actors
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
 from stream_dp.engine.run import job, reach
-from stream_dp.engine.run.input_files import InputFiles
+from stream_dp.engine.run.input_files import InputFiles, Work
 from stream_dp.engine.run.job import Checks, Job
 from stream_dp.ingest.from_spec import fields_of
-from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.streams import STANDARD_INPUT
 from stream_dp.spec.times import DAY, parse_instant
 from stream_dp.store.ledger.journal_records import Records
@@ -62,11 +61,11 @@ def done_here(monkeypatch):
 
 @pytest.fixture
 def pieces_sent(monkeypatch):
-    """Each piece that a shard on Ray was given, pickled."""
+    """Each piece or whole file that a shard on Ray was given, pickled."""
     sent, call = [], actors._RayActor.call
 
     def noting(self, method, *args, **kwargs):
-        sent.extend(pickle.dumps(each) for each in args if isinstance(each, Piece))
+        sent.extend(pickle.dumps(each) for each in args if isinstance(each, Work))
         return call(self, method, *args, **kwargs)
 
     monkeypatch.setattr(actors._RayActor, "call", noting)
@@ -117,7 +116,7 @@ def shared(paths, meanwhile=lambda: None):
         return [first, action()]
 
     files = InputFiles(paths, fields_of(SPEC).wanted, is_local=False, required=False)
-    return files.may_be_shared and FIRST_USERS not in pickle.dumps(next(files.pieces_for(on_each_shard)))
+    return files.may_be_shared and FIRST_USERS not in pickle.dumps(next(files.work_for(on_each_shard, 8)))
 
 
 def test_files_are_shared_only_if_every_shard_sees_the_same(events, tmp_path):
