@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -51,15 +51,18 @@ class S3File:
     def stat(self) -> SimpleNamespace:
         return SimpleNamespace(st_size=self.size)
 
+    def _reaching(self) -> AbstractContextManager[None]:
+        return _reaching(str(self) if self.listed_by else f"{self}, on a Ray node with that node's keys")
+
     def open(self, _mode: Literal["rb"]) -> Any:
         """As a file that can be read in any order."""
-        with _reaching(str(self)):
+        with self._reaching():
             return self.filesystem.open_input_file(self.key)
 
     @contextmanager
     def opened(self) -> Iterator[tuple[Any, Any]]:
         """The bytes as a stream, and as a file that can be read in any order."""
-        with _reaching(str(self)):
+        with self._reaching():
             stream = self.filesystem.open_input_stream(self.key, compression=None, buffer_size=_BUFFER_BYTES)
         with stream, self.open("rb") as file:
             yield stream, file

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import hashlib
 import io
 import lzma
 import os
@@ -34,6 +35,7 @@ STANDARD_INPUT = Path("-")
 _LINGER = 0.1
 _SIDECARS = (".csv.metadata", ".txt.metadata", "_$folder$")
 _MAX_LAYERS = 3
+_TAIL_BYTES = 2**16
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream, mode="rb"),
@@ -134,6 +136,13 @@ class Input:
                 while data := self.stream.read_some(PIECE_BYTES):
                     copy.write(data)
                 yield copy
+
+
+def tail_digest(file: IO[bytes]) -> bytes:
+    """Of a file's size and its end. That is where Parquet says where each part lies and what it holds."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - _TAIL_BYTES, 0))
+    return hashlib.sha256(b"%d %b" % (size, file.read(_TAIL_BYTES))).digest()
 
 
 def is_hidden(name: str) -> bool:

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pytest
 
 from stream_dp.engine.cluster.actors import _RayActor
+from stream_dp.engine.run import input_files
 from stream_dp.engine.run.input_files import InputFiles, Work
 from stream_dp.errors import InputError
 from stream_dp.filesystem import open_filesystem
 from stream_dp.ingest.from_spec import fields_of
-from stream_dp.ingest.sources.inputs import expand
+from stream_dp.ingest.sources.inputs import expand, file_pieces
 from tests.ingest.reading import as_parquet
 from tests.support.nodes import Nodes
 from tests.support.served import live_spec, served
@@ -92,7 +93,7 @@ def test_on_a_ray_cluster_they_pass_through_the_coordinator_only_if_a_node_lacks
 
     monkeypatch.setattr(_RayActor, "call", noting)
     with Nodes(1) as cluster:
-        # The Parquet file is most of the input, so two shards are dealt its row groups, and not the whole file.
+        # One piece names the Parquet file's row groups, and the other file goes whole.
         assert rows_were_sent(1) == rows_were_sent(2) == [False, False]
         cluster.add(AWS_SECRET_ACCESS_KEY="not the key")
         assert set(rows_were_sent(2)) == {True}
@@ -100,16 +101,62 @@ def test_on_a_ray_cluster_they_pass_through_the_coordinator_only_if_a_node_lacks
 
 def test_a_node_at_another_endpoint_is_not_told_of_the_objects(events):
     asked = []
-    files = InputFiles(expand([events]), fields_of(make_spec()).wanted, is_local=False, required=False)
 
     def on_each_shard(action):
         asked.append(pickle.dumps(action))
         with mock.patch.dict(os.environ, AWS_ENDPOINT_URL=os.environ["AWS_ENDPOINT_URL"] + "/other"):
             return [action()]
 
-    assert all(TIME.encode() in pickle.dumps(work) for work in files.work_for(on_each_shard, 1))
+    assert TIME.encode() in sent_to_nodes(expand([events]), on_each_shard)
     assert asked
     assert b"a.parquet" not in b"".join(asked)
+
+
+def sent_to_nodes(paths, on_each_shard):
+    files = InputFiles(paths, fields_of(make_spec()).wanted, is_local=False, required=False)
+    return pickle.dumps(list(files.work_for(on_each_shard, 1)))
+
+
+def test_a_loopback_endpoint_is_another_server_on_another_machine(events):
+    def elsewhere(action):
+        with mock.patch.object(input_files, "network_identity", lambda: ("another machine",)):
+            return [action()]
+
+    assert TIME.encode() not in sent_to_nodes(expand([events]), lambda action: [action()])
+    assert TIME.encode() in sent_to_nodes(expand([events]), elsewhere)
+
+
+def test_a_bucket_that_a_node_cannot_read_is_noticed_among_many_objects_of_another(s3, s3_server):
+    private, row = s3_server.new_bucket(), f"user,time\na,{TIME}\n".encode()
+    put(s3, {f"{number}.csv": row for number in range(39)})
+    put(private, {"a.csv": row})
+
+    def without_that_bucket(action):
+        def client_of(url):
+            if url.startswith(private):
+                raise PermissionError
+            return open_filesystem(url)
+
+        with mock.patch("stream_dp.ingest.s3.open_filesystem", client_of):
+            return [pickle.loads(pickle.dumps(action))()]
+
+    assert TIME.encode() not in sent_to_nodes(expand([s3]), without_that_bucket)
+    assert TIME.encode() in sent_to_nodes(expand([s3, private]), without_that_bucket)
+
+
+@pytest.mark.parametrize("where", ["in S3", "on disk"])
+def test_a_parquet_file_that_is_replaced_while_it_is_read_is_refused(s3, tmp_path, where):
+    def write(users):
+        content = as_parquet(pa.table({"user": users, "time": [TIME] * len(users)}))
+        put(s3 if where == "in S3" else str(tmp_path), {"a.parquet": content})
+
+    wanted = fields_of(make_spec()).wanted
+    write(["a", "b"])
+    [piece] = file_pieces(*expand([f"{s3 if where == 'in S3' else tmp_path}/a.parquet"]), wanted)
+    assert len(piece.rows(wanted)) == 2
+    write(["c", "d"])
+    with pytest.raises(InputError, match=r"a\.parquet: changed while it was being read"):
+        piece.rows(wanted)
 
 
 def test_send_reads_them(cli, events, ledger):

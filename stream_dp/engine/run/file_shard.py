@@ -88,8 +88,8 @@ class FileShard(Shard):
         self._index, self._shards = place
         self._max_cells = cells
         self._census = Census()
-        # By a file's number: its next piece, and the rest.
-        self._open_files: dict[int, tuple[Piece, Iterator[Piece]]] = {}
+        # The whole file that is open: its number, its next piece, and the rest.
+        self._open_file: tuple[int, Piece, Iterator[Piece]] | None = None
         self._layouts = layouts_of(spec, secret)
         each = _partitions_a_shard(self._layouts, admission.end - admission.start, self._shards)
         self._partitions = each * self._shards
@@ -105,7 +105,7 @@ class FileShard(Shard):
         warm_up(self._layouts)
 
     def read(self, work: Work, count_users: bool = False) -> tuple[PieceRead, *tuple[Parcel[Events] | None, ...]]:
-        """Read a piece, or a whole file's next. After what became of it, each shard has a parcel of events or None."""
+        """Read a piece, or a whole file's next. Returns the `PieceRead`, then a parcel or None for each shard."""
         piece, has_more = self._next_piece(work) if isinstance(work, WholeFile) else (work, False)
         report, census = Report(), self._census if count_users else None
         shares: list[Events] = [[] for _ in range(self._shards)]
@@ -121,12 +121,13 @@ class FileShard(Shard):
     def _next_piece(self, file: WholeFile) -> tuple[Piece | None, bool]:
         """None if the file has no rows. Also whether another piece follows."""
         piece: Piece | None
-        if file.number in self._open_files:
-            piece, pieces = self._open_files.pop(file.number)
+        if self._open_file:
+            number, piece, pieces = self._open_file
+            assert number == file.number
         else:
             piece = next(pieces := file.pieces(), None)
-        if following := next(pieces, None):
-            self._open_files[file.number] = following, pieces
+        following = next(pieces, None)
+        self._open_file = (file.number, following, pieces) if following else None
         return piece, following is not None
 
     def census(self) -> Census:
@@ -191,4 +192,4 @@ class FileShard(Shard):
             windows.forget(metric, window)
 
     def stop(self) -> None:
-        self._windows, self._copies, self._open_files = {}, {}, {}
+        self._windows, self._copies, self._open_file = {}, {}, None

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import hashlib
-import os
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from stream_dp.errors import StreamDPError
 from stream_dp.ingest.pieces import Piece
 from stream_dp.ingest.s3 import S3File
 from stream_dp.ingest.sources.inputs import file_pieces, pieces_elsewhere
-from stream_dp.ingest.streams import STANDARD_INPUT, File
+from stream_dp.ingest.streams import STANDARD_INPUT, File, tail_digest
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.s3.clients import configured_endpoint
-from stream_dp.store.ledger.reach import Elsewhere
+from stream_dp.store.ledger.reach import Elsewhere, is_local_only, network_identity
 
-# A Parquet file ends in its footer, which says where each part lies and what it holds.
-_TAIL_BYTES = 2**16
 # One shard reads a whole file of up to so many times an even share of the input. A larger one would hold up the run.
-_MOST_SHARES = 1.5
-# Shards at the same endpoint see the same objects. About so many are tried, to find out whether their keys will do.
+# Parquet can be dealt out by its footer alone, which spreads the work more evenly, so only its small files go whole.
+_MOST_SHARES, _MOST_SHARES_OF_PARQUET = 1.5, 0.125
+# Shards at the same endpoint see the same objects. So many of a bucket's are tried, to see whether their keys will do.
 _OBJECTS_TRIED = 16
 
 
@@ -48,7 +49,7 @@ class InputFiles:
     def __iter__(self) -> Iterator[Piece]:
         """If the files `may_be_shared`, these pieces are only for checking. Give the shards `work_for` them."""
         for path in self._paths:
-            # A Ray that the command starts has a home folder of its own, and so may lack the keys to S3.
+            # A Ray that the command starts has a home folder of its own, which lacks the keys that an AWS login caches.
             is_seen = self.may_be_shared or (self._is_local and isinstance(path, Path))
             yield from self._pieces(path, portable=not is_seen)
 
@@ -58,14 +59,15 @@ class InputFiles:
         # The endpoint comes first, so that no node sends a bucket's name to another server.
         sees_objects = not objects or (
             _all_agree(on_each_shard, _endpoint)
-            and _all_agree(on_each_shard, partial(_fingerprint, objects[:: len(objects) // _OBJECTS_TRIED + 1]))
+            and _all_agree(on_each_shard, partial(_fingerprint, _some_of_each_bucket(objects)))
         )
         sees_files = _all_agree(on_each_shard, partial(_fingerprint, files))
         sizes = [path.stat().st_size if path.is_file() else 0 for path in self._paths]
-        largest_whole = _MOST_SHARES * sum(sizes) / shards
+        share = sum(sizes) / shards
         for number, (path, size) in enumerate(zip(self._paths, sizes, strict=True)):
             is_seen = sees_files if isinstance(path, Path) else sees_objects
-            if is_seen and size <= largest_whole:
+            most_shares = _MOST_SHARES_OF_PARQUET if path.name.lower().endswith(".parquet") else _MOST_SHARES
+            if is_seen and size <= most_shares * share:
                 yield WholeFile(number, pieces_elsewhere(path, self._wanted, required=self._required))
             else:
                 yield from self._pieces(path, portable=not is_seen)
@@ -87,8 +89,18 @@ def _all_agree(on_each_shard: Elsewhere, look: Callable[[], object]) -> bool:
     return own is not None and set(on_each_shard(look)) == {own}
 
 
-def _endpoint() -> str:
-    return configured_endpoint() or "AWS"
+def _endpoint() -> tuple[str | None, ...]:
+    """On another machine, a loopback address would lead to some other server."""
+    endpoint = configured_endpoint()
+    is_local = endpoint is not None and is_local_only(f"{urlsplit(endpoint).hostname}:")
+    return endpoint, *(network_identity() if is_local else ())
+
+
+def _some_of_each_bucket(objects: Sequence[S3File]) -> list[S3File]:
+    by_bucket = defaultdict(list)
+    for each in objects:
+        by_bucket[each.key.partition("/")[0]].append(each)
+    return [each for own in by_bucket.values() for each in own[:: math.ceil(len(own) / _OBJECTS_TRIED)]]
 
 
 def _fingerprint(paths: Sequence[File]) -> bytes | None:
@@ -99,10 +111,8 @@ def _fingerprint(paths: Sequence[File]) -> bytes | None:
             if not path.is_file():
                 return None
             with path.open("rb") as file:
-                size = file.seek(0, os.SEEK_END)
-                file.seek(max(size - _TAIL_BYTES, 0))
                 changed = path.stat().st_mtime_ns if isinstance(path, Path) else 0
-                digest.update(b"%d %d %b" % (size, changed, file.read(_TAIL_BYTES)))
+                digest.update(b"%d %b" % (changed, tail_digest(file)))
     except (OSError, StreamDPError):
         return None
     return digest.digest()

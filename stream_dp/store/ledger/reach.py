@@ -37,7 +37,7 @@ def why_out_of_reach(ledger: Ledger, stream: str, epoch: int, elsewhere: Elsewhe
     """None if every process reaches the ledger and its storage. The caller holds the stream's lease, in `epoch`."""
     if ledger.server.in_memory:
         return "the ledger is in this process's memory"
-    if _is_local_only(ledger.server.address) and set(elsewhere(network_identity)) != {network_identity()}:
+    if is_local_only(ledger.server.address) and set(elsewhere(network_identity)) != {network_identity()}:
         return f"Redis at {ledger.server.address} can be reached from this machine only"
     storage = ledger.storage()
     location = storage.location if storage else None
@@ -48,7 +48,7 @@ def why_out_of_reach(ledger: Ledger, stream: str, epoch: int, elsewhere: Elsewhe
     return _exchange_files(ledger, location, stream, epoch, elsewhere) if location else None
 
 
-def _is_local_only(address: str) -> bool:
+def is_local_only(address: str) -> bool:
     """On another machine, a socket's path or a loopback address would lead to some other server. In doubt, yes."""
     if address.startswith("/"):
         return True

@@ -81,8 +81,11 @@ class Storage:
         try:
             with self.faults():
                 self.backend.write(name, data, private, self._secrets if private else "")
-        finally:
+        except StorageUnavailableError:
+            # If the mark is gone, that is the cause to name.
             self.require_mark()
+            raise
+        self.require_mark()
 
     def require_mark(self) -> None:
         with self.faults():

@@ -93,7 +93,7 @@ def test_sockets_and_loopback_addresses_count_as_this_machines_alone(address, ex
     monkeypatch.setattr(
         socket, "getaddrinfo", lambda host, port: resolve(hosts.get(host, host), port, flags=socket.AI_NUMERICHOST)
     )
-    assert reach._is_local_only(address) is expected
+    assert reach.is_local_only(address) is expected
 
 
 def test_another_redis_at_the_same_address_is_not_the_ledger(redis, tmp_path):
