@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache
 from itertools import takewhile
 from pathlib import PurePosixPath
 from types import SimpleNamespace
@@ -34,9 +34,9 @@ class S3File:
     def __reduce__(self) -> tuple[type[S3File], tuple[str, int]]:
         return S3File, (self.key, self.size)
 
-    @cached_property
+    @property
     def filesystem(self) -> Any:
-        return self.listed_by or open_filesystem(str(self))[0]
+        return self.listed_by or _own_client(self.bucket)
 
     def __str__(self) -> str:
         return f"s3://{self.key}"
@@ -44,6 +44,10 @@ class S3File:
     @property
     def name(self) -> str:
         return PurePosixPath(self.key).name
+
+    @property
+    def bucket(self) -> str:
+        return self.key.partition("/")[0]
 
     def is_file(self) -> bool:
         return True
@@ -62,10 +66,23 @@ class S3File:
     @contextmanager
     def opened(self) -> Iterator[tuple[Any, Any]]:
         """The bytes as a stream, and as a file that can be read in any order."""
-        with self._reaching():
-            stream = self.filesystem.open_input_stream(self.key, compression=None, buffer_size=_BUFFER_BYTES)
-        with stream, self.open("rb") as file:
-            yield stream, file
+        # The file comes first, so that its ETag is no newer than anything that is read.
+        with self.open("rb") as file:
+            with self._reaching():
+                stream = self.filesystem.open_input_stream(self.key, compression=None, buffer_size=_BUFFER_BYTES)
+            with stream:
+                yield stream, file
+
+
+@cache
+def _own_client(bucket: str) -> Any:
+    """A shard's, for its one run. Each new client would ask for a role's keys again."""
+    return open_filesystem(f"s3://{bucket}")[0]
+
+
+def etag_of(file: Any) -> str:
+    """Of an object as it was when it was opened."""
+    return str(file.metadata().get("ETag"))
 
 
 def unreadable(url: str, error: Exception) -> StreamDPError:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bz2
 import gzip
-import hashlib
 import io
 import lzma
 import os
@@ -26,7 +25,7 @@ import pyarrow as pa
 from stream_dp.errors import InputError, UnsupportedFormatError
 from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.pieces import PIECE_BYTES, blaming
-from stream_dp.ingest.s3 import S3File
+from stream_dp.ingest.s3 import S3File, etag_of
 
 File = Path | S3File
 
@@ -35,7 +34,6 @@ STANDARD_INPUT = Path("-")
 _LINGER = 0.1
 _SIDECARS = (".csv.metadata", ".txt.metadata", "_$folder$")
 _MAX_LAYERS = 3
-_TAIL_BYTES = 2**16
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream, mode="rb"),
@@ -109,7 +107,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class Input:
-    """One run of bytes in one format. `file` is set if they can be read in any order, `path` if by name."""
+    """One run of bytes in one format. `file` is set if they can be read in any order, `path` if by name.
+
+    `version` is that of the file at `path`, when it was opened.
+    """
 
     name: str
     suffix: str
@@ -120,6 +121,7 @@ class Input:
     allowance: BodyAllowance | None = None
     # The values that the file's folders give, by folded name.
     from_folders: Mapping[str, str | None] = field(default_factory=dict)
+    version: str = ""
 
     def chunks(self) -> Iterator[bytes]:
         return iter(partial(self.stream.read_some, PIECE_BYTES), b"")
@@ -138,11 +140,22 @@ class Input:
                 yield copy
 
 
-def tail_digest(file: IO[bytes]) -> bytes:
-    """Of a file's size and its end. That is where Parquet says where each part lies and what it holds."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(max(size - _TAIL_BYTES, 0))
-    return hashlib.sha256(b"%d %b" % (size, file.read(_TAIL_BYTES))).digest()
+def version_of(path: File) -> str:
+    """Changes whenever the file is written."""
+    if isinstance(path, S3File):
+        with path.open("rb") as file:
+            return etag_of(file)
+    return _version_on_disk(path.stat())
+
+
+def _version_on_disk(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def check_unchanged(path: File, version: str) -> None:
+    """Call it after reading. What is fetched by name, part by part, could otherwise be a mix of two files."""
+    if version_of(path) != version:
+        raise InputError(f"{path}: changed while it was being read; try again once it is written")
 
 
 def is_hidden(name: str) -> bool:
@@ -157,20 +170,23 @@ def file_inputs(path: File, opened_at: Path | None = None) -> Iterator[Input]:
         with blaming(str(path)), path.opened() as (content, remote):
             stream = ByteStream(content.read)
             progress = Progress(lambda: stream.position)
-            yield from _unpack(Input(str(path), Path(path.name).suffix.lower(), stream, progress, remote, path))
+            suffix, version = Path(path.name).suffix.lower(), etag_of(remote)
+            yield from _unpack(Input(str(path), suffix, stream, progress, remote, path, version=version))
+            check_unchanged(path, version)
         return
     if path == STANDARD_INPUT:
         with blaming("standard input"):
             yield from _unpack(_piped("standard input", "", sys.stdin.buffer))
         return
     with blaming(str(path)), (opened_at or path).open("rb") as file:
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
             stream = ByteStream(file.read)
             progress = Progress(lambda: stream.position)
             # Another process would take /dev/stdin or /dev/fd/3 for its own.
             real = opened_at or path.resolve()
             shared = real if real.is_file() and real.parts[1] != "dev" else None
-            yield from _unpack(Input(str(path), path.suffix.lower(), stream, progress, file, shared))
+            version = _version_on_disk(status)
+            yield from _unpack(Input(str(path), path.suffix.lower(), stream, progress, file, shared, version=version))
         else:
             yield from _unpack(_piped(str(path), path.suffix.lower(), file))
 

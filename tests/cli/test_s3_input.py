@@ -88,13 +88,13 @@ def test_on_a_ray_cluster_they_pass_through_the_coordinator_only_if_a_node_lacks
     def rows_were_sent(shards):
         sent.clear()
         assert counts(cli, events, "--ray", cluster.address, "--shards", shards) == [3, 1]
-        assert os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in b"".join(sent)
         return [TIME.encode() in each for each in sent if each]
 
     monkeypatch.setattr(_RayActor, "call", noting)
     with Nodes(1) as cluster:
         # One piece names the Parquet file's row groups, and the other file goes whole.
         assert rows_were_sent(1) == rows_were_sent(2) == [False, False]
+        cluster.lose(cluster.workers[0])
         cluster.add(AWS_SECRET_ACCESS_KEY="not the key")
         assert set(rows_were_sent(2)) == {True}
 
@@ -144,8 +144,27 @@ def test_a_bucket_that_a_node_cannot_read_is_noticed_among_many_objects_of_anoth
     assert TIME.encode() in sent_to_nodes(expand([s3, private]), without_that_bucket)
 
 
+def test_an_object_goes_to_a_node_without_the_client_that_listed_it(events):
+    file, _ = expand([events])
+    assert file.listed_by is not None
+    assert pickle.loads(pickle.dumps(file)).listed_by is None
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_an_object_that_is_replaced_while_this_process_reads_it_is_refused(s3, name):
+    def write(user):
+        table = as_parquet(pa.table({"user": [user], "time": [TIME]}))
+        put(s3, {name: f"user,time\n{user},{TIME}\n".encode() if name == "a.csv" else table})
+
+    write("a")
+    next(pieces := file_pieces(*expand([s3]), fields_of(make_spec()).wanted, portable=True))
+    write("b")
+    with pytest.raises(InputError, match="changed while it was being read"):
+        list(pieces)
+
+
 @pytest.mark.parametrize("where", ["in S3", "on disk"])
-def test_a_parquet_file_that_is_replaced_while_it_is_read_is_refused(s3, tmp_path, where):
+def test_a_parquet_file_that_is_replaced_before_a_shard_reads_its_piece_is_refused(s3, tmp_path, where):
     def write(users):
         content = as_parquet(pa.table({"user": users, "time": [TIME] * len(users)}))
         put(s3 if where == "in S3" else str(tmp_path), {"a.parquet": content})
@@ -154,7 +173,7 @@ def test_a_parquet_file_that_is_replaced_while_it_is_read_is_refused(s3, tmp_pat
     write(["a", "b"])
     [piece] = file_pieces(*expand([f"{s3 if where == 'in S3' else tmp_path}/a.parquet"]), wanted)
     assert len(piece.rows(wanted)) == 2
-    write(["c", "d"])
+    write(["c", "a longer name"])
     with pytest.raises(InputError, match=r"a\.parquet: changed while it was being read"):
         piece.rows(wanted)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,14 +13,17 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from stream_dp.errors import StreamDPError
-from stream_dp.ingest.pieces import Piece
+from stream_dp.ingest.formats import parquet
+from stream_dp.ingest.pieces import Piece, blaming
 from stream_dp.ingest.s3 import S3File
 from stream_dp.ingest.sources.inputs import file_pieces, pieces_elsewhere
-from stream_dp.ingest.streams import STANDARD_INPUT, File, tail_digest
+from stream_dp.ingest.streams import STANDARD_INPUT, File, version_of
 from stream_dp.ingest.wanted import Wanted
 from stream_dp.s3.clients import configured_endpoint
 from stream_dp.store.ledger.reach import Elsewhere, is_local_only, network_identity
 
+# A Parquet file ends in its footer, which says where each part lies and what it holds.
+_TAIL_BYTES = 2**16
 # One shard reads a whole file of up to so many times an even share of the input. A larger one would hold up the run.
 # Parquet can be dealt out by its footer alone, which spreads the work more evenly, so only its small files go whole.
 _MOST_SHARES, _MOST_SHARES_OF_PARQUET = 1.5, 0.125
@@ -63,11 +67,10 @@ class InputFiles:
         )
         sees_files = _all_agree(on_each_shard, partial(_fingerprint, files))
         sizes = [path.stat().st_size if path.is_file() else 0 for path in self._paths]
-        share = sum(sizes) / shards
+        share = max(sum(sizes), 1) / shards
         for number, (path, size) in enumerate(zip(self._paths, sizes, strict=True)):
             is_seen = sees_files if isinstance(path, Path) else sees_objects
-            most_shares = _MOST_SHARES_OF_PARQUET if path.name.lower().endswith(".parquet") else _MOST_SHARES
-            if is_seen and size <= most_shares * share:
+            if is_seen and _goes_whole(path, size / share):
                 yield WholeFile(number, pieces_elsewhere(path, self._wanted, required=self._required))
             else:
                 yield from self._pieces(path, portable=not is_seen)
@@ -81,6 +84,13 @@ def _is_plain(path: File) -> bool:
     if isinstance(path, S3File):
         return True
     return path != STANDARD_INPUT and path.is_file() and path.resolve().parts[1] != "dev"
+
+
+def _goes_whole(path: File, shares: float) -> bool:
+    if not _MOST_SHARES_OF_PARQUET < shares <= _MOST_SHARES:
+        return shares <= _MOST_SHARES
+    with blaming(str(path)), path.open("rb") as file:
+        return not file.read(4).startswith(parquet.STARTS)
 
 
 def _all_agree(on_each_shard: Elsewhere, look: Callable[[], object]) -> bool:
@@ -99,7 +109,7 @@ def _endpoint() -> tuple[str | None, ...]:
 def _some_of_each_bucket(objects: Sequence[S3File]) -> list[S3File]:
     by_bucket = defaultdict(list)
     for each in objects:
-        by_bucket[each.key.partition("/")[0]].append(each)
+        by_bucket[each.bucket].append(each)
     return [each for own in by_bucket.values() for each in own[:: math.ceil(len(own) / _OBJECTS_TRIED)]]
 
 
@@ -111,8 +121,8 @@ def _fingerprint(paths: Sequence[File]) -> bytes | None:
             if not path.is_file():
                 return None
             with path.open("rb") as file:
-                changed = path.stat().st_mtime_ns if isinstance(path, Path) else 0
-                digest.update(b"%d %b" % (changed, tail_digest(file)))
+                file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+                digest.update(version_of(path).encode() + file.read(_TAIL_BYTES))
     except (OSError, StreamDPError):
         return None
     return digest.digest()

@@ -12,7 +12,6 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_dp.errors import InputError
 from stream_dp.ingest.formats.arrow_size import within
 from stream_dp.ingest.formats.parquet_layout import MAGIC, Chunk, RowGroup, check_pages, largest_values, read_groups
 from stream_dp.ingest.formats.record_batches import (
@@ -27,7 +26,7 @@ from stream_dp.ingest.formats.record_batches import (
 )
 from stream_dp.ingest.pieces import Piece, held
 from stream_dp.ingest.raw_rows import RawRows
-from stream_dp.ingest.streams import File, Input, tail_digest
+from stream_dp.ingest.streams import File, Input, check_unchanged
 from stream_dp.ingest.wanted import Wanted
 
 STARTS = (MAGIC,)
@@ -123,8 +122,6 @@ def _in_utc(members: Iterable[pa.Field], instants: set[str], above: str = "") ->
 
 def pieces(source: Input, wanted: Wanted) -> Iterator[Piece]:
     with source.seekable() as file:
-        # Before the footer is read, so that a file that is overwritten in between is noticed too.
-        digest = tail_digest(file) if source.path else b""
         parquet, groups, shares = _survey(file, source)
         places = find_places(parquet.schema_arrow, wanted, source.from_folders, source.name)
         leaves, line, safe_rows = _leaves(parquet.schema, places), 1, PIECE_ROWS
@@ -135,7 +132,7 @@ def pieces(source: Input, wanted: Wanted) -> Iterator[Piece]:
         for run in _runs(groups, leaves, always_encoded=source.allowance is not None):
             at_once = run.rows_at_once(file)
             if source.path is not None and at_once >= run.rows:
-                read = partial(_read, source.path, digest, run, places, line, wanted)
+                read = partial(_read, source.path, source.version, run, places, line, wanted)
                 yield Piece(source.name, shares.take(run.rows), read)
             else:
                 batches = within(run.batches(file, parquet.metadata, min(safe_rows, at_once)), source.allowance)
@@ -189,7 +186,7 @@ def _runs(groups: list[RowGroup], leaves: list[int], *, always_encoded: bool) ->
 
 def _read(
     path: File,
-    digest: bytes,
+    version: str,
     run: _Run,
     places: Mapping[str, Place],
     first_line: int,
@@ -197,7 +194,6 @@ def _read(
     wanted: Wanted,
 ) -> RawRows:
     with pa.OSFile(os.fsencode(path)) if isinstance(path, Path) else path.open("rb") as file:
-        if tail_digest(file) != digest:
-            raise InputError(f"{path}: changed while it was being read; try again once it is written")
         table = pa.Table.from_batches(list(within(run.batches(file, None, _MAX_VALUES), None)))
+    check_unchanged(path, version)
     return held(table_rows(table, places, first_line), found_for, wanted)

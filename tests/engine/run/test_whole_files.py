@@ -5,6 +5,8 @@ import json
 import pickle
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from stream_dp.engine.cluster.actors import NO_RAY, Cluster
@@ -72,6 +74,12 @@ def test_a_file_that_would_hold_up_the_run_is_cut_for_all_shards(ledger):
     assert len(pieces) > 10
     assert [isinstance(each, WholeFile) for each in [*pieces, whole]] == [False] * len(pieces) + [True]
     assert counts(ledger, paths) == [1000, 10]
+
+
+def test_parquet_under_any_name_is_dealt_by_its_row_groups_unless_it_is_small():
+    for name, users in [("000000_0", 20_000), ("000001_0", 20_000), ("000002_0", 1)]:
+        pq.write_table(pa.table({"user": range(users), "time": [TIME] * users, "os": ["ios"] * users}), name)
+    assert [isinstance(each, WholeFile) for each in work(sorted(Path().glob("0*")), 2)] == [False, False, True]
 
 
 def test_the_first_bad_row_is_reported_though_a_later_file_comes_to_its_own_sooner(ledger):

@@ -176,6 +176,19 @@ def test_a_write_does_not_make_anew_a_storage_that_has_just_gone_away(tmp_path, 
     assert list(root.iterdir()) == [] if left == "a mount point" else not root.exists()
 
 
+def test_ctrl_c_during_a_write_is_not_taken_for_a_storage_that_is_away(tmp_path, monkeypatch):
+    storage = Storage(str(tmp_path / "storage"), "ledger", lambda _: None)
+    storage.mark()
+
+    def interrupted(*_):
+        (tmp_path / "storage").rename(tmp_path / "away")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Folder, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        storage.journals("s").write("1", ".msgpack", b"exact")
+
+
 @pytest.mark.parametrize("then", ["its release is over", "its term is over"])
 def test_a_journal_file_without_a_pointer_is_kept_only_while_it_may_still_get_one(redis, folder, then):
     ledger = Ledger(Server(redis.url), storage=StorageChoice(folder.location))
