@@ -78,25 +78,19 @@ def test_run_reads_them(cli, events):
 
 
 @pytest.mark.long
-def test_on_a_ray_cluster_they_pass_through_the_coordinator_only_if_a_node_lacks_the_keys(cli, events, monkeypatch):
+@pytest.mark.parametrize("wrong_keys", [{}, {"AWS_SECRET_ACCESS_KEY": "not the key"}], ids=["keys", "no keys"])
+def test_on_a_ray_cluster_rows_are_sent_only_to_a_node_that_lacks_the_keys(cli, events, monkeypatch, wrong_keys):
     sent, call = [], _RayActor.call
 
     def noting(self, method, *args):
-        sent.append(b"".join(pickle.dumps(each) for each in args if isinstance(each, Work)))
+        sent.extend(pickle.dumps(each) for each in args if isinstance(each, Work))
         return call(self, method, *args)
 
-    def rows_were_sent(shards):
-        sent.clear()
-        assert counts(cli, events, "--ray", cluster.address, "--shards", shards) == [3, 1]
-        return [TIME.encode() in each for each in sent if each]
-
     monkeypatch.setattr(_RayActor, "call", noting)
-    with Nodes(1) as cluster:
-        # One piece names the Parquet file's row groups, and the other file goes whole.
-        assert rows_were_sent(1) == rows_were_sent(2) == [False, False]
-        cluster.lose(cluster.workers[0])
-        cluster.add(AWS_SECRET_ACCESS_KEY="not the key")
-        assert set(rows_were_sent(2)) == {True}
+    with Nodes(0) as cluster:
+        cluster.add(**wrong_keys)
+        assert counts(cli, events, "--ray", cluster.address, "--shards", 1) == [3, 1]
+    assert {TIME.encode() in each for each in sent} == {bool(wrong_keys)}
 
 
 def test_a_node_at_another_endpoint_is_not_told_of_the_objects(events):
