@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from benchmarks.speed.workload import END, START, WORK, Workload
 from tests.support.specs import write_spec
@@ -46,27 +47,36 @@ def run(workload: Workload) -> Run:
 
 def _run(fields: dict) -> dict[str, float]:
     from stream_dp import load_spec
-    from stream_dp.engine.cluster.actors import Cluster
+    from stream_dp.engine.cluster.actors import Cluster, result
+    from stream_dp.engine.run.file_shard import FileShard
     from stream_dp.engine.run.job import Checks, Job
     from stream_dp.engine.run.time_range import parse_range
     from stream_dp.ingest.from_spec import fields_of
     from stream_dp.ingest.sources.inputs import file_pieces
     from stream_dp.store.location import Location
 
-    workload, marks, idle = Workload(**fields), {}, {}
+    workload, marks, idle, actors = Workload(**fields), {}, {}, []
     spec = load_spec(workload.spec())
+
+    class NotingCluster(Cluster):
+        def start(self, *arguments: Any) -> Any:
+            actors.append(super().start(*arguments))
+            return actors[-1]
 
     @contextmanager
     def reading() -> Iterator[Callable[[int], None]]:
-        actors = sys.modules["ray"]._private.state.actors().values()
-        idle.update({actor["Pid"]: resident(actor["Pid"]) for actor in actors})
+        # `run` does not wait for its shards to start before it reads, but that start-up must not be timed.
+        for actor in actors:
+            result(actor, actor.call(FileShard.prepare))
+        processes = [each["Pid"] for each in sys.modules["ray"]._private.state.actors().values()]
+        idle.update({process: resident(process) for process in processes})
         marks["began"] = time.perf_counter()
         yield lambda size: None
 
     with tempfile.TemporaryDirectory(dir=WORK) as state, Location(state, throwaway=True).open() as ledger:
         job = Job(spec, ledger, *parse_range(spec, START, END))
         for _ in job.run(
-            file_pieces(workload.parquet(), fields_of(spec).wanted), Cluster(shards=2), Checks(), reading()
+            file_pieces(workload.parquet(), fields_of(spec).wanted), NotingCluster(shards=2), Checks(), reading()
         ):
             steady = time.perf_counter() - marks["began"]
             memory = sum(resident(pid, "VmHWM") - before for pid, before in idle.items())

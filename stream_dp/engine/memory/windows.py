@@ -18,6 +18,8 @@ from stream_dp.spec.revisions import sightings_label
 
 # The list of pieces is on disk too, in blocks of so many steps. A block is read when its first window is asked for.
 _BLOCK_STEPS = 64
+# A step is large if one spill of it fills this part of a slice, and is then expected to grow so many times over.
+_LARGE_STEP, _GROWTH = 1 / 16, 3
 
 
 class _Piece(NamedTuple):
@@ -40,6 +42,8 @@ class SpillingWindows(OpenWindows):
         # By metric and step, and by metric and block. No event of a `run` is overdue, so its label is its step.
         self._pieces: dict[tuple[str, int], list[_Piece]] = {}
         self._lists: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
+        # What each large step's pieces so far take to close.
+        self._spilled: dict[tuple[str, int], int] = {}
 
     def spill(self, most_bytes: int, keys: KeySample) -> None:
         """Each piece takes at most about `most_bytes` to close."""
@@ -48,12 +52,19 @@ class SpillingWindows(OpenWindows):
             layout = self._layouts[metric]
             if layout.discovers_keys and held.texts is not None:
                 keys.add(metric, windows_of(step, layout.metric.steps), held.texts, layout.bytes_a_key)
-            bits = bits_to_fit(bytes_to_close(layout, held), most_bytes)
+            bits = self._bits_to_spill(metric, step, bytes_to_close(layout, held), most_bytes)
             blocks[metric, step // _BLOCK_STEPS] += (
                 (step, each) for each in self._written(layout, held, EVERYONE, bits)
             )
         for block, pieces in blocks.items():
             self._lists[block].append(self._file.write(pieces))
+
+    def _bits_to_spill(self, metric: str, step: int, size: int, most_bytes: int) -> int:
+        """A large step that spills again will likely grow further. Slicing it for that spares dividing it later."""
+        before = self._spilled.get((metric, step), 0)
+        if size > most_bytes * _LARGE_STEP:
+            self._spilled[metric, step] = before + size
+        return bits_to_fit(_GROWTH * (before + size) if before else size, most_bytes)
 
     def _written(self, layout: Layout, held: Snapshot, users: Slice, bits: int) -> list[_Piece]:
         return [

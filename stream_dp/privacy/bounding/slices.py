@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from stream_dp.privacy.bounding.cell_table import Integers
 from stream_dp.privacy.bounding.kernels.cells import USER
+from stream_dp.privacy.bounding.kernels.grouping import group
 from stream_dp.privacy.bounding.timed_rows import only_rows
 from stream_dp.privacy.bounding.window_state import Layout, Snapshot, only_cells
 
@@ -23,6 +24,8 @@ _MOST_BITS = 12
 _SPREAD = np.uint64(0xD6E8FEB86659FD93)
 # At its peak, bounding one level takes about so many bytes for each byte of the cells, and of their discovered keys.
 _TIMES_CELLS, _TIMES_KEYS = 6, 3
+# Cells of up to so many bytes are sorted into their slices in one pass. More are picked out a slice at a time.
+_COPIED_AT_ONCE = 32 * 2**20
 
 
 class Slice(NamedTuple):
@@ -68,6 +71,10 @@ def in_slices(layout: Layout, held: Snapshot, users: Slice, bits: int) -> Iterat
         yield EVERYONE, held
         return
     numbers = slice_numbers(held.cells[:, USER], slices[0].bits)
+    if held.texts is None and held.cells.nbytes <= _COPIED_AT_ONCE:
+        [cells], starts = group(numbers, 1 << slices[0].bits, held.cells)
+        yield from ((each, Snapshot(cells[starts[each.number] : starts[each.number + 1]], None)) for each in slices)
+        return
     for each in slices:
         yield each, _only(layout, held, numbers == each.number)
 
