@@ -80,9 +80,10 @@ def _own_client(bucket: str) -> Any:
     return open_filesystem(f"s3://{bucket}")[0]
 
 
-def etag_of(file: Any) -> str:
+def object_version(file: Any) -> str:
     """Of an object as it was when it was opened."""
-    return str(file.metadata().get("ETag"))
+    stated = file.metadata()
+    return f"{file.size()} {stated.get('ETag')} {stated.get('Last-Modified')}"
 
 
 def unreadable(url: str, error: Exception) -> StreamDPError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import hashlib
 import io
 import lzma
 import os
@@ -25,7 +26,7 @@ import pyarrow as pa
 from stream_dp.errors import InputError, UnsupportedFormatError
 from stream_dp.ingest.allowance import BodyAllowance
 from stream_dp.ingest.pieces import PIECE_BYTES, blaming
-from stream_dp.ingest.s3 import S3File, etag_of
+from stream_dp.ingest.s3 import S3File, object_version
 
 File = Path | S3File
 
@@ -34,6 +35,8 @@ STANDARD_INPUT = Path("-")
 _LINGER = 0.1
 _SIDECARS = (".csv.metadata", ".txt.metadata", "_$folder$")
 _MAX_LAYERS = 3
+_TAIL_BYTES = 2**16
+_PARQUET = b"PAR1"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream, mode="rb"),
@@ -141,20 +144,21 @@ class Input:
 
 
 def version_of(path: File) -> str:
-    """Changes whenever the file is written."""
-    if isinstance(path, S3File):
-        with path.open("rb") as file:
-            return etag_of(file)
-    return _version_on_disk(path.stat())
+    """Tells a file from others that have had its name."""
+    with path.open("rb") as file:
+        return object_version(file) if isinstance(path, S3File) else _version_on_disk(file)
 
 
-def _version_on_disk(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns}"
+def _version_on_disk(file: IO[bytes]) -> str:
+    """Its size and time, and a digest of its end, where Parquet says where each part lies and what it holds."""
+    status = os.fstat(file.fileno())
+    tail = os.pread(file.fileno(), _TAIL_BYTES, max(status.st_size - _TAIL_BYTES, 0))
+    return f"{status.st_size} {status.st_mtime_ns} {hashlib.sha256(tail).hexdigest()}"
 
 
-def check_unchanged(path: File, version: str) -> None:
-    """Call it after reading. What is fetched by name, part by part, could otherwise be a mix of two files."""
-    if version_of(path) != version:
+def check_unchanged(path: File, before: str, after: str) -> None:
+    """Of a file that is fetched part by part, and so could be a mix of two versions."""
+    if before != after:
         raise InputError(f"{path}: changed while it was being read; try again once it is written")
 
 
@@ -170,23 +174,26 @@ def file_inputs(path: File, opened_at: Path | None = None) -> Iterator[Input]:
         with blaming(str(path)), path.opened() as (content, remote):
             stream = ByteStream(content.read)
             progress = Progress(lambda: stream.position)
-            suffix, version = Path(path.name).suffix.lower(), etag_of(remote)
+            suffix, version = Path(path.name).suffix.lower(), object_version(remote)
             yield from _unpack(Input(str(path), suffix, stream, progress, remote, path, version=version))
-            check_unchanged(path, version)
+            check_unchanged(path, version, version_of(path))
         return
     if path == STANDARD_INPUT:
         with blaming("standard input"):
             yield from _unpack(_piped("standard input", "", sys.stdin.buffer))
         return
     with blaming(str(path)), (opened_at or path).open("rb") as file:
-        if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             stream = ByteStream(file.read)
             progress = Progress(lambda: stream.position)
             # Another process would take /dev/stdin or /dev/fd/3 for its own.
             real = opened_at or path.resolve()
             shared = real if real.is_file() and real.parts[1] != "dev" else None
-            version = _version_on_disk(status)
+            version = _version_on_disk(file)
             yield from _unpack(Input(str(path), path.suffix.lower(), stream, progress, file, shared, version=version))
+            # Other formats are read in order, so a log may still be growing.
+            if stream.head.startswith(_PARQUET):
+                check_unchanged(path, version, _version_on_disk(file))
         else:
             yield from _unpack(_piped(str(path), path.suffix.lower(), file))
 

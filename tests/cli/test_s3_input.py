@@ -144,32 +144,34 @@ def test_an_object_goes_to_a_node_without_the_client_that_listed_it(events):
     assert pickle.loads(pickle.dumps(file)).listed_by is None
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
-def test_an_object_that_is_replaced_while_this_process_reads_it_is_refused(s3, name):
-    def write(user):
-        table = as_parquet(pa.table({"user": [user], "time": [TIME]}))
-        put(s3, {name: f"user,time\n{user},{TIME}\n".encode() if name == "a.csv" else table})
-
-    write("a")
-    next(pieces := file_pieces(*expand([s3]), fields_of(make_spec()).wanted, portable=True))
-    write("b")
+def test_text_that_is_replaced_while_it_is_read_is_refused(s3):
+    put(s3, {"a.csv": f"user,time\na,{TIME}\n".encode()})
+    next(pieces := file_pieces(*expand([s3]), fields_of(make_spec()).wanted))
+    put(s3, {"a.csv": f"user,time\nb,{TIME}\n".encode()})
     with pytest.raises(InputError, match="changed while it was being read"):
         list(pieces)
 
 
 @pytest.mark.parametrize("where", ["in S3", "on disk"])
-def test_a_parquet_file_that_is_replaced_before_a_shard_reads_its_piece_is_refused(s3, tmp_path, where):
-    def write(users):
-        content = as_parquet(pa.table({"user": users, "time": [TIME] * len(users)}))
-        put(s3 if where == "in S3" else str(tmp_path), {"a.parquet": content})
+@pytest.mark.parametrize("new", [{"user": ["c", "d"], "time": [TIME] * 2}, {"user": ["c"]}], ids=["alike", "smaller"])
+def test_a_parquet_file_that_is_replaced_is_refused_by_whoever_reads_it(s3, tmp_path, where, new):
+    folder = s3 if where == "in S3" else str(tmp_path)
+
+    def write(columns):
+        put(folder, {"a.parquet": as_parquet(pa.table(columns))})
+        if where == "on disk":
+            os.utime(tmp_path / "a.parquet", (0, 0))
 
     wanted = fields_of(make_spec()).wanted
-    write(["a", "b"])
-    [piece] = file_pieces(*expand([f"{s3 if where == 'in S3' else tmp_path}/a.parquet"]), wanted)
-    assert len(piece.rows(wanted)) == 2
-    write(["c", "a longer name"])
-    with pytest.raises(InputError, match=r"a\.parquet: changed while it was being read"):
-        piece.rows(wanted)
+    write({"user": ["a", "b"], "time": [TIME] * 2})
+    [path] = expand([f"{folder}/a.parquet"])
+    [for_a_shard] = file_pieces(path, wanted)
+    assert len(for_a_shard.rows(wanted)) == 2
+    next(read_here := file_pieces(path, wanted, portable=True))
+    write(new)
+    for read in (lambda: for_a_shard.rows(wanted), lambda: list(read_here)):
+        with pytest.raises(InputError, match=r"a\.parquet: changed while it was being read"):
+            read()
 
 
 def test_send_reads_them(cli, events, ledger):

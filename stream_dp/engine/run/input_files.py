@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,8 +21,6 @@ from stream_dp.ingest.wanted import Wanted
 from stream_dp.s3.clients import configured_endpoint
 from stream_dp.store.ledger.reach import Elsewhere, is_local_only, network_identity
 
-# A Parquet file ends in its footer, which says where each part lies and what it holds.
-_TAIL_BYTES = 2**16
 # One shard reads a whole file of up to so many times an even share of the input. A larger one would hold up the run.
 # Parquet can be dealt out by its footer alone, which spreads the work more evenly, so only its small files go whole.
 _MOST_SHARES, _MOST_SHARES_OF_PARQUET = 1.5, 0.125
@@ -121,8 +118,8 @@ def _fingerprint(paths: Sequence[File]) -> bytes | None:
             if not path.is_file():
                 return None
             with path.open("rb") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-                digest.update(version_of(path).encode() + file.read(_TAIL_BYTES))
+                # An encrypted object's version can be seen without the right to read it.
+                digest.update(version_of(path).encode() + file.read(1))
     except (OSError, StreamDPError):
         return None
     return digest.digest()

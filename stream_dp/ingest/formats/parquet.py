@@ -26,7 +26,7 @@ from stream_dp.ingest.formats.record_batches import (
 )
 from stream_dp.ingest.pieces import Piece, held
 from stream_dp.ingest.raw_rows import RawRows
-from stream_dp.ingest.streams import File, Input, check_unchanged
+from stream_dp.ingest.streams import File, Input, check_unchanged, version_of
 from stream_dp.ingest.wanted import Wanted
 
 STARTS = (MAGIC,)
@@ -193,7 +193,10 @@ def _read(
     found_for: Wanted,
     wanted: Wanted,
 ) -> RawRows:
-    with pa.OSFile(os.fsencode(path)) if isinstance(path, Path) else path.open("rb") as file:
-        table = pa.Table.from_batches(list(within(run.batches(file, None, _MAX_VALUES), None)))
-    check_unchanged(path, version)
+    try:
+        with pa.OSFile(os.fsencode(path)) if isinstance(path, Path) else path.open("rb") as file:
+            table = pa.Table.from_batches(list(within(run.batches(file, None, _MAX_VALUES), None)))
+    finally:
+        # If reading failed, a change is the cause to name.
+        check_unchanged(path, version, version_of(path))
     return held(table_rows(table, places, first_line), found_for, wanted)

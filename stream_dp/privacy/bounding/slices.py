@@ -71,7 +71,7 @@ def in_slices(layout: Layout, held: Snapshot, users: Slice, bits: int) -> Iterat
         yield EVERYONE, held
         return
     numbers = slice_numbers(held.cells[:, USER], slices[0].bits)
-    if held.texts is None and held.cells.nbytes <= _COPIED_AT_ONCE:
+    if len(slices) > 1 and held.texts is None and held.cells.nbytes <= _COPIED_AT_ONCE:
         [cells], starts = group(numbers, 1 << slices[0].bits, held.cells)
         yield from ((each, Snapshot(cells[starts[each.number] : starts[each.number + 1]], None)) for each in slices)
         return
