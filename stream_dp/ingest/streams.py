@@ -25,6 +25,7 @@ import pyarrow as pa
 
 from stream_dp.errors import InputError, UnsupportedFormatError
 from stream_dp.ingest.allowance import BodyAllowance
+from stream_dp.ingest.formats import parquet_layout
 from stream_dp.ingest.pieces import PIECE_BYTES, blaming
 from stream_dp.ingest.s3 import S3File, object_version
 
@@ -36,7 +37,6 @@ _LINGER = 0.1
 _SIDECARS = (".csv.metadata", ".txt.metadata", "_$folder$")
 _MAX_LAYERS = 3
 _TAIL_BYTES = 2**16
-_PARQUET = b"PAR1"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream, mode="rb"),
@@ -192,7 +192,7 @@ def file_inputs(path: File, opened_at: Path | None = None) -> Iterator[Input]:
             version = _version_on_disk(file)
             yield from _unpack(Input(str(path), path.suffix.lower(), stream, progress, file, shared, version=version))
             # Other formats are read in order, so a log may still be growing.
-            if stream.head.startswith(_PARQUET):
+            if stream.head.startswith(parquet_layout.MAGIC):
                 check_unchanged(path, version, _version_on_disk(file))
         else:
             yield from _unpack(_piped(str(path), path.suffix.lower(), file))
